@@ -1,0 +1,9 @@
+core_sources = files(
+  'key.c',
+  'text.c',
+)
+core = declare_dependency(
+  link_with: static_library('core', core_sources, include_directories: top, dependencies: [jansson, sodium]),
+  include_directories: top,
+  dependencies: [jansson, sodium],
+)
