@@ -1,0 +1,131 @@
+/* The protocol's messages. docs/protocol.md explains them; core/wire.h turns them into JSON.
+ *
+ * A session and a server share two numbered streams: ops go up and events come down. Each side repeats what the
+ * other has not acknowledged and skips what it has seen, so lost, late and repeated messages are harmless.
+ * Zero, false and NULL are every field's default.
+ */
+#pragma once
+
+#include "core/lock.h"
+
+#include <stddef.h>
+
+enum { PROOF_BYTES = 16 };
+
+enum wait_style {
+	WAIT_NONE, /* a try: it waits only for a recall, a recovery or a close that is under way */
+	WAIT_WAKE, /* granted as soon as its turn comes */
+	WAIT_POLL, /* listed as waiting, but judged only on OP_RETRY */
+};
+
+enum op_kind {
+	OP_LOCK,      /* key, lock, label, wait, waited_ms, stamp, delegate. Never weakens what the owner holds */
+	OP_QUERY,     /* key, lock */
+	OP_RETRY,     /* call */
+	OP_CANCEL,    /* call */
+	OP_UNLOCK,    /* key, lock (owner, class, range) */
+	OP_DOWNGRADE, /* key, lock (owner, class, range): its write locks there become read locks */
+	OP_CLOSING,   /* key, lock (owner, class): these locks may be about to go */
+	OP_ASSERT,    /* key, first, last, delegation; lock, label and closing unless lock.mode is MODE_NONE */
+	OP_CLAIM,     /* slots, epoch: takes up an offer; the asserts of those slots follow */
+	OP_CLAIMED,   /* slots, epoch: they are complete */
+	OP_WAITS,     /* asks for the wait-for graph */
+	OP_CLOSE,     /* ends the session */
+};
+
+struct op {
+	enum op_kind kind;
+	const char *key;
+	struct lock lock;
+	struct lock_label label;
+	uint64_t call; /* the number of an OP_LOCK or OP_QUERY */
+	enum wait_style wait;
+	int64_t waited_ms;	   /* so that a call that is sent again keeps its place */
+	uint64_t stamp;		   /* not 0 if the caller holds locks, and so could be part of a deadlock */
+	bool delegate;		   /* a delegation is welcome */
+	bool first, last;	   /* a run of asserts replaces all that the session has on the key */
+	bool closing;		   /* as OP_CLOSING */
+	enum lock_mode delegation; /* what the session keeps after the last assert */
+	uint64_t slots, epoch;
+};
+
+enum event_kind {
+	EVENT_GRANTED,	/* call, key, stale, delegation */
+	EVENT_CONFLICT, /* call, lock, own, pid */
+	EVENT_FREE,	/* call: a query found nothing in the way */
+	EVENT_REFUSED,	/* call: a limit was reached */
+	EVENT_RECALL,	/* key */
+	EVENT_OFFER,	/* slots, epoch, blind: this server owns the slots, and awaits a claim */
+	EVENT_WITHDRAW, /* slots */
+	EVENT_EDGE,	/* edge */
+	EVENT_EDGES_END,
+	EVENT_ONEHOST, /* call: it waits because another host uses a onehost file */
+};
+
+struct event {
+	enum event_kind kind;
+	uint64_t after; /* the last op applied when this happened */
+	uint64_t call;
+	const char *key;
+	bool stale; /* another session may have used the key since this one last did */
+	enum lock_mode delegation;
+	struct lock lock; /* the one in the way; its owner is left out */
+	bool own;	  /* it belongs to the asking session, and `pid` holds it */
+	int32_t pid;
+	uint64_t slots, epoch;
+	bool blind; /* the server has no roster from before, so it cannot vouch for a lapsed lease */
+	struct wait_edge edge;
+};
+
+/* Sent until a server has accepted the session. */
+struct introduction {
+	const char *host;
+	const char *mountpoint;
+	const char *volume;
+	uint64_t marker_inode; /* 0 with path keys */
+};
+
+struct request {
+	uint64_t service; /* 0: any */
+	uint64_t server;  /* the incarnation that these streams are with; 0 only asks who is there */
+	uint64_t session;
+	uint8_t proof[PROOF_BYTES]; /* the secret whose hash is `session` */
+	uint64_t serial;	    /* rises with each request, so that a replay renews nothing */
+	uint64_t epoch;		    /* of the member list that the mount has */
+	int64_t join;		    /* a recent `clock` of this server, while the session is not yet enrolled */
+	bool in_doubt;
+	struct introduction introduction;
+	int64_t park_ms; /* hold the reply for up to this long while there is no event */
+	uint64_t seen;	 /* the last event handled */
+	uint64_t first_op;
+	size_t op_count;
+	const struct op *ops;
+};
+
+enum reply_status {
+	STATUS_RETRY,	  /* nothing was applied or renewed; ask again soon */
+	STATUS_OK,	  /* the lease is renewed for `slots` */
+	STATUS_ELSEWHERE, /* this is not the incarnation that was asked for; see `members` */
+	STATUS_LOST,	  /* the session has ended */
+	STATUS_REFUSED,	  /* this mount may not use this server */
+};
+
+struct member {
+	uint64_t server;     /* random, and new each time that a latchd starts or rejoins */
+	const char *address; /* HOST:PORT or a URL; "" for a single server, meaning the address just used */
+};
+
+struct reply {
+	enum reply_status status;
+	const char *reason; /* for people; with any status but STATUS_OK */
+	uint64_t service, server, epoch;
+	int64_t lease_ms;
+	int64_t clock;	     /* the server's own, never 0 */
+	size_t member_count; /* 0 if the mount's list is current */
+	const struct member *members;
+	uint64_t slots;
+	uint64_t applied; /* the last op applied; every event that it caused is in this reply or an earlier one */
+	uint64_t first_event;
+	size_t event_count;
+	const struct event *events;
+};

@@ -1,0 +1,104 @@
+/* A lock call, and the settings and reports that the mount and its lock client share. */
+#pragma once
+
+#include "core/limits.h"
+#include "core/lock.h"
+#include "core/message.h"
+#include "core/queue.h"
+
+enum call_action {
+	CALL_LOCK,    /* take or convert `lock` */
+	CALL_QUERY,   /* F_GETLK. With MODE_NONE, look for the owner's own lock instead */
+	CALL_UNLOCK,  /* drop the owner's locks of that class in that range */
+	CALL_FLUSH,   /* drop the owner's fcntl locks, and mark what the handle still has as closing */
+	CALL_RELEASE, /* drop every lock that was last set through the handle */
+};
+
+/* What has reached the shared storage, of all that was written before the call. */
+enum publish_level {
+	PUBLISHED_NOTHING,
+	PUBLISHED_DESCRIPTORS, /* every dirty backing descriptor: enough to release under a delegation */
+	PUBLISHED_ALL,	       /* and the mapped pages of this file */
+};
+
+/* Positive results of submitting a call. */
+enum {
+	CALL_PENDING = 1,   /* `done` will be called, and may already have been */
+	CALL_NEEDS_PUBLISH, /* nothing changed: publish up to `needs`, raise `published`, and submit again */
+};
+
+struct lock_call {
+	/* Set by the caller, with everything else zero. */
+	enum call_action action;
+	const char *key; /* needed only until the submit returns or `done` is called */
+	struct lock lock;
+	uint64_t handle; /* never 0 and never reused */
+	int32_t pid;
+	uint32_t uid;
+	bool blocking;
+	enum publish_level published;
+	void (*done)(struct lock_call *call);
+
+	/* Set for the caller. */
+	int result; /* 0, -EAGAIN, -EDEADLK, -ENOLCK, or the reason given to cancel. Releases always give 0 */
+	enum publish_level needs;
+	struct lock found; /* a query's answer, or what refused a try; MODE_NONE if nothing is in the way */
+	int32_t found_pid; /* 0 on another host */
+	/* After a grant: the mount must have begun and finished a refresh since this counter reached this value. */
+	uint64_t refresh;
+
+	/* The session's own. */
+	struct call_state {
+		struct lock_wait wait;
+		struct key_state *key;
+		struct user_account *account;
+		uint64_t number; /* of the op that it waits on; 0 if none */
+		uint64_t serial, stamp;
+		int64_t deadline_ms, retry_ms, backoff_ms;
+		int cancelled;
+		uint8_t stage;
+		bool upgrading;
+		TAILQ_ENTRY(lock_call) entry;
+		UT_hash_handle hh;
+	} state;
+};
+
+struct session_config {
+	bool local;		    /* no server: every key is this mount's own */
+	const char *const *servers; /* HOST:PORT or URLs */
+	size_t server_count;
+	uint64_t service; /* the only service to accept */
+	struct introduction introduction;
+	int64_t timeout_ms;
+	int64_t maxwait_ms; /* 0: no limit */
+	int64_t backoff_min_ms, backoff_max_ms;
+	bool poll;
+	bool delegate;
+};
+
+/* A lock, as reported to the mount. `handle` is 0 for a delegation under which mapped pages may be unpublished. */
+struct held_lock {
+	const char *key;
+	uint64_t handle;
+	int32_t pid;
+	int64_t cutoff_ms; /* when a lock in doubt stops covering even the write-back of a publish */
+};
+
+typedef void held_lock_visitor(void *context, const struct held_lock *held);
+
+struct label_buffer {
+	char command[LIMIT_LABEL_BYTES + 1], path[LIMIT_LABEL_BYTES + 1];
+};
+
+enum session_phase { PHASE_CONNECTING, PHASE_LIVE, PHASE_IN_DOUBT, PHASE_CLOSED };
+
+struct session_report {
+	enum session_phase phase;
+	uint64_t session, service, epoch;
+	int64_t lease_ms;
+	size_t servers, locks, waiters, delegations;
+	struct session_counters {
+		uint64_t requests, failed_requests, grants, local_grants, conflicts, timeouts, deadlocks, recalls,
+			claims, lost_sessions, lost_locks;
+	} counters;
+};

@@ -1,0 +1,75 @@
+/* The lock client as the mount sees it: a session, with the threads and connections that drive it.
+ *
+ * Every function may be called from any thread. Lock order: the caller's locks that a hook or a visitor takes come
+ * AFTER the client's mutex, so hold none of them while calling in.
+ */
+#pragma once
+
+#include "lockclient/call.h"
+#include "lockclient/transport.h"
+
+struct lock_client;
+
+struct lock_client_hooks {
+	void *context;
+
+	/* These run under the client's mutex. They must not block or call the client. */
+	void (*describe)(void *context, uint64_t handle, int32_t pid, struct label_buffer *label);
+	/* Once for each lost lock. All are reported before lock_client_is_safe can be true again. */
+	void (*lost)(void *context, const struct held_lock *held, const char *cause);
+	void (*onehost)(void *context, const char *key); /* a call met another host's use of a onehost file */
+	void (*standing_changed)(void *context);	 /* some doubt has ended: in a renewal, a release or a loss */
+
+	/* These run on a thread that keepalives do not need. They may block and call the client. */
+	void (*publish)(void *context, const char *key); /* up to PUBLISHED_ALL, before a delegation goes back */
+	void (*entered_doubt)(void *context);		 /* publish what lock_client_each_in_doubt names */
+};
+
+/* Asks the servers in turn, once each, which service they are. Starts no thread. Returns 0 or the last
+ * transport error, with one line for people in `error`. */
+int lock_client_identify(const char *const *servers, size_t server_count, const struct transport_config *transport,
+			 int64_t timeout_ms, uint64_t *ret_service, char error[TRANSPORT_ERROR_BYTES]);
+
+/* Starts threads, so call it after any fork. The arguments must outlive the client. Returns 0 or -errno. */
+int lock_client_start(const struct session_config *config, const struct transport_config *transport,
+		      const struct lock_client_hooks *hooks, struct lock_client **ret_client);
+/* Waits for a server to accept the session. Returns 0, -ETIMEDOUT or -EACCES, with one line in `error`. */
+int lock_client_await(struct lock_client *client, int64_t timeout_ms, char error[TRANSPORT_ERROR_BYTES]);
+/* Ends every call with -ENOLCK and releases every lock, waiting up to `timeout` for the servers. Later calls
+ * fail. No hook runs after it returns. */
+void lock_client_close(struct lock_client *client);
+void lock_client_free(struct lock_client *client);
+
+/* Returns the call's result (0 or -errno), CALL_NEEDS_PUBLISH or CALL_PENDING. It may spend one round trip on the
+ * calling thread, but never waits for another holder. After CALL_PENDING the call belongs to `done`, which runs
+ * exactly once, on any thread, with no lock held, perhaps before this returns; it must not block or submit. */
+int lock_client_submit(struct lock_client *client, struct lock_call *call);
+/* Ends a lock call or query with `reason` (-EINTR, -EIO), unless it has its answer. Safe before the submit, during
+ * it and after `done`, for as long as the call's memory lives. Never runs `done` on the calling thread, so a FUSE
+ * interrupt callback may use it. */
+void lock_client_cancel(struct lock_client *client, struct lock_call *call, int reason);
+
+/* The fence's fast path, with no mutex: nothing that this mount holds is in doubt at this instant.
+ * Check this first and the marks left by `lost` second. */
+bool lock_client_is_safe(struct lock_client *client);
+/* Visits, under the client's mutex, each lock that is in doubt now. A handle may be visited more than once. */
+void lock_client_each_in_doubt(struct lock_client *client, held_lock_visitor *visit, void *context);
+
+/* The counter behind lock_call.refresh. Read it before a refresh begins; that refresh then serves every grant up
+ * to the value read. */
+uint64_t lock_client_refresh_counter(struct lock_client *client);
+
+struct key_rename {
+	const char *from, *to;
+	bool directory; /* either name is one */
+	bool exchange;
+	int (*perform)(void *context); /* the backing's rename: 0 or -errno */
+	void *context;
+};
+
+/* A rename with path keys; it blocks. The caller runs one at a time, submits no call on a key at or below either
+ * name meanwhile, and on success uses the new keys from then on. Returns what `perform` did, -EBUSY if another
+ * host has locks there, or -ENOLCK. */
+int lock_client_rename(struct lock_client *client, const struct key_rename *rename);
+
+void lock_client_report(struct lock_client *client, struct session_report *ret_report);

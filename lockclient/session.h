@@ -1,0 +1,95 @@
+/* A mount's side of the protocol, with no I/O, clock or thread. client.c drives it, and so does the simulation.
+ *
+ * After any call into it, the driver takes what is ready: finished calls, requests and keys to publish.
+ */
+#pragma once
+
+#include "lockclient/call.h"
+
+/* Link 0 asks the configured servers who is there. Each other link is with one incarnation of one owner. */
+enum { LINK_COUNT = LIMIT_MEMBERS + 1 };
+
+/* A link has at most one request in flight on each lane. */
+enum lane {
+	LANE_OPS,
+	LANE_PARK, /* waits at the server for events, and is the keepalive */
+	LANE_COUNT,
+};
+
+enum session_notice {
+	NOTICE_CONNECTED, /* text: the address */
+	NOTICE_REFUSED,	  /* text: the server's reason */
+	NOTICE_LOST,	  /* text: the cause; follows the `lost` calls */
+	NOTICE_ONEHOST,	  /* text: the key that another host is using */
+};
+
+/* None of these may call back into the session. */
+struct session_hooks {
+	void *context;
+	void (*new_identity)(void *context, uint64_t *ret_session, uint8_t ret_proof[PROOF_BYTES]);
+	uint32_t (*random_below)(void *context, uint32_t bound);
+	uint64_t (*wall_clock_us)(void *context); /* only ranks waits, to pick a deadlock's victim */
+	void (*describe)(void *context, uint64_t handle, int32_t pid, struct label_buffer *label);
+	void (*lost)(void *context, const struct held_lock *held, const char *cause);
+	void (*notice)(void *context, enum session_notice notice, const char *text);
+};
+
+/* Says which request a reply or a failure belongs to. */
+struct ticket {
+	unsigned link;
+	enum lane lane;
+	uint64_t server, session;
+	int64_t sent_ms;
+	int64_t timeout_ms; /* give up on the request after this long */
+	char address[LIMIT_LABEL_BYTES + 1];
+};
+
+struct session;
+
+/* Both arguments, and the strings in them, must outlive the session. Returns NULL if memory is short. */
+struct session *session_new(const struct session_config *config, const struct session_hooks *hooks, int64_t now);
+void session_free(struct session *session);
+
+/* Returns CALL_NEEDS_PUBLISH, or CALL_PENDING: the call then comes out of session_next_finished, perhaps at once. */
+int session_submit(struct session *session, struct lock_call *call, int64_t now);
+/* Ends a lock call or query with `reason`, a negative errno, unless it has its answer. No lock is left behind. */
+void session_cancel(struct session *session, struct lock_call *call, int reason, int64_t now);
+struct lock_call *session_next_finished(struct session *session);
+
+/* When this lane next has something to send: NEVER if it has nothing, or has a request in flight. */
+int64_t session_request_due(const struct session *session, unsigned link, enum lane lane);
+/* One more than the highest link that was ever used. */
+unsigned session_link_count(const struct session *session);
+/* Fills in the request, if one is due. It points into the session, and is good until the next call into that.
+ * Each ticket must come back exactly once, through session_on_reply or session_on_failure. */
+bool session_next_request(struct session *session, unsigned link, enum lane lane, int64_t now,
+			  struct request *ret_request, struct ticket *ret_ticket);
+void session_on_reply(struct session *session, const struct ticket *ticket, const struct reply *reply, int64_t now);
+void session_on_failure(struct session *session, const struct ticket *ticket, int64_t now);
+
+/* A delegated key whose mapped pages must be published before it is handed back, or NULL. One at a time: the
+ * string is good until session_published, which must follow. */
+const char *session_next_publish(struct session *session);
+bool session_wants_publish(const struct session *session);
+void session_published(struct session *session, int64_t now);
+
+int64_t session_tick_due(const struct session *session);
+void session_tick(struct session *session, int64_t now);
+
+/* Until this time, nothing that the mount holds is in doubt. NEVER if it holds nothing. */
+int64_t session_safe_until(const struct session *session);
+/* Visits what is in doubt at `now`; with NEVER, everything that is held. A handle may be visited more than once. */
+void session_each_in_doubt(const struct session *session, int64_t now, held_lock_visitor *visit, void *context);
+
+/* Renames with path keys. The caller takes a guard (CLASS_NAME or CLASS_TREE, MODE_WRITE, WHOLE_FILE) on `from`,
+ * and on `to` if session_uses(from). It then renames, calls session_move, and unlocks the guards. It submits no
+ * other call on those keys meanwhile. */
+bool session_uses(const struct session *session, const char *key, bool tree);
+void session_move(struct session *session, const char *from, const char *to, bool tree, int64_t now);
+
+/* Fails every call with -ENOLCK, drops every lock and tells the servers. The phase is PHASE_CLOSED once they know. */
+void session_close(struct session *session, int64_t now);
+
+void session_report(const struct session *session, int64_t now, struct session_report *ret_report);
+/* The table's view of a key, for tests; NULL if the mount has nothing on it. */
+const struct lock_file *session_file(const struct session *session, const char *key, enum lock_mode *ret_delegation);

@@ -1,0 +1,53 @@
+/* HTTP as a client: one kept-alive connection that posts JSON. Proxies and redirects are never followed. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { TRANSPORT_ERROR_BYTES = 512 };
+
+struct keyring;
+struct transport;
+
+struct transport_config {
+	struct keyring *keys; /* signs requests and checks replies; NULL for neither */
+	const char *ca_file;
+	const char *certificate_file, *private_key_file; /* for a server that wants a client certificate */
+	size_t max_reply_bytes;				 /* 0: LIMIT_BODY_BYTES */
+};
+
+struct transport_request {
+	const char *address; /* HOST:PORT or a URL */
+	const char *path;
+	const char *body; /* NULL makes it a GET */
+	size_t length;
+	int64_t timeout_ms;
+	const char *const *headers; /* extra ones, ending in NULL; or NULL */
+};
+
+struct transport_reply {
+	long status;
+	const char *body; /* ends in a NUL, and is good until the next post */
+	size_t length;
+	char error[TRANSPORT_ERROR_BYTES]; /* one line: the cause and, where there is one, the cure */
+};
+
+/* Call once, before any thread starts. Returns 0 or -errno. */
+int transport_global_init(void);
+
+/* Returns 0, or -EINVAL with the cause. */
+int transport_check_address(const char *address, char error[TRANSPORT_ERROR_BYTES]);
+
+/* `config` must outlive the transport. Returns NULL if memory is short. */
+struct transport *transport_new(const struct transport_config *config);
+void transport_free(struct transport *transport);
+
+/* Blocks; one thread at a time. Returns 0 only for a whole reply with status 200, authentic if there are keys.
+ * -EACCES: a key or certificate was missing or refused, on either side. -EPROTO: another status; `status` and `body`
+ * are set. -ETIMEDOUT, -ECONNREFUSED (any failure to reach the server), -ECANCELED, -EMSGSIZE, -ENOMEM. */
+int transport_post(struct transport *transport, const struct transport_request *request,
+		   struct transport_reply *ret_reply);
+
+/* From any thread: ends the post in flight at once, and every later one, with -ECANCELED. */
+void transport_abort(struct transport *transport);

@@ -1,0 +1,36 @@
+/* Shared keys: key files, and the authentication of requests and replies. Callable from any thread. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* The HTTP header that carries a request's or a reply's seal. */
+#define SEAL_HEADER "Latchfs-Seal"
+
+enum { KEYRING_ERROR_BYTES = 512, SEAL_BYTES = 256 };
+
+struct keyring;
+
+/* Each returns 0, or -errno with one line in `error` that never shows a key. */
+int keyring_open(const char *path, struct keyring **ret_keys, char error[KEYRING_ERROR_BYTES]);
+int keyring_reload(struct keyring *keys, char error[KEYRING_ERROR_BYTES]); /* keeps the old keys on failure */
+int keyring_generate(const char *path, char error[KEYRING_ERROR_BYTES]);   /* mode 0600; never overwrites */
+void keyring_free(struct keyring *keys);
+
+/* What one request and its reply share: the key, and what binds the reply to the request. Plain data. */
+struct seal_context {
+	unsigned char key[32];
+	unsigned char binding[32];
+};
+
+/* Client. Signs with the first key of the file. */
+void seal_request(struct keyring *keys, const char *path, const char *body, size_t length,
+		  struct seal_context *ret_context, char ret_seal[SEAL_BYTES]);
+bool seal_check_reply(const struct seal_context *context, unsigned status, const char *body, size_t length,
+		      const char *seal);
+
+/* Server. Accepts any key of the file. `seal` may be NULL, which fails. */
+bool seal_check_request(struct keyring *keys, const char *path, const char *body, size_t length, const char *seal,
+			struct seal_context *ret_context);
+void seal_reply(const struct seal_context *context, unsigned status, const char *body, size_t length,
+		char ret_seal[SEAL_BYTES]);
