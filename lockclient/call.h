@@ -1,7 +1,7 @@
 /* A lock call, and the settings and reports that the mount and its lock client share. */
 #pragma once
 
-#include "core/limits.h"
+#include "core/bounds.h"
 #include "core/lock.h"
 #include "core/message.h"
 #include "core/queue.h"
