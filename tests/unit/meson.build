@@ -1,0 +1,19 @@
+# Each line builds test_NAME.c with cmocka: 'NAME': [extra sources, dependencies]. Keep the lines sorted.
+# Listing `allocation_faults` as a dependency lets a test fail allocations; see tests/unit/allocation.h.
+cmocka = dependency('cmocka')
+
+wrapped = []
+foreach function : ['calloc', 'free', 'malloc', 'realloc', 'strdup', 'strndup']
+  wrapped += '-Wl,--wrap=' + function
+endforeach
+allocation_faults = declare_dependency(sources: files('allocation.c'), link_args: wrapped, include_directories: top)
+
+unit_tests = {
+  'key': [[], [core]],
+  'text': [[], [core]],
+}
+
+foreach name, parts : unit_tests
+  program = executable('test_' + name, 'test_@0@.c'.format(name), parts[0], dependencies: [cmocka, parts[1]])
+  test(name, program, suite: 'unit', timeout: 300)
+endforeach
