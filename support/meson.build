@@ -1,5 +1,8 @@
 support_sources = files(
+  'backing.c',
   'log.c',
+  'mountinfo.c',
+  'sshfs.c',
 )
 support = declare_dependency(
   link_with: static_library('support', support_sources, dependencies: [core, threads]),

@@ -1,0 +1,53 @@
+/* What kind of file system holds a backing directory, and whether it can keep the promises as it is mounted. */
+#pragma once
+
+#include "support/mountinfo.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum backing_family {
+	BACKING_UNKNOWN,
+	BACKING_LOCAL, /* one kernel and one cache: ext4, xfs, tmpfs... */
+	BACKING_NFS,
+	BACKING_CIFS,
+	BACKING_CLUSTER, /* keeps its clients' caches coherent by itself: Lustre, CephFS, GPFS, GFS2, OCFS2 */
+	BACKING_GUEST,	 /* 9p, virtiofs */
+	BACKING_SSHFS,
+	BACKING_OBJECTS, /* rclone, s3fs and the like */
+	BACKING_LATCHFS,
+	BACKING_FUSE, /* any other */
+};
+
+struct backing {
+	enum backing_family family;
+	unsigned nfs_version; /* the major one; 0 unless NFS */
+	bool inodes_agree;    /* every host sees the same inode number for a file */
+	/* sshfs does not tell the kernel its own options. If its process is found, they are added to the mount's. */
+	bool options_complete;
+	struct mount_entry mount;
+};
+
+/* Describes the file system that `fd` is in, without touching it. Returns 0 or -errno. */
+int backing_probe(int fd, struct backing *ret_backing);
+/* Fills in the rest from `backing->mount` alone. */
+void backing_classify(struct backing *backing);
+
+/* `option` is a whole one: "nolock" or "lookupcache=none". Of several values for one name, the last counts. */
+bool backing_has_option(const struct backing *backing, const char *option);
+
+enum backing_fitness {
+	FITNESS_GOOD,
+	FITNESS_UNSURE, /* an untested type, or options that cannot be seen */
+	FITNESS_BAD,	/* locks exclude, but the next holder may see stale data */
+};
+
+enum { BACKING_ADVICE_BYTES = 320 };
+
+struct backing_advice {
+	enum backing_fitness fitness;
+	char options[96];		 /* the mount options to add, separated by commas; or "" */
+	char text[BACKING_ADVICE_BYTES]; /* one line with the cause and the cure; "" if the fitness is good */
+};
+
+void backing_advise(const struct backing *backing, struct backing_advice *ret_advice);

@@ -1,0 +1,21 @@
+/* The kernel's table of mounts. Reading it touches no file system, so it cannot hang. */
+#pragma once
+
+#include <limits.h>
+
+enum { MOUNT_TYPE_BYTES = 64, MOUNT_OPTIONS_BYTES = 4096 };
+
+/* A field that is too long is cut. */
+struct mount_entry {
+	int id;
+	char mountpoint[PATH_MAX];
+	char type[MOUNT_TYPE_BYTES];
+	char source[PATH_MAX];
+	char options[MOUNT_OPTIONS_BYTES]; /* the mount's and then the file system's, separated by commas */
+};
+
+/* Parses one line of /proc/self/mountinfo, which it overwrites. Returns 0 or -EBADMSG. */
+int mountinfo_parse(char *line, struct mount_entry *ret_entry);
+
+/* The mount that `fd` is in; O_PATH will do. Returns 0 or -errno. */
+int mountinfo_of_fd(int fd, struct mount_entry *ret_entry);
