@@ -1,5 +1,10 @@
 core_sources = files(
+  'conflict.c',
+  'deadlock.c',
+  'interval.c',
   'key.c',
+  'queue.c',
+  'table.c',
   'text.c',
 )
 core = declare_dependency(

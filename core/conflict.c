@@ -1,0 +1,72 @@
+#include "core/conflict.h"
+
+struct search {
+	const struct lock_party *party;
+	uint64_t owner;
+	bool (*visit)(void *context, const struct lock_span *span, bool onehost);
+	void *context;
+};
+
+static bool visit_if_foreign(void *context, struct interval *node)
+{
+	const struct search *search = context;
+	const struct lock_span *span = CONTAINER_OF(node, struct lock_span, in_file);
+	const struct lock_owner *owner = span->holding->owner;
+	if (owner->party == search->party && owner->name.id == search->owner)
+		return false;
+	return search->visit(search->context, span, false);
+}
+
+static bool each_other_host(const struct lock_file *file, const struct lock *lock, const struct search *search)
+{
+	const struct lock_holding *holding;
+	LIST_FOREACH(holding, &file->holdings, by_file) {
+		if (holding->owner->party != search->party && (lock->onehost || holding->onehost) &&
+		    !class_is_guard(holding->owner->name.class) &&
+		    search->visit(search->context, lock_holding_span(holding, WHOLE_FILE, MODE_READ), true))
+			return true;
+	}
+	return false;
+}
+
+bool conflict_each(const struct lock_file *file, const struct lock_party *party, const struct lock *lock,
+		   bool (*visit)(void *context, const struct lock_span *span, bool onehost), void *context)
+{
+	if (class_is_guard(lock->class))
+		return false;
+	struct search search = { party, lock->owner, visit, context };
+	if ((lock->onehost || file->onehost_count) && each_other_host(file, lock, &search))
+		return true;
+	struct interval *const *trees = file->spans[lock->class];
+	return interval_find(trees[1], lock->range, visit_if_foreign, &search) ||
+	       (lock->mode == MODE_WRITE && interval_find(trees[0], lock->range, visit_if_foreign, &search));
+}
+
+struct finding {
+	int64_t now;
+	const struct lock_span *span;
+	bool onehost;
+};
+
+static bool is_lasting(void *context, const struct lock_span *span, bool onehost)
+{
+	struct finding *finding = context;
+	finding->span = span;
+	finding->onehost = onehost;
+	return span->holding->closing_until_ms <= finding->now;
+}
+
+enum conflict_kind conflict_find(const struct lock_file *file, const struct lock_party *party, const struct lock *lock,
+				 int64_t now, struct conflict *ret_conflict)
+{
+	struct finding finding = { .now = now };
+	bool lasting = conflict_each(file, party, lock, is_lasting, &finding);
+	if (!finding.span)
+		return CONFLICT_NONE;
+	ret_conflict->holding = finding.span->holding;
+	ret_conflict->lock = finding.onehost ? (struct lock){ 0, WHOLE_FILE, lock->class, MODE_WRITE, true }
+					     : lock_around_span(finding.span);
+	ret_conflict->lock.owner = 0;
+	ret_conflict->lock.onehost = finding.onehost;
+	return lasting ? CONFLICT_HELD : CONFLICT_CLOSING;
+}
