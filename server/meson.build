@@ -1,0 +1,9 @@
+# The protocol's logic, which the simulation drives too.
+authority_sources = files(
+)
+
+# The state file and directory, which the cluster imports and the fuzzer parses.
+state_file = declare_dependency(
+  link_with: static_library('state_file', 'common.c', 'state_directory.c', 'state_file.c', dependencies: core),
+  dependencies: core,
+)

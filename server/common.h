@@ -1,0 +1,19 @@
+/* Two small things that all of latchd and latchctl use: error lines, and ids as text. */
+#pragma once
+
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#define ID_FORMAT "%016" PRIx64
+
+enum { ERROR_BYTES = 512, ID_DIGITS = 16 };
+
+/* Writes one line to `error`, and returns `code`. */
+__attribute__((format(printf, 3, 4))) int explain(char error[ERROR_BYTES], int code, const char *format, ...);
+
+/* Whether `text`, which may be NULL, is a service, server or session id: 16 hex digits, not all zero. */
+bool id_parse(const char *text, uint64_t *ret_id);
+
+/* Returns a new JSON string, or NULL if memory is short. */
+struct json_t *id_json(uint64_t id);
