@@ -1,0 +1,61 @@
+"""Fixtures for every end-to-end test. The package `harness` documents what they return."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import pytest
+
+from harness import Mount, Server, World, sanitizer
+
+os.environ["PATH"] += ":/usr/sbin:/sbin"
+
+
+@pytest.fixture
+def world(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[World]:
+    """A test has 120 s, or what @pytest.mark.timeout(SECONDS) gives it."""
+    world = World()
+    for name, value in world.sanitizer_environment().items():
+        monkeypatch.setenv(name, value)
+    # pytest-timeout's signal cannot end a system call that a FUSE daemon has accepted and never answers.
+    marker = request.node.get_closest_marker("timeout")
+    watchdog = threading.Timer(float(marker.args[0] if marker else request.config.getini("timeout")) + 5, world.abort)
+    watchdog.daemon = True
+    watchdog.start()
+    yield world
+    try:
+        problems = world.close()
+    finally:
+        watchdog.cancel()
+    if problems:
+        pytest.fail("\n\n".join(problems), pytrace=False)
+
+
+@pytest.fixture
+def server(world: World) -> Server:
+    """A latchd with default settings."""
+    return world.server()
+
+
+@pytest.fixture
+def pair(world: World, server: Server) -> tuple[Mount, Mount]:
+    """Two mounts of `world.backing` on `server`, with default options."""
+    return world.pair(server=server)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if sanitizer():
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("plain_only")])
+        items[:] = [item for item in items if not item.get_closest_marker("plain_only")]
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    """Show the daemons' logs beside a failure."""
+    report = (yield).get_result()
+    world = (getattr(item, "funcargs", None) or {}).get("world")
+    if report.failed and report.when != "teardown" and world:
+        report.sections += world.log_tails().items()

@@ -1,0 +1,111 @@
+"""A child process whose output goes to a file, and which can be paused, killed and started again."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .basics import PATIENCE, wait_until
+
+if TYPE_CHECKING:
+    from .network import Host
+
+
+def words(arguments: Iterable[object]) -> list[str]:
+    return [os.fsdecode(word) if isinstance(word, bytes) else str(word) for word in arguments]
+
+
+def inside(host: Host | None) -> contextlib.AbstractContextManager[None]:
+    return host.entered() if host else contextlib.nullcontext()
+
+
+class Process:
+    """It leads its own process group. `argv` may be changed between starts; `popen` goes to subprocess.Popen."""
+
+    def __init__(self, argv: Iterable[object], log_path: Path, host: Host | None = None, **popen: Any) -> None:
+        self.argv, self.log_path, self.host, self.popen = words(argv), log_path, host, popen
+        self.child: subprocess.Popen[bytes] | None = None
+
+    def launch(self) -> None:
+        """Start it, without waiting until it is ready."""
+        assert not self.running, f"{self.log_path.stem} is running already"
+        with open(self.log_path, "ab") as log, inside(self.host):
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            self.child = subprocess.Popen(words(self.argv), start_new_session=True, **(streams | self.popen))
+
+    def ready(self) -> bool:
+        return True
+
+    def wait_ready(self, timeout: float = PATIENCE) -> None:
+        def ready_or_gone() -> bool:
+            assert self.running, f"{self.log_path.stem} exited with {self.returncode}:\n{self.log()[-2000:]}"
+            return self.ready()
+
+        wait_until(ready_or_gone, f"{self.log_path.stem} to start", timeout)
+
+    def start(self) -> None:
+        self.launch()
+        self.wait_ready()
+
+    @property
+    def pid(self) -> int:
+        assert self.child
+        return self.child.pid
+
+    @property
+    def returncode(self) -> int | None:
+        return self.child.poll() if self.child else None
+
+    @property
+    def running(self) -> bool:
+        return self.child is not None and self.child.poll() is None
+
+    def log(self) -> str:
+        """Its stdout and stderr so far, over all starts."""
+        return self.log_path.read_text(errors="replace") if self.log_path.exists() else ""
+
+    def wait_for_log(self, text: str, timeout: float = PATIENCE) -> None:
+        wait_until(lambda: text in self.log(), f"{text!r} in the log of {self.log_path.stem}", timeout)
+
+    def wait(self, timeout: float = PATIENCE) -> int:
+        assert self.child
+        return self.child.wait(timeout)
+
+    def signal(self, number: int) -> None:
+        if self.running:
+            os.kill(self.pid, number)
+
+    def pause(self) -> None:
+        """SIGSTOP. Returns once every thread has stopped."""
+        self.signal(signal.SIGSTOP)
+        wait_until(lambda: os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT), "a stop")
+
+    def resume(self) -> None:
+        self.signal(signal.SIGCONT)
+
+    def stop(self) -> int:
+        """SIGTERM. Returns the exit status."""
+        self.signal(signal.SIGTERM)
+        self.resume()
+        return self.wait()
+
+    def kill_group(self) -> None:
+        """SIGKILL to it and its children, without waiting."""
+        if self.running:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+
+    def kill(self) -> None:
+        self.kill_group()
+        self.wait()
+
+    def restart(self) -> None:
+        """SIGKILL if it is running, then `start`."""
+        if self.running:
+            self.kill()
+        self.start()
