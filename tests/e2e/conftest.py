@@ -52,7 +52,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         items[:] = [item for item in items if not item.get_closest_marker("plain_only")]
 
 
-@pytest.hookimpl(hookwrapper=True)
+@pytest.hookimpl(hookwrapper=True)  # type: ignore[misc]  # pluggy has no types
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     """Show the daemons' logs beside a failure."""
     report = (yield).get_result()

@@ -168,10 +168,11 @@ class World:
             process.kill_group()
         Actor.kill_all(seconds=1)
         problems = []
-        for daemons in (self._mounts, self._servers):
+        groups: list[list[Process]] = [[*self._mounts], [*self._servers]]
+        for daemons in groups:
             for daemon in daemons:
                 daemon.signal(signal.SIGTERM)
-            self._reap(list(daemons), PATIENCE)
+            self._reap(daemons, PATIENCE)
             problems += [f"{each.log_path.stem} ignored SIGTERM:\n{each.log()[-2000:]}" for each in daemons
                          if each.running]
             problems += [f"{each.log_path.stem} died of signal {-each.wait()}:\n{each.log()[-2000:]}"
