@@ -6,6 +6,10 @@ core_sources = files(
   'queue.c',
   'table.c',
   'text.c',
+  'wire_arena.c',
+  'wire_decode.c',
+  'wire_encode.c',
+  'wire_schema.c',
 )
 core = declare_dependency(
   link_with: static_library('core', core_sources, include_directories: top, dependencies: [jansson, sodium]),
