@@ -1,5 +1,7 @@
 support_sources = files(
   'backing.c',
+  'keyfile.c',
+  'keyring.c',
   'log.c',
   'mountinfo.c',
   'sshfs.c',
