@@ -2,6 +2,8 @@
 session_sources = files(
 )
 transport_sources = files(
+  'transport.c',
+  'transport_loop.c',
 )
 client_sources = files(
 )
