@@ -1,0 +1,63 @@
+/* Publish and refresh: the next holder of a lock sees the last holder's work.
+ *
+ * Any of these may run on a FUSE worker, as the pool of workers grows, but not in a lock call's `done`. They wait
+ * for the backing, and those marked "kernel" also for other requests: reads, writes, and whatever is in progress in
+ * a directory, a rename too. So hold no lock across them that such a request needs.
+ */
+#pragma once
+
+#include "fs/locks.h"
+
+#include <pthread.h>
+#include <sys/stat.h>
+
+struct coherence {
+	pthread_mutex_t refreshing; /* one refresh at a time; taken first */
+	atomic_ullong refreshed;    /* the lock client's counter, as read before the last complete refresh */
+	atomic_ullong generation;   /* rises as a refresh begins; what was learnt in an older one may be stale */
+	atomic_bool stopped;
+	atomic_uint notifying; /* threads that may be waiting for the kernel */
+
+	pthread_mutex_t mutex;
+	LIST_HEAD(node_list, node) cached; /* mutex: open files with pages in the kernel */
+	TAILQ_HEAD(, handle) dirty;	   /* mutex: handles with writes that may not have left this host */
+	atomic_size_t dirty_count;
+};
+
+void coherence_init(struct filesystem *filesystem);
+/* Waits for the kernel calls in progress; later ones fail with -ENOTCONN. Call it while workers still run. */
+void coherence_stop(struct filesystem *filesystem);
+
+/* For lock calls. The three questions read only atomics. */
+
+bool coherence_has_dirty_descriptors(struct filesystem *filesystem);
+/* Whether the node may have stores to a shared mapping that are not written back, or an unreported failure of that. */
+bool coherence_may_have_dirty_pages(struct node *node);
+/* Whether coherence_refresh has any work that may block. If not, it may be called anywhere. */
+bool coherence_needs_refresh(struct filesystem *filesystem, struct handle *handle, uint64_t counter);
+
+/* PUBLISHED_DESCRIPTORS. Returns 0 or the first error; it tries them all. */
+int coherence_publish_descriptors(struct filesystem *filesystem);
+/* PUBLISHED_ALL: the node's mapped pages, then every descriptor. Returns 0 or the first error. Kernel. */
+int coherence_publish_node(struct filesystem *filesystem, struct node *node);
+/* The same for every open file. Kernel. */
+int coherence_publish_everything(struct filesystem *filesystem);
+/* Drops the kernel's pages of the node, offering dirty ones for write-back. Returns 0 or -errno. Kernel. */
+int coherence_drop_pages(struct filesystem *filesystem, struct node *node);
+
+/* After every grant through `handle`, before the reply: `counter` is lock_call.refresh. Returns 0, or -errno if
+ * stale data may remain, and then the grant must not be used. Kernel. */
+int coherence_refresh(struct filesystem *filesystem, struct handle *handle, uint64_t counter);
+
+/* For file operations. */
+
+uint64_t coherence_generation(struct filesystem *filesystem);
+/* A regular file is being opened, with these attributes. Returns whether the kernel may keep its pages. */
+bool coherence_open(struct filesystem *filesystem, struct handle *handle, const struct stat *attributes);
+void coherence_close(struct filesystem *filesystem, struct handle *handle);
+/* Before each read or write of the backing. Returns 0 or -errno. */
+int coherence_before_io(struct filesystem *filesystem, struct handle *handle);
+/* After each change through a descriptor, before the reply. */
+void coherence_after_write(struct filesystem *filesystem, struct handle *handle);
+/* For close and fsync. Returns 0, or the error of this or an earlier publish of the handle. */
+int coherence_publish_handle(struct filesystem *filesystem, struct handle *handle);

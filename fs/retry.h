@@ -1,0 +1,27 @@
+/* The kernel opens a file in two steps, a lookup and an open, and another host may remove or replace it in between.
+ * Told ESTALE, the kernel starts again, but only once. So the second lookup itself opens the file, and keeps it for
+ * the open that follows. */
+#pragma once
+
+#include "fs/locks.h"
+
+#include <pthread.h>
+
+struct retries {
+	pthread_mutex_t mutex;
+	LIST_HEAD(, retry) list; /* mutex */
+	atomic_uint count;
+};
+
+void retries_init(struct filesystem *filesystem);
+/* Forgets retries that never came or, with `all`, every one. */
+void retries_sweep(struct filesystem *filesystem, bool all);
+
+/* The caller's open of `node` is about to fail with ESTALE. */
+void retry_expect(struct filesystem *filesystem, fuse_req_t request, struct node *node, int flags);
+/* Whether this lookup is such a second try; if so, with which flags it will open. */
+bool retry_is_expected(struct filesystem *filesystem, fuse_req_t request, const char *name, int *ret_flags);
+/* Takes over the reference to an attached handle. */
+void retry_keep(struct filesystem *filesystem, fuse_req_t request, struct handle *handle);
+/* Ends the caller's retry. Returns the handle that was kept for this very open, or NULL. */
+struct handle *retry_take(struct filesystem *filesystem, fuse_req_t request, struct node *node, int flags);
