@@ -1,0 +1,9 @@
+# The decisions alone, for the simulation.
+cluster_logic_sources = files(
+  'bucket.c',
+  'cluster.c',
+  'map.c',
+  'proposal.c',
+  'roster.c',
+)
+cluster_sources = cluster_logic_sources
