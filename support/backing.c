@@ -3,9 +3,11 @@
 #include "support/sshfs.h"
 
 #include <errno.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statfs.h>
 
 /* The first match counts. */
 static const struct {
@@ -67,13 +69,32 @@ void backing_classify(struct backing *backing)
 	backing->options_complete = backing->family != BACKING_SSHFS;
 }
 
+/* In a chroot, the table leaves out the mount that holds the root. */
+static int describe_unlisted(int fd, struct mount_entry *ret_mount)
+{
+	static const struct {
+		unsigned magic;
+		const char *type;
+	} magics[] = {
+		{ BTRFS_SUPER_MAGIC, "btrfs" }, { EXT4_SUPER_MAGIC, "ext4" }, { OVERLAYFS_SUPER_MAGIC, "overlay" },
+		{ TMPFS_MAGIC, "tmpfs" },	{ XFS_SUPER_MAGIC, "xfs" },
+	};
+	struct statfs status;
+	if (fstatfs(fd, &status) < 0)
+		return -errno;
+	*ret_mount = (struct mount_entry){ .mountpoint = "/", .type = "unknown" };
+	for (size_t i = 0; i < sizeof magics / sizeof *magics; i++)
+		if (magics[i].magic == (unsigned)status.f_type)
+			snprintf(ret_mount->type, sizeof ret_mount->type, "%s", magics[i].type);
+	return 0;
+}
+
 int backing_probe(int fd, struct backing *ret_backing)
 {
 	int r = mountinfo_of_fd(fd, &ret_backing->mount);
-	/* In a chroot, the table leaves out the mount that holds the root. */
 	if (r == -ENOENT)
-		ret_backing->mount = (struct mount_entry){ .mountpoint = "/", .type = "unknown" };
-	else if (r < 0)
+		r = describe_unlisted(fd, &ret_backing->mount);
+	if (r < 0)
 		return r;
 	backing_classify(ret_backing);
 	if (ret_backing->family == BACKING_SSHFS)

@@ -28,10 +28,16 @@ struct backing {
 	struct mount_entry mount;
 };
 
-/* Describes the file system that `fd` is in, without touching it. Returns 0 or -errno. */
+/* Describes the file system that `fd` is in. Returns 0 or -errno. */
 int backing_probe(int fd, struct backing *ret_backing);
 /* Fills in the rest from `backing->mount` alone. */
 void backing_classify(struct backing *backing);
+
+/* Worse than `inodes_agree` being false: the numbers are known to differ between hosts. */
+static inline bool backing_invents_inodes(const struct backing *backing)
+{
+	return backing->family == BACKING_SSHFS || backing->family == BACKING_OBJECTS;
+}
 
 /* `option` is a whole one: "nolock" or "lookupcache=none". Of several values for one name, the last counts. */
 bool backing_has_option(const struct backing *backing, const char *option);

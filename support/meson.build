@@ -3,6 +3,7 @@ support_sources = files(
   'keyfile.c',
   'keyring.c',
   'log.c',
+  'marker.c',
   'mountinfo.c',
   'sshfs.c',
 )

@@ -1,0 +1,313 @@
+/* latchfs: checks everything that could make a mount unsafe, mounts, and handles signals until it ends. */
+#include "fs/arguments.h"
+#include "fs/background.h"
+#include "fs/volume.h"
+#include "support/clock.h"
+#include "support/keyring.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sodium.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { SERVER_RETRY_MS = 250 };
+
+/* Once a thread has started, only `failed` changes. */
+struct program {
+	struct arguments arguments;
+	int caller; /* see background_fork; -1 in the foreground */
+	char key_file[PATH_MAX], ca_file[PATH_MAX], host[HOST_NAME_MAX + 1];
+	struct keyring *keys;
+	uint64_t service;
+	struct places places;
+	struct found_marker found;
+	char *kernel_options;
+	struct filesystem_config config;
+	struct filesystem *filesystem;
+	atomic_bool failed;
+};
+
+static int failure(int r, const char *action, const char *object)
+{
+	log_error("cannot %s %s: %s", action, object, strerror(-r));
+	return r;
+}
+
+static int enter_namespace(const char *name)
+{
+	char path[PATH_MAX];
+	snprintf(path, sizeof path, name[strspn(name, "0123456789")] ? "%s" : "/proc/%s/ns/mnt", name);
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	int r = fd < 0 || setns(fd, CLONE_NEWNS) < 0 ? -errno : 0;
+	if (fd >= 0)
+		close(fd);
+	return r < 0 ? failure(r, "enter the mount namespace", path) : 0;
+}
+
+/* A closed standard stream would be taken by the next file opened, which the log would then write to. */
+static int fill_standard_streams(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+			return failure(-errno, "open", "/dev/null");
+	return 0;
+}
+
+static int prepare_process(struct program *program)
+{
+	const struct arguments *arguments = &program->arguments;
+	struct rlimit files;
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+	umask(0);
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	signal(SIGCHLD, SIG_DFL);
+	signal(SIGHUP, SIG_IGN); /* until there is a thread to take it */
+	int r = fill_standard_streams();
+	if (r == 0 && arguments->namespace)
+		r = enter_namespace(arguments->namespace);
+	if (r < 0 || arguments->foreground || arguments->dry_run)
+		return r;
+	program->caller = background_fork();
+	return program->caller < 0 ? failure(program->caller, "start", "the daemon") : 0;
+}
+
+/* Both files are read again later, from another working directory. */
+static int load_credentials(struct program *program)
+{
+	const struct options *options = &program->arguments.options;
+	if (options->ca_file) {
+		int r = access(options->ca_file, R_OK) < 0 ? -errno
+							   : places_make_absolute(options->ca_file, program->ca_file);
+		if (r < 0)
+			return failure(r, "read the cafile", options->ca_file);
+		program->config.transport.ca_file = program->ca_file;
+	}
+	if (!options->key_file)
+		return 0;
+	char error[KEYRING_ERROR_BYTES];
+	int r = places_make_absolute(options->key_file, program->key_file);
+	if (r < 0)
+		return failure(r, "read the keyfile", options->key_file);
+	r = keyring_open(program->key_file, &program->keys, error);
+	if (r < 0)
+		log_error("%s", error);
+	program->config.transport.keys = program->keys;
+	program->config.key_file = program->key_file;
+	return r;
+}
+
+static int identify_service(struct program *program)
+{
+	const struct options *options = &program->arguments.options;
+	int64_t deadline = clock_now_ms() + options->startwait_ms;
+	char error[TRANSPORT_ERROR_BYTES];
+	for (bool first = true;; first = false) {
+		int r = lock_client_identify(options->servers, options->server_count, &program->config.transport,
+					     options->timeout_ms, &program->service, error);
+		if (r == 0)
+			return 0;
+		if (r == -EACCES || clock_now_ms() >= deadline) {
+			log_error("%s", error);
+			return r;
+		}
+		if (first)
+			log_warning("waiting up to %g s for a server: %s", options->startwait_ms / 1000.0, error);
+		if (!background_pause(program->caller, SERVER_RETRY_MS))
+			return -ECANCELED;
+	}
+}
+
+static struct session_config session_config_of(const struct program *program)
+{
+	const struct options *options = &program->arguments.options;
+	return (struct session_config){
+		.local = options->local,
+		.servers = options->servers,
+		.server_count = options->server_count,
+		.service = program->service,
+		.introduction = {
+			.host = options->hostname ? options->hostname : program->host,
+			.mountpoint = program->places.mountpoint,
+			.volume = program->found.marker.volume,
+			.marker_inode = program->found.marker.path_keys ? 0 : program->found.inode,
+		},
+		.timeout_ms = options->timeout_ms,
+		.maxwait_ms = options->maxwait_ms,
+		.backoff_min_ms = options->backoff_min_ms,
+		.backoff_max_ms = options->backoff_max_ms,
+		.poll = options->poll,
+		.delegate = options->delegate,
+	};
+}
+
+static int configure(struct program *program)
+{
+	const struct options *options = &program->arguments.options;
+	const struct places *places = &program->places;
+	struct filesystem_config *config = &program->config;
+	if (gethostname(program->host, sizeof program->host) < 0)
+		return failure(-errno, "read", "the host name");
+	program->kernel_options = options_for_kernel(options, places->backing_path);
+	if (!program->kernel_options)
+		return failure(-ENOMEM, "mount", places->mountpoint);
+	config->backing_fd = places->backing_fd;
+	config->backing_path = places->backing_path;
+	config->mountpoint = places->mountpoint;
+	config->backing = &places->backing;
+	config->volume = program->found.marker.volume;
+	config->subdirectory = places->backing_path + strlen(program->found.root);
+	config->keys = program->found.marker.path_keys ? KEYS_PATH : KEYS_INODE;
+	config->marker_device = program->found.device;
+	config->onlost = options->onlost;
+	config->onehost = options->onehost;
+	config->allow_other = options->allow_other;
+	config->kernel_options = program->kernel_options;
+	config->session = session_config_of(program);
+	return chdir("/") < 0 ? failure(-errno, "enter", "/") : 0;
+}
+
+/* The server comes first: a dead mount that covers its backing is not cleared for a mount that cannot start. */
+static int prepare_mount(struct program *program)
+{
+	const struct arguments *arguments = &program->arguments;
+	int r = arguments->options.local ? 0 : identify_service(program);
+	if (r == 0)
+		r = places_open(arguments->backing, arguments->mountpoint, &program->places);
+	if (r == 0)
+		r = volume_open(&program->places, &arguments->options, program->service, &program->found);
+	if (r < 0)
+		return r;
+	struct backing_advice advice;
+	backing_advise(&program->places.backing, &advice);
+	if (advice.fitness != FITNESS_GOOD && !arguments->options.local)
+		log_warning("%s: %s", program->places.backing_path, advice.text);
+	return configure(program);
+}
+
+static void reload_keys(struct program *program)
+{
+	char error[KEYRING_ERROR_BYTES];
+	if (!program->keys)
+		log_info("SIGHUP: there is no key file to reload");
+	else if (keyring_reload(program->keys, error) < 0)
+		log_error("keeping the old keys: %s", error);
+	else
+		log_info("reloaded the keys from %s", program->key_file);
+}
+
+static sigset_t handled_signals(void)
+{
+	sigset_t signals;
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGHUP);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	return signals;
+}
+
+static void *take_signals(void *context)
+{
+	struct program *program = context;
+	sigset_t signals = handled_signals();
+	int number;
+	while (sigwait(&signals, &number) == 0 && number == SIGHUP)
+		reload_keys(program);
+	filesystem_stop(program->filesystem);
+	return NULL;
+}
+
+static void announce(void *context)
+{
+	struct program *program = context;
+	const struct arguments *arguments = &program->arguments;
+	const struct filesystem_config *config = &program->config;
+	if (arguments->verbose)
+		dprintf(STDOUT_FILENO, "latchfs: mounted volume %s\n", config->volume);
+	int r = arguments->foreground ? 0 : background_detach(program->caller);
+	log_open("latchfs", arguments->options.log_level, arguments->options.syslog || !arguments->foreground);
+	if (r < 0) {
+		failure(r, "report the mount of", config->mountpoint);
+		program->failed = true;
+		filesystem_stop(program->filesystem);
+		return;
+	}
+	log_info("mounted %s on %s: volume %s, %s keys", config->backing_path, config->mountpoint, config->volume,
+		 config->keys == KEYS_PATH ? "path" : "inode");
+}
+
+static int serve(struct program *program)
+{
+	pthread_t signal_thread;
+	int r = -pthread_create(&signal_thread, NULL, take_signals, program);
+	if (r < 0)
+		return failure(r, "start", "a thread");
+	r = filesystem_serve(program->filesystem, announce, program);
+	/* NOLINTNEXTLINE(bugprone-bad-signal-to-kill-thread): the thread takes it with sigwait */
+	pthread_kill(signal_thread, SIGTERM);
+	pthread_join(signal_thread, NULL);
+	return r < 0 ? failure(r, "serve", program->places.mountpoint) : 0;
+}
+
+static int mount_and_serve(struct program *program)
+{
+	sigset_t signals = handled_signals();
+	pthread_sigmask(SIG_BLOCK, &signals, NULL);
+	signal(SIGHUP, SIG_DFL);
+	char error[TRANSPORT_ERROR_BYTES];
+	int r = filesystem_mount(&program->config, &program->filesystem, error);
+	if (r < 0) {
+		log_error("%s", error);
+		return r;
+	}
+	r = serve(program);
+	filesystem_free(program->filesystem);
+	log_info("unmounted %s", program->places.mountpoint);
+	return r;
+}
+
+static int run(struct program *program)
+{
+	const struct arguments *arguments = &program->arguments;
+	/* Whoever runs mount(8) wants to hear only of trouble. */
+	bool quiet = !arguments->foreground && !arguments->verbose && arguments->options.log_level == LEVEL_INFO;
+	log_open("latchfs", quiet ? LEVEL_WARNING : arguments->options.log_level, false);
+	if (prepare_process(program) < 0)
+		return EXIT_SYSTEM;
+	if (sodium_init() < 0 || transport_global_init() < 0) {
+		log_error("cannot set up libsodium and libcurl");
+		return EXIT_SYSTEM;
+	}
+	if (load_credentials(program) < 0)
+		return EXIT_MOUNT_FAILED;
+	if (arguments->dry_run)
+		return EXIT_SUCCESS;
+	if (prepare_mount(program) < 0 || mount_and_serve(program) < 0 || program->failed)
+		return EXIT_MOUNT_FAILED;
+	return EXIT_SUCCESS;
+}
+
+int main(int count, char **words)
+{
+	struct program program = { .caller = -1, .places.backing_fd = -1 };
+	log_open("latchfs", LEVEL_INFO, false);
+	int r = arguments_parse(count, words, &program.arguments);
+	int status = r == 0 ? run(&program) : r == ARGUMENTS_ANSWERED ? EXIT_SUCCESS : EXIT_USAGE;
+	if (program.places.backing_fd >= 0)
+		close(program.places.backing_fd);
+	if (program.keys)
+		keyring_free(program.keys);
+	free(program.kernel_options);
+	free(program.arguments.option_text);
+	return status;
+}
