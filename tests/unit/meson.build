@@ -10,7 +10,10 @@ allocation_faults = declare_dependency(sources: files('allocation.c'), link_args
 
 unit_tests = {
   'key': [[], [core]],
+  'keyring': [[], [support]],
   'text': [[], [core]],
+  'transport': [[], [transport]],
+  'wire': [[], [core, allocation_faults]],
 }
 
 foreach name, parts : unit_tests

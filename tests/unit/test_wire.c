@@ -1,0 +1,287 @@
+#include "core/bounds.h"
+#include "core/wire.h"
+#include "tests/unit/allocation.h"
+#include "tests/unit/unit.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define REQUEST(fields) "{\"version\":1," fields "}"
+#define OP(fields) REQUEST("\"ops\":[{" fields "}]")
+#define EVENT(fields) REQUEST("\"status\":\"retry\",\"events\":[{" fields "}]")
+
+/* Static, so that the padding is zero and they can be compared as bytes. */
+static const struct op full_op = {
+	.kind = OP_ASSERT,
+	.key = "v:path:/a",
+	.lock = { UINT64_MAX, { 3, INT64_MAX }, CLASS_FCNTL, MODE_WRITE, true },
+	.label = { 4, "caf\xc3\xa9", "/a \"b\"\\x0a" },
+	.call = 5,
+	.wait = WAIT_POLL,
+	.waited_ms = 6,
+	.stamp = 7,
+	.delegate = true,
+	.first = true,
+	.last = true,
+	.closing = true,
+	.delegation = MODE_READ,
+	.slots = 8,
+	.epoch = 9,
+};
+static const struct request full_request = {
+	1, 2, 3, { 4, [15] = 5 }, 6, 7, 8, true, { "host", "/mnt", "v", 9 }, 10, 11, 12, 1, &full_op,
+};
+static const struct event full_event = {
+	EVENT_CONFLICT, 1, 2, "k", true, MODE_WRITE,	       { 0, { 3, 4 }, CLASS_TREE, MODE_READ, true },
+	true,		5, 6, 7,   true, { 8, 9, 10, 11, 12 },
+};
+static const struct member members[] = { { 1, "a:1" }, { 2, "" } };
+static const struct reply full_reply = { STATUS_LOST, "why", 1, 2, 3, 4000, 5, 2, members, 6, 7, 8, 1, &full_event };
+
+static char error[WIRE_ERROR_BYTES];
+
+static struct request *there_and_back(const struct request *request)
+{
+	size_t length;
+	struct request *decoded;
+	char *text = wire_encode_request(request, &length);
+	assert_non_null(text);
+	assert_int_equal(wire_decode_request(text, length, &decoded, error), 0);
+	free(text);
+	return decoded;
+}
+
+/* Compares the strings, and then makes the pointers equal too. */
+static void match(const char **decoded, const char *original)
+{
+	assert_string_equal(*decoded, original);
+	*decoded = original;
+}
+
+static void every_request_field_survives(void **state)
+{
+	struct request *request = there_and_back(&full_request);
+	struct op *op = (struct op *)request->ops;
+	match(&op->key, full_op.key);
+	match(&op->label.command, full_op.label.command);
+	match(&op->label.path, full_op.label.path);
+	assert_memory_equal(op, &full_op, sizeof *op);
+	match(&request->introduction.host, full_request.introduction.host);
+	match(&request->introduction.mountpoint, full_request.introduction.mountpoint);
+	match(&request->introduction.volume, full_request.introduction.volume);
+	request->ops = &full_op;
+	assert_memory_equal(request, &full_request, sizeof *request);
+	wire_free_request(request);
+}
+
+static void every_reply_field_survives(void **state)
+{
+	size_t length;
+	struct reply *reply;
+	char *text = wire_encode_reply(&full_reply, &length);
+	assert_int_equal(wire_decode_reply(text, length, &reply, error), 0);
+	free(text);
+	match(&((struct event *)reply->events)->key, full_event.key);
+	assert_memory_equal(reply->events, &full_event, sizeof full_event);
+	for (size_t i = 0; i < 2; i++)
+		match(&((struct member *)reply->members)[i].address, members[i].address);
+	assert_memory_equal(reply->members, members, sizeof members);
+	match(&reply->reason, full_reply.reason);
+	reply->members = members;
+	reply->events = &full_event;
+	assert_memory_equal(reply, &full_reply, sizeof *reply);
+	wire_free_reply(reply);
+}
+
+static void defaults_are_left_out(void **state)
+{
+	size_t length;
+	struct op op = { .kind = OP_LOCK, .key = "k", .lock.mode = MODE_READ };
+	char *text = wire_encode_request(&(struct request){ .session = 0xab, .op_count = 1, .ops = &op }, &length);
+	assert_string_equal(text, REQUEST("\"session\":\"00000000000000ab\","
+					  "\"ops\":[{\"op\":\"lock\",\"key\":\"k\",\"mode\":\"read\"}]"));
+	assert_int_equal(length, strlen(text));
+	free(text);
+}
+
+static void labels_become_printable_both_ways(void **state)
+{
+	char long_name[2 * LIMIT_LABEL_BYTES] = { 0 };
+	memset(long_name, 'x', sizeof long_name - 1);
+	struct request *request = there_and_back(&(struct request){ .introduction = { "a\xff", long_name } });
+	assert_string_equal(request->introduction.host, "a\\xff");
+	assert_int_equal(strlen(request->introduction.mountpoint), LIMIT_LABEL_BYTES);
+	wire_free_request(request);
+
+	const char *text = REQUEST("\"host\":\"a\\n\\u001b[2J\",\"later\":[[[[[[{\"a\":1.5}]]]]]]");
+	assert_int_equal(wire_decode_request(text, strlen(text), &request, error), 0);
+	assert_string_equal(request->introduction.host, "a\\x0a\\x1b[2J");
+	wire_free_request(request);
+}
+
+static void assert_cause(int result, const char *text, const char *cause)
+{
+	if (result != -EBADMSG || !strstr(error, cause))
+		fail_msg("%.100s gave %d \"%s\", not \"%s\"", text, result, error, cause);
+}
+
+static void assert_refused(const char *text, const char *cause)
+{
+	struct request *request;
+	assert_cause(wire_decode_request(text, strlen(text), &request, error), text, cause);
+}
+
+static void bad_requests_name_their_fault(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "", "empty" },
+		{ "<html>", "not JSON" },
+		{ "{\"version\":1", "not JSON" },
+		{ "{\"version\":1}x", "not JSON" },
+		{ "[]", "not a JSON object" },
+		{ "{}", "\"version\" is missing" },
+		{ "{\"serial\":true,\"version\":2}", "version 2 is not supported" },
+		{ REQUEST("\"session\":12"), "16 hex digits" },
+		{ REQUEST("\"session\":\"000000000000000g\""), "16 hex digits" },
+		{ REQUEST("\"proof\":\"00\""), "32 hex digits" },
+		{ REQUEST("\"serial\":-1"), "\"serial\" must be a whole number" },
+		{ REQUEST("\"serial\":1.5"), "\"serial\" must be a whole number" },
+		{ REQUEST("\"first_op\":9223372036854775807"), "\"first_op\" must be a whole number" },
+		{ REQUEST("\"in_doubt\":1"), "true or false" },
+		{ REQUEST("\"host\":null"), "\"host\" must be a string" },
+		{ REQUEST("\"host\":\"a\\u0000\""), "not JSON" },
+		{ REQUEST("\"later\":[[[[[[[[]]]]]]]]"), "nested more than 8" },
+		{ REQUEST("\"ops\":{}"), "must be a list" },
+		{ REQUEST("\"ops\":[{\"op\":\"waits\"},7]"), "ops[1]: not a JSON object" },
+		{ OP(""), "\"op\" is missing" },
+		{ OP("\"op\":\"steal\\n\""), "unknown op \"steal\\x0a\"" },
+		{ OP("\"op\":\"cancel\""), "\"call\" is missing" },
+		{ OP("\"op\":\"unlock\""), "\"key\" is missing" },
+		{ OP("\"op\":\"unlock\",\"key\":\"\""), "1 to" },
+		{ OP("\"op\":\"unlock\",\"key\":\"caf\xc3\xa9\""), "printable ASCII" },
+		{ OP("\"op\":\"unlock\",\"key\":\"k\",\"start\":2,\"end\":1"), "past" },
+		{ OP("\"op\":\"lock\",\"key\":\"k\""), "read or write" },
+		{ OP("\"op\":\"lock\",\"key\":\"k\",\"mode\":\"read\",\"class\":\"flock\""), "part of a file" },
+		{ OP("\"op\":\"waits\",\"pid\":2147483648"), "\"pid\"" },
+		{ OP("\"op\":\"waits\",\"later\":[[[[[[]]]]]]"), "nested more than 8" },
+	};
+	for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+		assert_refused(cases[i][0], cases[i][1]);
+}
+
+static void bad_replies_name_their_fault(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "{\"version\":1}", "\"status\" is missing" },
+		{ REQUEST("\"status\":\"ok\",\"lease_ms\":1000"), "\"server\" is missing" },
+		{ REQUEST("\"status\":\"ok\",\"server\":\"0000000000000001\""), "too short" },
+		{ REQUEST("\"status\":\"retry\",\"lease_ms\":3600001"), "\"lease_ms\"" },
+		{ REQUEST("\"status\":\"retry\",\"members\":[{}]"), "members[0]: \"server\" is missing" },
+		{ EVENT("\"call\":1,\"key\":\"k\""), "\"event\" is missing" },
+		{ EVENT("\"event\":\"granted\",\"key\":\"k\""), "\"call\" is missing" },
+		{ EVENT("\"event\":\"granted\",\"call\":1"), "\"key\" is missing" },
+		{ EVENT("\"event\":\"conflict\",\"call\":1"), "read or write" },
+	};
+	struct reply *reply;
+	for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+		assert_cause(wire_decode_reply(cases[i][0], strlen(cases[i][0]), &reply, error), cases[i][0],
+			     cases[i][1]);
+}
+
+static void assert_repetition_refused(const char *head, const char *piece, size_t count, const char *tail,
+				      const char *cause)
+{
+	char *text = malloc(strlen(head) + count * strlen(piece) + strlen(tail) + 1);
+	assert_non_null(text);
+	char *end = stpcpy(text, head);
+	while (count--)
+		end = stpcpy(end, piece);
+	stpcpy(end, tail);
+	assert_refused(text, cause);
+	free(text);
+}
+
+static void limits_hold(void **state)
+{
+	assert_repetition_refused("{\"version\":1}", " ", LIMIT_BODY_BYTES, "", "the body is over");
+	assert_repetition_refused("", "[", 100000, "", "nested more than 8");
+	assert_repetition_refused("[", "{},", LIMIT_BODY_BYTES / 4, "{}]", "too many JSON values");
+	assert_repetition_refused("{\"ops\":[", "{},", LIMIT_BATCH, "{}]}", "at most 1024 items");
+	assert_repetition_refused("{\"host\":\"", "h", LIMIT_LABEL_BYTES + 1, "\"}", "at most 255 bytes");
+	assert_repetition_refused("{\"ops\":[{\"key\":\"", "k", LIMIT_KEY_BYTES + 1, "\"}]}", "1 to 12352 bytes");
+}
+
+static void the_fullest_batch_fits(void **state)
+{
+	static struct op ops[LIMIT_BATCH];
+	static char quotes[LIMIT_BATCH_TEXT / LIMIT_BATCH];
+	memset(quotes, '"', sizeof quotes - 1);
+	for (size_t i = 0; i < LIMIT_BATCH; i++) {
+		ops[i] = full_op;
+		ops[i].key = quotes;
+		ops[i].call = ops[i].epoch = ops[i].waited_ms = INT64_C(1) << 53;
+		ops[i].lock.range.first = INT64_MAX;
+	}
+	struct request *request = there_and_back(&(struct request){ .op_count = LIMIT_BATCH, .ops = ops });
+	assert_int_equal(request->op_count, LIMIT_BATCH);
+	assert_string_equal(request->ops[LIMIT_BATCH - 1].key, quotes);
+	wire_free_request(request);
+}
+
+static void each_allocation_may_fail(void **state)
+{
+	struct op ops[100];
+	for (size_t i = 0; i < 100; i++)
+		ops[i] = full_op;
+	long live = allocations.live, count = 0;
+	do {
+		allocations_fail_after(count++, false);
+		size_t length;
+		struct request *request = NULL;
+		char *text = wire_encode_request(&(struct request){ .op_count = 100, .ops = ops }, &length);
+		int r = text ? wire_decode_request(text, length, &request, error) : -ENOMEM;
+		assert_int_equal(r, allocations.failed ? -ENOMEM : 0);
+		wire_free_request(request);
+		free(text);
+		assert_int_equal(allocations.live, live);
+	} while (allocations.failed);
+	allocations_succeed();
+	assert_true(count > 4);
+}
+
+static void other_users_of_jansson_keep_their_values(void **state)
+{
+	json_t *value = json_pack("{s:s}", "a", "b");
+	wire_free_request(there_and_back(&full_request));
+	char *text = json_dumps(value, JSON_COMPACT);
+	assert_string_equal(text, "{\"a\":\"b\"}");
+	free(text);
+	json_decref(value);
+}
+
+static void a_session_is_the_hash_of_its_proof(void **state)
+{
+	/* The start of: printf 0123456789abcdef | b2sum -l 128 */
+	assert_int_equal(wire_session_of((const uint8_t *)"0123456789abcdef"), UINT64_C(0xb01084209f8271f6));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(every_request_field_survives),
+		cmocka_unit_test(every_reply_field_survives),
+		cmocka_unit_test(defaults_are_left_out),
+		cmocka_unit_test(labels_become_printable_both_ways),
+		cmocka_unit_test(bad_requests_name_their_fault),
+		cmocka_unit_test(bad_replies_name_their_fault),
+		cmocka_unit_test(limits_hold),
+		cmocka_unit_test(the_fullest_batch_fits),
+		cmocka_unit_test(each_allocation_may_fail),
+		cmocka_unit_test(other_users_of_jansson_keep_their_values),
+		cmocka_unit_test(a_session_is_the_hash_of_its_proof),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
