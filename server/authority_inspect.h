@@ -65,7 +65,7 @@ struct lock_view {
 
 /* Where a listing goes on. Start from zero. Rows that change between pages may be missed or repeated. */
 struct lock_cursor {
-	uint64_t key, row;
+	uint64_t key, row, offset; /* each at most INT64_MAX */
 };
 
 /* Visits up to `limit` rows of `key` or, with NULL, of every key. Returns whether more may follow. */

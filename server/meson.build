@@ -1,5 +1,14 @@
 # The protocol's logic, which the simulation drives too.
 authority_sources = files(
+  'authority.c',
+  'authority_delegation.c',
+  'authority_inspect.c',
+  'authority_keys.c',
+  'authority_ops.c',
+  'authority_roster.c',
+  'authority_slots.c',
+  'authority_stream.c',
+  'authority_waiters.c',
 )
 
 # The state file and directory, which the cluster imports and the fuzzer parses.
