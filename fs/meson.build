@@ -5,3 +5,23 @@ filesystem = declare_dependency(
   link_with: static_library('filesystem', filesystem_sources, dependencies: [libfuse, lockclient]),
   dependencies: [libfuse, lockclient],
 )
+
+# The parser alone, for its unit test and the fuzzer.
+mount_options = declare_dependency(
+  link_with: static_library('mount_options', 'options.c', dependencies: support),
+  dependencies: support,
+)
+
+# The program links once every layer below it is listed.
+layers = run_command(
+  'grep', '-hE', '^int (filesystem_mount|locks_start|lock_client_start)\\(', '/dev/null', filesystem_sources, client_sources,
+  check: false,
+)
+if layers.stdout().split('\n').length() > 3
+  executable(
+    'latchfs',
+    files('arguments.c', 'background.c', 'main.c', 'places.c', 'volume.c'),
+    dependencies: [filesystem, mount_options],
+    install: true,
+  )
+endif
