@@ -2,11 +2,9 @@
 #pragma once
 
 #include "lockclient/client.h"
+#include "support/marker.h"
 
 #include <sys/types.h>
-
-/* Hidden at the volume's root: the marker, and every name that starts with this and a dot. */
-#define MARKER_NAME ".latchfs"
 
 enum key_scheme { KEYS_AUTO, KEYS_INODE, KEYS_PATH };
 enum onlost { ONLOST_HOLDER, ONLOST_MOUNT, ONLOST_KILL };

@@ -4,6 +4,7 @@
 #include "fs/volume.h"
 #include "support/clock.h"
 #include "support/keyring.h"
+#include "support/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -88,7 +89,7 @@ static int load_credentials(struct program *program)
 	const struct options *options = &program->arguments.options;
 	if (options->ca_file) {
 		int r = access(options->ca_file, R_OK) < 0 ? -errno
-							   : places_make_absolute(options->ca_file, program->ca_file);
+							   : path_make_absolute(options->ca_file, program->ca_file);
 		if (r < 0)
 			return failure(r, "read the cafile", options->ca_file);
 		program->config.transport.ca_file = program->ca_file;
@@ -96,7 +97,7 @@ static int load_credentials(struct program *program)
 	if (!options->key_file)
 		return 0;
 	char error[KEYRING_ERROR_BYTES];
-	int r = places_make_absolute(options->key_file, program->key_file);
+	int r = path_make_absolute(options->key_file, program->key_file);
 	if (r < 0)
 		return failure(r, "read the keyfile", options->key_file);
 	r = keyring_open(program->key_file, &program->keys, error);

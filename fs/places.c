@@ -1,10 +1,11 @@
 #include "fs/places.h"
 
+#include "support/fstab.h"
 #include "support/log.h"
+#include "support/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <mntent.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,36 +16,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static bool is_within(const char *path, const char *ancestor)
-{
-	size_t length = strlen(ancestor);
-	while (length > 0 && ancestor[length - 1] == '/')
-		length--;
-	return strncmp(path, ancestor, length) == 0 && (path[length] == '/' || path[length] == '\0');
-}
-
-int places_make_absolute(const char *path, char ret_path[PATH_MAX])
-{
-	char directory[PATH_MAX] = "";
-	if (path[0] != '/' && !getcwd(directory, sizeof directory))
-		return -errno;
-	const char *slash = strlen(directory) > 1 ? "/" : "";
-	return snprintf(ret_path, PATH_MAX, "%s%s%s", directory, slash, path) < PATH_MAX ? 0 : -ENAMETOOLONG;
-}
-
-/* Unlike realpath, this works on a dead mount. */
 static int path_of(int fd, char ret_path[PATH_MAX])
 {
-	char link[32];
-	snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-	ssize_t length = readlink(link, ret_path, PATH_MAX - 1);
-	if (length < 0) {
-		int r = -errno;
-		log_error("cannot read %s: %s; latchfs needs /proc to be mounted", link, strerror(-r));
-		return r;
-	}
-	ret_path[length] = '\0';
-	return 0;
+	int r = path_of_fd(fd, ret_path);
+	if (r < 0)
+		log_error("cannot read /proc/self/fd: %s; latchfs needs /proc to be mounted", strerror(-r));
+	return r;
 }
 
 static bool detach(char *mountpoint)
@@ -108,43 +85,15 @@ static int check_mountpoint(const char *typed, char ret_path[PATH_MAX])
 	return r;
 }
 
-static bool is_mounted(const char *directory)
-{
-	int fd = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (fd < 0)
-		return errno != ENOENT;
-	char path[PATH_MAX];
-	struct mount_entry mount;
-	bool mounted =
-		path_of(fd, path) == 0 &&
-		(strcmp(path, "/") == 0 || (mountinfo_of_fd(fd, &mount) == 0 && strcmp(mount.mountpoint, path) == 0));
-	close(fd);
-	return mounted;
-}
-
-static bool is_file_system_above(const struct mntent *entry, const char *path)
-{
-	return entry->mnt_dir[0] == '/' && is_within(path, entry->mnt_dir) && !strstr(entry->mnt_type, "latchfs") &&
-	       strcmp(entry->mnt_type, MNTTYPE_SWAP) != 0 && strcmp(entry->mnt_type, MNTTYPE_IGNORE) != 0;
-}
-
-/* The directory under an absent file system is this host's alone: a volume made there would lock nothing. */
 static int check_fstab(const char *backing)
 {
-	FILE *table = setmntent("/etc/fstab", "re");
-	if (!table)
+	char absent[PATH_MAX];
+	if (!fstab_lists_unmounted(FSTAB_PATH, backing, absent))
 		return 0;
-	int r = 0;
-	for (const struct mntent *entry; r == 0 && (entry = getmntent(table));) {
-		if (is_file_system_above(entry, backing) && !is_mounted(entry->mnt_dir)) {
-			log_error("the backing %s is on %s, which /etc/fstab lists but is not mounted; mount it "
-				  "first (at boot, with x-systemd.requires-mounts-for=%s)",
-				  backing, entry->mnt_dir, entry->mnt_dir);
-			r = -ENOMEDIUM;
-		}
-	}
-	endmntent(table);
-	return r;
+	log_error("the backing %s is on %s, which " FSTAB_PATH " lists but is not mounted; mount it first (at boot, "
+		  "with x-systemd.requires-mounts-for=%s)",
+		  backing, absent, absent);
+	return -ENOMEDIUM;
 }
 
 static int refuse_backing(const char *path, int r)
@@ -157,7 +106,7 @@ static int refuse_backing(const char *path, int r)
 
 static int open_backing(const char *typed, struct places *places)
 {
-	int r = places_make_absolute(typed, places->backing_path);
+	int r = path_make_absolute(typed, places->backing_path);
 	if (r < 0)
 		return refuse_backing(typed, r);
 	r = check_fstab(places->backing_path);
@@ -180,7 +129,7 @@ static int check_together(const struct places *places)
 			  places->backing_path);
 		return -ELOOP;
 	}
-	if (is_within(places->mountpoint, places->backing_path) &&
+	if (path_is_within(places->mountpoint, places->backing_path) &&
 	    strcmp(places->mountpoint, places->backing_path) != 0) {
 		log_error("the mount point %s is inside the backing %s, so the mount would contain itself; choose one "
 			  "outside it, or the backing itself",

@@ -1,6 +1,7 @@
 #include "support/marker.h"
 
 #include "support/clock.h"
+#include "support/path.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -72,11 +73,6 @@ static int unreadable(struct found_marker *found, int r)
 	return r;
 }
 
-static int path_in(char path[PATH_MAX], const char *directory, const char *name)
-{
-	return snprintf(path, PATH_MAX, "%s/%s", directory, name) < PATH_MAX ? 0 : -ENAMETOOLONG;
-}
-
 /* -ENODATA: it is empty, as it is for a moment where it cannot be linked into place. */
 static int read_open_marker(int fd, struct found_marker *found)
 {
@@ -98,7 +94,7 @@ static int read_open_marker(int fd, struct found_marker *found)
 static int read_marker(struct found_marker *found)
 {
 	char path[PATH_MAX];
-	if (path_in(path, found->root, MARKER_NAME) < 0)
+	if (path_join(found->root, MARKER_NAME, path) < 0)
 		return unreadable(found, -ENAMETOOLONG);
 	int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	if (fd < 0)
@@ -179,7 +175,7 @@ static int place_marker(const char *root, const char *line)
 {
 	char name[32], draft[PATH_MAX], path[PATH_MAX];
 	snprintf(name, sizeof name, MARKER_NAME ".%08" PRIx32 "%08" PRIx32, randombytes_random(), randombytes_random());
-	if (path_in(draft, root, name) < 0 || path_in(path, root, MARKER_NAME) < 0)
+	if (path_join(root, name, draft) < 0 || path_join(root, MARKER_NAME, path) < 0)
 		return -ENAMETOOLONG;
 	int r = write_new_file(draft, line);
 	if (r < 0)
@@ -212,7 +208,7 @@ static bool search_at_depth(const char *directory, unsigned depth, unsigned *bud
 	struct stat status;
 	if (depth == 0) {
 		snprintf(ret_root, PATH_MAX, "%s", directory);
-		return path_in(path, directory, MARKER_NAME) == 0 && lstat(path, &status) == 0;
+		return path_join(directory, MARKER_NAME, path) == 0 && lstat(path, &status) == 0;
 	}
 	DIR *listing = opendir(directory);
 	if (!listing)
@@ -222,7 +218,7 @@ static bool search_at_depth(const char *directory, unsigned depth, unsigned *bud
 		--*budget;
 		/* Snapshot directories, which show old copies of a marker, have names that start with a dot. */
 		if (entry->d_name[0] == '.' || (entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN) ||
-		    path_in(path, directory, entry->d_name) < 0)
+		    path_join(directory, entry->d_name, path) < 0)
 			continue;
 		found = lstat(path, &status) == 0 && S_ISDIR(status.st_mode) &&
 			search_at_depth(path, depth - 1, budget, ret_root);

@@ -1,10 +1,12 @@
 support_sources = files(
   'backing.c',
+  'fstab.c',
   'keyfile.c',
   'keyring.c',
   'log.c',
   'marker.c',
   'mountinfo.c',
+  'path.c',
   'sshfs.c',
 )
 support = declare_dependency(
