@@ -40,6 +40,8 @@ static int reserve_spans(struct lock_table *table, size_t count)
 
 int lock_table_reserve(struct lock_table *table, size_t edits)
 {
+	if (table->most_reserved < edits * SPANS_PER_EDIT)
+		table->most_reserved = edits * SPANS_PER_EDIT;
 	return reserve_spans(table, edits * SPANS_PER_EDIT);
 }
 
@@ -47,6 +49,7 @@ void lock_table_trim(struct lock_table *table)
 {
 	while (table->spares)
 		free(pop_spare(table));
+	table->most_reserved = 0;
 }
 
 struct lock_owner *lock_owner_find(const struct lock_party *party, enum lock_class class, uint64_t id)
@@ -180,7 +183,7 @@ static void remove_span(struct lock_table *table, struct lock_span *span)
 	holding->owner->party->span_count--;
 	if (holding->account)
 		--*holding->account;
-	if (table->spare_count < SPARES_KEPT)
+	if (table->spare_count < SPARES_KEPT + table->most_reserved)
 		push_spare(table, span);
 	else
 		free(span);

@@ -63,6 +63,7 @@ struct lock_span {
 struct lock_table {
 	struct interval *spares;
 	size_t spare_count;
+	size_t most_reserved; /* so many are kept, as an edit takes back the spans that it gives up */
 };
 
 enum { SPANS_PER_EDIT = 4 };
