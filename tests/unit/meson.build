@@ -9,8 +9,12 @@ endforeach
 allocation_faults = declare_dependency(sources: files('allocation.c'), link_args: wrapped, include_directories: top)
 
 unit_tests = {
+  'deadlock': [[], [core, allocation_faults]],
+  'interval': [[], [core]],
   'key': [[], [core]],
   'keyring': [[], [support]],
+  'queue': [[], [core, allocation_faults]],
+  'table': [[], [core, allocation_faults]],
   'text': [[], [core]],
   'transport': [[], [transport]],
   'wire': [[], [core, allocation_faults]],
