@@ -7,8 +7,6 @@ import pytest
 from actors import Actor
 from harness import World, cannot_run, is_mounted
 
-pytestmark = pytest.mark.plain_only
-
 
 def is_silent(connection):
     connection.settimeout(0.2)
@@ -35,6 +33,7 @@ def test_a_proxy_cuts_one_way_and_resets(world):
             assert client.recv(10) == server.recv(10) == b""
 
 
+@pytest.mark.plain_only
 def test_a_network_cuts_one_way_and_heals(world):
     def endpoint(host):
         with host.entered():
@@ -54,6 +53,7 @@ def test_a_network_cuts_one_way_and_heals(world):
         assert second.recv(10) == b"healed"
 
 
+@pytest.mark.plain_only
 def test_teardown_frees_a_process_stuck_in_a_mount():
     world = World()
     try:
@@ -68,6 +68,7 @@ def test_teardown_frees_a_process_stuck_in_a_mount():
     assert not is_mounted(sshfs) and not world.root.exists()
 
 
+@pytest.mark.plain_only
 @pytest.mark.parametrize("sanitizers, body, report", [
     ("address,undefined", "for (int i = 0; i < 9; i++) argv[0] = malloc(1);", "LeakSanitizer"),
     ("address,undefined", "return argc + 2147483647;", "signed integer overflow"),
