@@ -111,7 +111,8 @@ static void labels_become_printable_both_ways(void **state)
 {
 	char long_name[2 * LIMIT_LABEL_BYTES] = { 0 };
 	memset(long_name, 'x', sizeof long_name - 1);
-	struct request *request = there_and_back(&(struct request){ .introduction = { "a\xff", long_name } });
+	struct introduction introduction = { .host = "a\xff", .mountpoint = long_name };
+	struct request *request = there_and_back(&(struct request){ .introduction = introduction });
 	assert_string_equal(request->introduction.host, "a\\xff");
 	assert_int_equal(strlen(request->introduction.mountpoint), LIMIT_LABEL_BYTES);
 	wire_free_request(request);
