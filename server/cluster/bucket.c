@@ -18,11 +18,16 @@ static size_t place_of(const struct bucket *bucket, uint64_t session)
 	return low;
 }
 
-enum roster_state bucket_get(const struct bucket *bucket, uint64_t session)
+struct bucket_entry *bucket_find(const struct bucket *bucket, uint64_t session)
 {
 	size_t place = place_of(bucket, session);
-	bool found = place < bucket->count && bucket->entries[place].session == session;
-	return found ? bucket->entries[place].state : ROSTER_ABSENT;
+	return place < bucket->count && bucket->entries[place].session == session ? &bucket->entries[place] : NULL;
+}
+
+enum roster_state bucket_get(const struct bucket *bucket, uint64_t session)
+{
+	const struct bucket_entry *entry = bucket_find(bucket, session);
+	return entry ? entry->state : ROSTER_ABSENT;
 }
 
 static int insert(struct bucket *bucket, size_t place, struct bucket_entry entry)
@@ -50,12 +55,13 @@ static void erase(struct bucket *bucket, size_t place)
 int bucket_set(struct bucket *bucket, uint64_t session, enum roster_state state)
 {
 	size_t place = place_of(bucket, session);
-	if (bucket_get(bucket, session) == ROSTER_ABSENT)
-		return state == ROSTER_ABSENT ? 0 : insert(bucket, place, (struct bucket_entry){ session, state });
+	struct bucket_entry entry = { .session = session, .state = state };
+	if (!bucket_find(bucket, session))
+		return state == ROSTER_ABSENT ? 0 : insert(bucket, place, entry);
 	if (state == ROSTER_ABSENT)
 		erase(bucket, place);
 	else
-		bucket->entries[place].state = state;
+		bucket->entries[place] = entry;
 	return 0;
 }
 

@@ -8,6 +8,7 @@ enum { BUCKET_COUNT = 64, BUCKET_MEMORY = 8 };
 struct bucket_entry {
 	uint64_t session;
 	enum roster_state state;
+	uint64_t idle; /* the slots whose owners find it long silent, with nothing held */
 };
 
 /* All zero is an empty bucket. */
@@ -23,6 +24,7 @@ static inline unsigned bucket_of(uint64_t session)
 	return session % BUCKET_COUNT;
 }
 
+struct bucket_entry *bucket_find(const struct bucket *bucket, uint64_t session);
 enum roster_state bucket_get(const struct bucket *bucket, uint64_t session);
 /* These return 0, or -ENOMEM with nothing changed. */
 int bucket_set(struct bucket *bucket, uint64_t session, enum roster_state state);

@@ -16,9 +16,6 @@ enum {
 	GAP_MS = 5,	       /* between transactions, however much there is to do */
 };
 
-/* No real epoch gets here, and one that is shown must leave room to count on. */
-#define EPOCH_LIMIT (UINT64_C(1) << 52)
-
 __attribute__((format(printf, 3, 4))) static void notice(const struct cluster *cluster, bool warning,
 							 const char *format, ...)
 {
@@ -153,7 +150,7 @@ static void discard_view(struct cluster *cluster, struct authority *authority, s
 static int check_service(const struct cluster *cluster, uint64_t service, char error[CLUSTER_ERROR_BYTES])
 {
 	const struct cluster_config *config = cluster->config;
-	uint64_t wanted = cluster->service ?: config->import ? config->import->service : config->adopt;
+	uint64_t wanted = cluster_wanted_service(cluster);
 	if (!wanted || service == wanted)
 		return 0;
 	const char *role = cluster->service ? "this latchd has been serving"
@@ -366,7 +363,7 @@ int cluster_on_snapshot(struct cluster *cluster, struct authority *authority, st
 
 bool cluster_drain(struct cluster *cluster)
 {
-	if (cluster->serving && !cluster->leaving && !map_has_heir(&cluster->map, cluster->server))
+	if (cluster->serving && !map_has_heir(&cluster->map, cluster->server))
 		return false;
 	if (!cluster->serving && !cluster->leaving)
 		cluster_stop(cluster);

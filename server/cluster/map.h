@@ -7,6 +7,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* No real epoch gets here, and one that is shown must leave room to count on. */
+#define EPOCH_LIMIT (UINT64_C(1) << 52)
+
 struct map_member {
 	uint64_t server;
 	int64_t validity_ms; /* how long it acts on one read of the map */

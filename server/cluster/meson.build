@@ -6,4 +6,12 @@ cluster_logic_sources = files(
   'proposal.c',
   'roster.c',
 )
-cluster_sources = cluster_logic_sources
+cluster_sources = cluster_logic_sources + files(
+  'etcd.c',
+  'etcd_store.c',
+  'format.c',
+  'gateway.c',
+  'import.c',
+  'password.c',
+  'transaction.c',
+)

@@ -120,7 +120,6 @@ static void found_blind(const struct cluster *cluster, struct cluster_map *map)
 
 static bool found_from_import(const struct cluster_import *import, struct cluster_records *writes)
 {
-	writes->map.service = import->service;
 	writes->map.unsettled = ALL_SLOTS;
 	writes->map.former_lease_ms = import->lease_ms;
 	writes->map.blind = import->blind;
@@ -134,13 +133,14 @@ static void found(struct cluster *cluster, struct cluster_records *writes)
 {
 	const struct cluster_hooks *hooks = cluster->hooks;
 	struct cluster_map *map = &writes->map;
-	*map = (struct cluster_map){ .service = cluster->service ?: cluster->config->adopt,
+	const struct cluster_import *import = cluster->config->import;
+	*map = (struct cluster_map){ .service = cluster_wanted_service(cluster),
 				     .epoch = cluster->least_epoch + 1,
 				     .lease_ms = cluster->config->lease_ms };
 	writes->has_map = true;
 	writes->has_buckets = ALL_BUCKETS;
-	if (cluster->config->import && !cluster->service) {
-		if (!found_from_import(cluster->config->import, writes)) {
+	if (import && !import->outdated && !cluster->service) {
+		if (!found_from_import(import, writes)) {
 			records_clear(writes);
 			return;
 		}

@@ -49,6 +49,13 @@ struct cluster {
 	struct cluster_transaction transaction;
 };
 
+/* 0 if any will do. */
+static inline uint64_t cluster_wanted_service(const struct cluster *cluster)
+{
+	const struct cluster_config *config = cluster->config;
+	return cluster->service ?: config->import ? config->import->service : config->adopt;
+}
+
 /* Fills in the writes of the transaction, if this member has any to make. */
 void proposal_make(struct cluster *cluster, int64_t now);
 /* Whether it would change the map or its sign of life now. Not while a transaction is out. */
