@@ -16,3 +16,5 @@ state_file = declare_dependency(
   link_with: static_library('state_file', 'common.c', 'state_directory.c', 'state_file.c', dependencies: core),
   dependencies: core,
 )
+
+subdir('cluster')

@@ -15,3 +15,7 @@ cluster_sources = cluster_logic_sources + files(
   'password.c',
   'transaction.c',
 )
+cluster = declare_dependency(
+  link_with: static_library('cluster', cluster_sources, dependencies: [state_file, transport]),
+  dependencies: [state_file, transport],
+)
