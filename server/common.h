@@ -12,6 +12,12 @@ enum { ERROR_BYTES = 512, ID_DIGITS = 16 };
 /* Writes one line to `error`, and returns `code`. */
 __attribute__((format(printf, 3, 4))) int explain(char error[ERROR_BYTES], int code, const char *format, ...);
 
+/* After getopt_long has returned '?': names the option, and returns -EINVAL. */
+int explain_unknown_option(char error[ERROR_BYTES], const char *program, char **arguments);
+
+/* Never 0. */
+uint64_t id_random(void);
+
 /* Whether `text`, which may be NULL, is a service, server or session id: 16 hex digits, not all zero. */
 bool id_parse(const char *text, uint64_t *ret_id);
 

@@ -18,3 +18,27 @@ state_file = declare_dependency(
 )
 
 subdir('cluster')
+
+latchd_sources = files(
+  'admin.c',
+  'certificate.c',
+  'connections.c',
+  'daemon.c',
+  'directory_store.c',
+  'http.c',
+  'listener.c',
+  'main.c',
+  'metrics.c',
+  'notify.c',
+  'options.c',
+  'routes.c',
+  'tickets.c',
+  'views.c',
+)
+latchd = executable(
+  'latchd',
+  authority_sources,
+  latchd_sources,
+  dependencies: [cluster, dependency('gnutls'), microhttpd, state_file, support],
+  install: true,
+)

@@ -1,0 +1,269 @@
+/* latchd's life: start-up, the event loop, signals and the end. */
+#include "server/daemon.h"
+
+#include "core/timing.h"
+#include "server/authority_inspect.h"
+#include "server/certificate.h"
+#include "server/listener.h"
+#include "server/notify.h"
+#include "server/routes.h"
+#include "support/clock.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <sodium.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+enum {
+	STORE_STEP_MS = 100,
+	DRAIN_MS = 5000, /* after this, the other members take over as from one that crashed */
+	SPARE_DESCRIPTORS = 128,
+};
+
+struct loop {
+	int signals;
+	bool signalled, store_readable;
+	int64_t stop_by_ms;
+};
+
+static void on_notice(void *context, enum authority_notice notice, uint64_t session, const char *host, const char *text)
+{
+	const char *name = *host ? host : "an unknown host";
+	switch (notice) {
+	case AUTHORITY_JOINED:
+		log_info("session " ID_FORMAT " of %s joined", session, name);
+		break;
+	case AUTHORITY_LEFT:
+		log_info("session " ID_FORMAT " of %s left", session, name);
+		break;
+	case AUTHORITY_REVOKED:
+		log_warning("session " ID_FORMAT " of %s is revoked: %s", session, name, text);
+		break;
+	case AUTHORITY_REFUSED:
+		log_warning("refused a mount: %s", text);
+		break;
+	case AUTHORITY_RECOVERED:
+		log_info("recovery has finished: granting locks");
+		break;
+	}
+}
+
+const char *daemon_state(const struct daemon *daemon)
+{
+	if (daemon->draining)
+		return daemon->store->ops->is_drained(daemon->store) ? "drained" : "draining";
+	if (authority_is_granting(daemon->authority, clock_now_ms()))
+		return "granting";
+	if (authority_recovering_slots(daemon->authority))
+		return "recovering";
+	return authority_owned_slots(daemon->authority) ? "unconfirmed" : "starting";
+}
+
+int daemon_drain(struct daemon *daemon, char error[ERROR_BYTES])
+{
+	if (daemon->draining)
+		return 0;
+	int r = daemon->store->ops->drain(daemon->store, error);
+	if (r < 0)
+		return r;
+	daemon->draining = true;
+	log_info("draining: handing every slot to the other members");
+	return 0;
+}
+
+static int load_certificate(const struct server_options *options, struct certificate **ret_certificate,
+			    char error[ERROR_BYTES])
+{
+	*ret_certificate = NULL;
+	if (!options->tls_certificate_file)
+		return 0;
+	return certificate_load(options->tls_certificate_file, options->tls_key_file, ret_certificate, error);
+}
+
+static bool reloaded(int result, const char *error)
+{
+	if (result < 0)
+		log_error("%s; the old one stays in use", error);
+	return result == 0;
+}
+
+static void reload(struct daemon *daemon)
+{
+	char error[ERROR_BYTES];
+	struct certificate *certificate;
+	bool whole = reloaded(load_certificate(daemon->options, &certificate, error), error);
+	if (certificate)
+		http_set_certificate(daemon->http, certificate);
+	if (daemon->keys)
+		whole &= reloaded(keyring_reload(daemon->keys, error), error);
+	if (daemon->admin_keys)
+		whole &= reloaded(keyring_reload(daemon->admin_keys, error), error);
+	daemon->failed_reloads += !whole;
+	if (whole)
+		log_info("reloaded the keys and the certificate");
+}
+
+/* A second signal does not wait for the drain. */
+static void begin_stop(struct daemon *daemon, struct loop *loop)
+{
+	char why_not[ERROR_BYTES];
+	notify_manager("STOPPING=1");
+	bool wait = loop->stop_by_ms == NEVER && daemon_drain(daemon, why_not) == 0;
+	loop->stop_by_ms = clock_now_ms() + (wait ? DRAIN_MS : 0);
+}
+
+static void handle_signals(struct daemon *daemon, struct loop *loop)
+{
+	struct signalfd_siginfo signal;
+	loop->signalled = false;
+	while (read(loop->signals, &signal, sizeof signal) == sizeof signal) {
+		if (signal.ssi_signo == SIGHUP)
+			reload(daemon);
+		else
+			begin_stop(daemon, loop);
+	}
+}
+
+static bool is_finished(const struct daemon *daemon, const struct loop *loop, int64_t now)
+{
+	if (loop->stop_by_ms == NEVER)
+		return false;
+	if (daemon->draining && daemon->store->ops->is_drained(daemon->store))
+		return true;
+	if (daemon->draining && now >= loop->stop_by_ms)
+		log_warning("stopping before the drain has finished; the other members will take over after a delay");
+	return now >= loop->stop_by_ms;
+}
+
+static int serve(struct daemon *daemon, struct loop *loop, char error[ERROR_BYTES])
+{
+	for (;;) {
+		int64_t now = clock_now_ms();
+		authority_tick(daemon->authority, now);
+		int r = daemon->store->ops->step(daemon->store, daemon->authority, now, error);
+		if (r < 0 || is_finished(daemon, loop, now))
+			return r;
+		int64_t idle_ms = earlier(authority_tick_due(daemon->authority) - now, STORE_STEP_MS);
+		r = http_run(daemon->http, later(idle_ms, 0));
+		if (r < 0)
+			return explain(error, r, "the HTTP server failed: %s", strerror(-r));
+		if (loop->signalled)
+			handle_signals(daemon, loop);
+	}
+}
+
+/* Before any thread starts, so that each inherits the mask. */
+static int catch_signals(struct loop *loop, char error[ERROR_BYTES])
+{
+	sigset_t set;
+	sigemptyset(&set);
+	sigaddset(&set, SIGHUP);
+	sigaddset(&set, SIGINT);
+	sigaddset(&set, SIGTERM);
+	if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR ||
+	    sigprocmask(SIG_BLOCK, &set, NULL) < 0 ||
+	    (loop->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
+		return explain(error, -errno, "cannot catch signals: %s", strerror(errno));
+	return 0;
+}
+
+/* Connections must never take the descriptors that the store needs. */
+static unsigned affordable_connections(unsigned wanted)
+{
+	struct rlimit limit;
+	if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+		return wanted;
+	if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){ limit.rlim_max, limit.rlim_max }) == 0)
+		limit.rlim_cur = limit.rlim_max;
+	if (limit.rlim_cur >= (rlim_t)wanted + SPARE_DESCRIPTORS)
+		return wanted;
+	unsigned room = later((int64_t)limit.rlim_cur - SPARE_DESCRIPTORS, 1);
+	log_info("the limit on open files leaves room for %u connections", room);
+	return room;
+}
+
+static int open_keys(const char *path, struct keyring **ret_keys, char error[ERROR_BYTES])
+{
+	return path ? keyring_open(path, ret_keys, error) : 0;
+}
+
+static int open_http(struct daemon *daemon, char address[ADDRESS_BYTES], char error[ERROR_BYTES])
+{
+	const struct server_options *options = daemon->options;
+	struct certificate *certificate;
+	int r = load_certificate(options, &certificate, error);
+	if (r < 0)
+		return r;
+	int listener = listener_open(options->listen, !options->key_file && !options->insecure, address, error);
+	if (listener < 0) {
+		certificate_release(certificate);
+		return listener;
+	}
+	struct http_hooks hooks = { daemon, route_is_urgent, route_request, route_hangup };
+	return http_start(listener, certificate, affordable_connections(options->max_connections), &hooks,
+			  &daemon->http, error);
+}
+
+static int open_authority(struct daemon *daemon, struct loop *loop, char error[ERROR_BYTES])
+{
+	const struct store_options *options = &daemon->options->store;
+	struct authority_hooks hooks = { daemon, route_reply, on_notice };
+	daemon->authority = authority_new(options->lease_ms, &hooks);
+	if (!daemon->authority)
+		return explain(error, -ENOMEM, "out of memory");
+	int r = (options->etcd.urls ? etcd_store_open : directory_store_open)(options, &daemon->store, error);
+	if (r < 0)
+		return r;
+	r = http_watch(daemon->http, daemon->store->fd, &loop->store_readable);
+	if (r == 0)
+		r = http_watch(daemon->http, loop->signals, &loop->signalled);
+	return r < 0 ? explain(error, r, "cannot watch a descriptor: %s", strerror(-r)) : 0;
+}
+
+/* The store comes last, so that a mistake in the options leaves the state untouched. */
+static int start(struct daemon *daemon, struct loop *loop, char error[ERROR_BYTES])
+{
+	const struct server_options *options = daemon->options;
+	char address[ADDRESS_BYTES];
+	if (sodium_init() < 0)
+		return explain(error, -EIO, "libsodium cannot start");
+	int r = catch_signals(loop, error);
+	if (r == 0)
+		r = open_keys(options->key_file, &daemon->keys, error);
+	if (r == 0)
+		r = open_keys(options->admin_key_file, &daemon->admin_keys, error);
+	if (r == 0)
+		r = open_http(daemon, address, error);
+	if (r == 0)
+		r = open_authority(daemon, loop, error);
+	if (r < 0)
+		return r;
+	log_info("version " LATCHFS_VERSION " is listening on %s://%s, with %s and a lease of %g s",
+		 options->tls_certificate_file ? "https" : "http", address, daemon->keys ? "a key" : "no key",
+		 options->store.lease_ms / 1000.0);
+	notify_manager("READY=1");
+	return 0;
+}
+
+int daemon_run(const struct server_options *options, char error[ERROR_BYTES])
+{
+	struct daemon daemon = { .options = options, .started_ms = clock_now_ms() };
+	struct loop loop = { .signals = -1, .stop_by_ms = NEVER };
+	int r = start(&daemon, &loop, error);
+	if (r == 0)
+		r = serve(&daemon, &loop, error);
+	authority_free(daemon.authority);
+	http_stop(daemon.http);
+	if (daemon.store)
+		daemon.store->ops->close(daemon.store);
+	keyring_free(daemon.keys);
+	keyring_free(daemon.admin_keys);
+	if (loop.signals >= 0)
+		close(loop.signals);
+	if (r == 0)
+		log_info("stopped");
+	return r;
+}
