@@ -21,3 +21,12 @@ int fence_check_writeback(struct filesystem *filesystem, struct node *node);
 
 /* Before a read, and for the source of copy_file_range. */
 int fence_check_read(struct filesystem *filesystem, fuse_req_t request, struct handle *handle);
+
+/* For the lock code. */
+
+/* As fence_check_change, but returns -EAGAIN in place of waiting. */
+int fence_peek_change(struct filesystem *filesystem, fuse_req_t request);
+/* Waits up to `timeout` to learn whether the handle's locks still stand. */
+void fence_await_standing(struct filesystem *filesystem, struct handle *handle);
+/* Has every waiting check look again. */
+void fence_wake(struct filesystem *filesystem);

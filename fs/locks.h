@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/hash.h"
+#include "fs/process.h"
 #include "lockclient/client.h"
 
 #include <fuse_lowlevel.h>
@@ -25,25 +26,23 @@ struct filesystem_locks {
 struct node_locks {
 	atomic_uint handles;
 	atomic_bool has_key;
-	bool onehost, onehost_logged;	    /* this and the rest: the lock state's mutex */
-	bool has_held;			    /* some caller has been told that it holds a lock */
-	unsigned lost_marks;		    /* while not 0, its mapped pages are not written back */
-	char *key, *path;		    /* `path` is for people */
-	char *renamed_key;		    /* made ready before a rename, which then cannot fail */
-	LIST_ENTRY(node_locks) entry, lost; /* among the keys; among the nodes whose pages must be dropped */
-};
+	atomic_uint lost_marks;	 /* while not 0, its mapped pages are not written back */
+	atomic_int unreported;	 /* the error of a publish that no caller was waiting for */
+	atomic_llong gave_up_ms; /* when a write-back last failed for doubt */
 
-/* Pids are reused: a process is this one if it has the pid and started no later than `seen_ms`. */
-struct sighting {
-	int32_t pid;
-	int64_t seen_ms;
+	struct file_key *key; /* this and the rest: the lock state's mutex */
+	bool onehost;
+	bool stale;	 /* it is listed to have its pages dropped */
+	uint64_t claims; /* lock calls that succeeded or still may */
+	bool undoing;	 /* its only grant is being given back */
+	LIST_HEAD(, holder) holders;
+	LIST_ENTRY(node) key_entry, stale_entry;
 };
 
 struct handle_locks {
-	uint64_t id;
-	struct sighting opener; /* a thread, until the first lock call */
+	struct sighting opener; /* a thread */
 	atomic_bool lost;
-	struct holder *holder; /* the lock state's mutex; NULL until the first lock call */
+	struct holder *_Atomic holder; /* NULL until the first lock call */
 };
 
 /* Starts the lock client and waits for a server. Needs only filesystem->config. Returns 0, or -errno with one line

@@ -1,9 +1,20 @@
 filesystem_sources = files(
+  'fence.c',
+  'file_key.c',
+  'holder.c',
+  'key_rename.c',
+  'lock_calls.c',
+  'locks.c',
+  'loss.c',
+  'pool.c',
+  'process.c',
+  'publish.c',
+  'status.c',
 )
 libfuse = declare_dependency(compile_args: '-DFUSE_USE_VERSION=312', dependencies: fuse)
 filesystem = declare_dependency(
-  link_with: static_library('filesystem', filesystem_sources, dependencies: [libfuse, lockclient]),
-  dependencies: [libfuse, lockclient],
+  link_with: static_library('filesystem', filesystem_sources, dependencies: [jansson, libfuse, lockclient]),
+  dependencies: [jansson, libfuse, lockclient],
 )
 
 # The parser alone, for its unit test and the fuzzer.

@@ -1,0 +1,97 @@
+#include "fs/publish.h"
+
+#include "fs/file_key.h"
+#include "support/log.h"
+
+#include <errno.h>
+
+/* Nodes that may have dirty pages, each with a reference. */
+struct node_set {
+	struct lock_state *state;
+	struct node **nodes;
+	size_t count;
+	bool incomplete;
+};
+
+enum publish_level publish_level_reached(struct filesystem *filesystem, struct node *node)
+{
+	if (coherence_has_dirty_descriptors(filesystem))
+		return PUBLISHED_NOTHING;
+	return coherence_may_have_dirty_pages(node) ? PUBLISHED_DESCRIPTORS : PUBLISHED_ALL;
+}
+
+/* Any other errno could be taken for an answer about the lock, as EAGAIN and ENOSYS are. */
+static int reported(struct filesystem *filesystem, struct node *node, int result)
+{
+	if (result == 0)
+		return 0;
+	lock_state_of(filesystem)->failed_publishes++;
+	char *path = node ? node_volume_path(filesystem, node) : NULL;
+	log_error("writes made under the lock on %s may not have reached the backing: %s", path ? path : "a file",
+		  strerror(-result));
+	free(path);
+	return result == -ENOSPC || result == -EDQUOT || result == -EFBIG ? result : -EIO;
+}
+
+int publish_up_to(struct filesystem *filesystem, struct node *node, enum publish_level level)
+{
+	return reported(filesystem, node,
+			level == PUBLISHED_ALL ? coherence_publish_node(filesystem, node)
+					       : coherence_publish_descriptors(filesystem));
+}
+
+static void add_node(struct node_set *set, struct node *node)
+{
+	for (size_t i = 0; i < set->count; i++)
+		if (set->nodes[i] == node)
+			return;
+	struct node **nodes = reallocarray(set->nodes, set->count + 1, sizeof *nodes);
+	if (!nodes) {
+		set->incomplete = true;
+		return;
+	}
+	node_ref(set->state->filesystem, node);
+	set->nodes = nodes;
+	nodes[set->count++] = node;
+}
+
+static void add_key(void *context, const struct held_lock *held)
+{
+	struct node_set *set = context;
+	pthread_mutex_lock(&set->state->mutex);
+	const struct file_key *key = file_key_find(set->state, held->key);
+	for (struct node *node = key ? LIST_FIRST(&key->nodes) : NULL; node; node = LIST_NEXT(node, locks.key_entry))
+		if (coherence_may_have_dirty_pages(node))
+			add_node(set, node);
+	pthread_mutex_unlock(&set->state->mutex);
+}
+
+/* A descriptor keeps its own error, for its close or fsync. */
+static void publish_set(struct node_set *set)
+{
+	struct filesystem *filesystem = set->state->filesystem;
+	publish_up_to(filesystem, NULL, PUBLISHED_DESCRIPTORS);
+	for (size_t i = 0; i < set->count; i++) {
+		int result = publish_up_to(filesystem, set->nodes[i], PUBLISHED_ALL);
+		if (result < 0)
+			set->nodes[i]->locks.unreported = result;
+		node_unref(filesystem, set->nodes[i]);
+	}
+	if (set->incomplete)
+		reported(filesystem, NULL, coherence_publish_everything(filesystem));
+	free(set->nodes);
+}
+
+void publish_key(struct lock_state *state, const char *text)
+{
+	struct node_set set = { .state = state };
+	add_key(&set, &(struct held_lock){ .key = text });
+	publish_set(&set);
+}
+
+void publish_what_is_in_doubt(struct lock_state *state)
+{
+	struct node_set set = { .state = state };
+	lock_client_each_in_doubt(state->filesystem->locks.client, add_key, &set);
+	publish_set(&set);
+}
