@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -44,6 +45,21 @@ def server(world: World) -> Server:
 def pair(world: World, server: Server) -> tuple[Mount, Mount]:
     """Two mounts of `world.backing` on `server`, with default options."""
     return world.pair(server=server)
+
+
+@pytest.fixture(params=[
+    "delegate", "nodelegate",
+    *(pytest.param(kind, marks=pytest.mark.plain_only) for kind in ("wait=poll", "local", "kernel")),
+])
+def hosts(request: pytest.FixtureRequest, world: World) -> tuple[Path, Path]:
+    """Two views of one directory, in each way that a lock can be decided. "kernel" holds the test itself to Linux."""
+    if request.param == "kernel":
+        return world.backing, world.backing
+    if request.param == "local":
+        mount = world.mount(None, "local")
+        return mount.path, mount.path
+    a, b = world.pair(request.param)
+    return a.path, b.path
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -65,6 +65,10 @@ class Server(Process):
         samples = (line.rsplit(" ", 1) for line in body.decode().splitlines() if line and line[0] != "#")
         return {name: float(value) for name, value in samples}
 
+    def metric(self, name: str) -> float:
+        """One sample, by its name less "latchd_"."""
+        return self.metrics()[f"latchd_{name}"]
+
 
 class FuseDaemon(Process):
     """It stands for its mount point too: `mount / "file"`, f"{mount}/file" and os.listdir(mount) work."""

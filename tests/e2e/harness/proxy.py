@@ -52,6 +52,12 @@ class Proxy:
         for flowing in self._flowing.values():
             flowing.set()
 
+    def is_quiet(self, seconds: float) -> bool:
+        """Whether nothing enters for that long."""
+        before = dict(self.sent)
+        time.sleep(seconds)
+        return self.sent == before
+
     def close(self) -> None:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
