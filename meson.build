@@ -30,6 +30,9 @@ add_project_arguments(
 if get_option('optimization') not in ['0', 'plain'] and get_option('b_sanitize') == 'none'
   add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
 endif
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION', language: 'c')
+endif
 add_project_link_arguments(
   cc.get_supported_link_arguments('-Wl,-z,relro', '-Wl,-z,now', '-Wl,-z,noexecstack'),
   language: 'c',

@@ -10,8 +10,13 @@
 #include <string.h>
 
 enum {
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+	FIRST_BLOCK_BYTES = 0, /* a block for each allocation, so that ASan sees an overrun */
+	BLOCK_BYTES = 0,
+#else
 	FIRST_BLOCK_BYTES = 8 << 10, /* holds the usual message */
 	BLOCK_BYTES = 64 << 10,
+#endif
 	CAP_BYTES = 12 * LIMIT_BODY_BYTES, /* over twice what the fullest batch takes */
 };
 
