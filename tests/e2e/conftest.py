@@ -47,10 +47,8 @@ def pair(world: World, server: Server) -> tuple[Mount, Mount]:
     return world.pair(server=server)
 
 
-@pytest.fixture(params=[
-    "delegate", "nodelegate",
-    *(pytest.param(kind, marks=pytest.mark.plain_only) for kind in ("wait=poll", "local", "kernel")),
-])
+@pytest.fixture(params=[pytest.param(kind, marks=() if kind.endswith("delegate") else pytest.mark.plain_only)
+                        for kind in ("delegate", "nodelegate", "wait=poll", "local", "kernel")])
 def hosts(request: pytest.FixtureRequest, world: World) -> tuple[Path, Path]:
     """Two views of one directory, in each way that a lock can be decided. "kernel" holds the test itself to Linux."""
     if request.param == "kernel":
