@@ -322,6 +322,11 @@ struct lock_span *lock_holding_span(const struct lock_holding *holding, struct r
 	return span_of(interval_find(holding->spans, range, is_as_strong, &mode));
 }
 
+struct lock_span *lock_holding_first(const struct lock_holding *holding)
+{
+	return span_in(holding, 0, INT64_MAX);
+}
+
 struct lock_span *lock_span_next(const struct lock_span *span)
 {
 	int64_t last = span->in_holding.range.last;

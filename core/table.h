@@ -91,6 +91,7 @@ struct lock_holding *lock_holding_find(const struct lock_file *file, const struc
 				       const struct lock *lock);
 /* The lowest span that overlaps `range` and is at least as strong as `mode`. */
 struct lock_span *lock_holding_span(const struct lock_holding *holding, struct range range, enum lock_mode mode);
+struct lock_span *lock_holding_first(const struct lock_holding *holding);
 struct lock_span *lock_span_next(const struct lock_span *span);
 /* Whether the holding, which may be NULL, has all of `range` in `mode` or a stronger one. */
 bool lock_holding_covers(const struct lock_holding *holding, struct range range, enum lock_mode mode);

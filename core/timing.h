@@ -17,10 +17,11 @@
 
 enum {
 	RECONNECT_MS = 100,
-	CLOSE_GRACE_MS = 100,	 /* how long a try waits for the RELEASE that may follow a FLUSH */
-	WAITING_PARK_MS = 250,	 /* a mount with waiters shows this often that it is alive */
-	WAITER_ABSENT_MS = 1000, /* waiters of a mount silent for this long are passed over */
-	DEADLOCK_PROBE_MS = 100, /* the first look for a cycle; the interval then doubles */
+	CLOSE_GRACE_MS = 100,	  /* how long a try waits for the RELEASE that may follow a FLUSH */
+	WAITING_PARK_MS = 250,	  /* a mount with waiters shows this often that it is alive */
+	WAITER_ABSENT_MS = 1000,  /* waiters of a mount silent for this long are passed over */
+	INTERRUPT_GRACE_MS = 100, /* how long a signal waits for the answer to a request that is under way */
+	DEADLOCK_PROBE_MS = 100,  /* the first look for a cycle; the interval then doubles */
 	DEADLOCK_PROBE_MAX_MS = 800,
 	DELEGATION_CALM_MS = 250, /* a key is delegated once it has not changed hands for this long */
 	DELEGATION_IDLE_MS = 5000,

@@ -40,7 +40,9 @@ struct lock_call {
 	void (*done)(struct lock_call *call);
 
 	/* Set for the caller. */
-	int result; /* 0, -EAGAIN, -EDEADLK, -ENOLCK, or the reason given to cancel. Releases always give 0 */
+	/* 0, -EAGAIN, -EDEADLK, -ENOLCK, or the reason given to cancel. A release gives 0, but for an unlock of a part
+	 * of a file, which gives -ENOLCK if there is no room to split a lock. */
+	int result;
 	enum publish_level needs;
 	struct lock found; /* a query's answer, or what refused a try; MODE_NONE if nothing is in the way */
 	int32_t found_pid; /* 0 on another host */
@@ -52,13 +54,14 @@ struct lock_call {
 		struct lock_wait wait;
 		struct key_state *key;
 		struct user_account *account;
-		uint64_t number; /* of the op that it waits on; 0 if none */
+		struct link *link; /* with `number`, the op that it waits on; NULL if none */
+		uint64_t number, poll_op;
 		uint64_t serial, stamp;
 		int64_t deadline_ms, retry_ms, backoff_ms;
 		int cancelled;
 		uint8_t stage;
 		bool upgrading;
-		TAILQ_ENTRY(lock_call) entry;
+		TAILQ_ENTRY(lock_call) by_stage, by_session;
 		UT_hash_handle hh;
 	} state;
 };

@@ -1,5 +1,17 @@
 # The protocol logic alone, for the simulation.
 session_sources = files(
+  'session.c',
+  'session_acquire.c',
+  'session_calls.c',
+  'session_deadlock.c',
+  'session_delegation.c',
+  'session_keys.c',
+  'session_links.c',
+  'session_release.c',
+  'session_rename.c',
+  'session_requests.c',
+  'session_slots.c',
+  'session_stream.c',
 )
 transport_sources = files(
   'transport.c',

@@ -52,9 +52,12 @@ void session_free(struct session *session);
 
 /* Returns CALL_NEEDS_PUBLISH, or CALL_PENDING: the call then comes out of session_next_finished, perhaps at once. */
 int session_submit(struct session *session, struct lock_call *call, int64_t now);
-/* Ends a lock call or query with `reason`, a negative errno, unless it has its answer. No lock is left behind. */
+/* Ends a lock call or query with `reason`, a negative errno, unless it has its answer. No lock is left behind.
+ * As on Linux, -EINTR ends only a wait: a try or a query ignores it, and a request under way gets a moment. */
 void session_cancel(struct session *session, struct lock_call *call, int reason, int64_t now);
 struct lock_call *session_next_finished(struct session *session);
+/* The link on whose LANE_OPS a call that was just submitted waits, or 0. */
+unsigned session_call_link(const struct lock_call *call);
 
 /* When this lane next has something to send: NEVER if it has nothing, or has a request in flight. */
 int64_t session_request_due(const struct session *session, unsigned link, enum lane lane);
@@ -78,6 +81,8 @@ void session_tick(struct session *session, int64_t now);
 
 /* Until this time, nothing that the mount holds is in doubt. NEVER if it holds nothing. */
 int64_t session_safe_until(const struct session *session);
+/* The first time after `after` at which more of it comes into doubt, or NEVER. */
+int64_t session_next_doubt(const struct session *session, int64_t after);
 /* Visits what is in doubt at `now`; with NEVER, everything that is held. A handle may be visited more than once. */
 void session_each_in_doubt(const struct session *session, int64_t now, held_lock_visitor *visit, void *context);
 
@@ -86,10 +91,14 @@ void session_each_in_doubt(const struct session *session, int64_t now, held_lock
  * other call on those keys meanwhile. */
 bool session_uses(const struct session *session, const char *key, bool tree);
 void session_move(struct session *session, const char *from, const char *to, bool tree, int64_t now);
+/* The same for RENAME_EXCHANGE, with a guard on both. */
+void session_exchange(struct session *session, const char *one, const char *other, bool tree, int64_t now);
 
 /* Fails every call with -ENOLCK, drops every lock and tells the servers. The phase is PHASE_CLOSED once they know. */
 void session_close(struct session *session, int64_t now);
 
+/* See lock_call.refresh. */
+uint64_t session_refresh_counter(const struct session *session);
 void session_report(const struct session *session, int64_t now, struct session_report *ret_report);
 /* The table's view of a key, for tests; NULL if the mount has nothing on it. */
 const struct lock_file *session_file(const struct session *session, const char *key, enum lock_mode *ret_delegation);

@@ -1,0 +1,339 @@
+/* Lock calls and queries: judged here where the mirror knows enough, and otherwise by the key's owner. */
+#include "core/conflict.h"
+#include "lockclient/session_state.h"
+
+#include <errno.h>
+
+static struct lock_holding *holding_for(const struct session *session, struct key_state *key, const struct lock *lock)
+{
+	return lock_holding_find(&key->file, &session->party, lock);
+}
+
+static bool weakens(const struct lock_holding *holding, const struct lock *lock)
+{
+	return holding && lock->mode == MODE_READ && lock_holding_span(holding, lock->range, MODE_WRITE);
+}
+
+/* Puts a granted lock in the mirror, and finishes the call. */
+static bool take(struct session *session, struct lock_call *call)
+{
+	struct key_state *key = call->state.key;
+	bool is_downgrade = weakens(holding_for(session, key, &call->lock), &call->lock);
+	if (lock_table_set(&session->table, &key->file, &session->party, &call->lock, call->handle,
+			   &call->state.account->spans) < 0) {
+		call_finish(session, call, -ENOLCK);
+		return false;
+	}
+	struct lock_holding *holding = holding_for(session, key, &call->lock);
+	holding->pid = call->pid;
+	if (!holding->since_ms)
+		holding->since_ms = session->now;
+	session->counters.grants++;
+
+	call_dequeue(session, call);
+	call_set_stage(session, call, STAGE_NEW);
+	uint64_t mark = release_mark(session, key);
+	if (is_downgrade)
+		release_report(session, key, OP_DOWNGRADE, &call->lock);
+	release_finish(session, key, call, mark);
+	return true;
+}
+
+static bool take_locally(struct session *session, struct lock_call *call)
+{
+	session->counters.local_grants++;
+	return take(session, call);
+}
+
+/* Linux gives up the old flock before it waits, or two readers that both upgrade would wait for each other. */
+static void give_up_old_flock(struct session *session, struct lock_call *call)
+{
+	struct key_state *key = call->state.key;
+	struct lock_holding *holding = holding_for(session, key, &call->lock);
+	call->state.upgrading = false;
+	call_set_stage(session, call, STAGE_HELD);
+	session->retry_held = true;
+	if (holding) {
+		lock_table_drop(&session->table, holding);
+		release_report(session, key, OP_UNLOCK, &call->lock);
+	}
+}
+
+static void refuse(struct session *session, struct lock_call *call, const struct lock *found, int32_t pid)
+{
+	if (call->state.upgrading) {
+		give_up_old_flock(session, call);
+		return;
+	}
+	call->found = *found;
+	call->found_pid = pid;
+	session->counters.conflicts += call->action == CALL_LOCK;
+	call_finish(session, call, call->action == CALL_LOCK ? -EAGAIN : 0);
+}
+
+static bool is_brief(const struct lock_call *call)
+{
+	return call->state.wait.brief || call->state.upgrading;
+}
+
+static bool judge_locally(struct session *session, struct lock_call *call)
+{
+	struct conflict conflict;
+	enum conflict_kind kind =
+		conflict_find(&call->state.key->file, &session->party, &call->lock, session->now, &conflict);
+	if (kind == CONFLICT_NONE && call->action == CALL_LOCK)
+		return take_locally(session, call);
+	if (kind == CONFLICT_NONE) {
+		call_finish(session, call, 0);
+	} else if (kind == CONFLICT_HELD && is_brief(call)) {
+		refuse(session, call, &conflict.lock, conflict.holding->pid);
+	} else if (call->state.cancelled) {
+		call_finish(session, call, call->state.cancelled);
+	} else {
+		call_set_stage(session, call, STAGE_LOCAL);
+		if (is_brief(call))
+			call_wake_at(session, &call->state.retry_ms, conflict.holding->closing_until_ms);
+	}
+	return false;
+}
+
+static void schedule_poll(struct session *session, struct lock_call *call)
+{
+	const struct session_config *config = session->config;
+	int64_t interval =
+		later(1, earlier(config->backoff_max_ms, later(config->backoff_min_ms, 2 * call->state.backoff_ms)));
+	call->state.backoff_ms = interval;
+	interval += session->hooks.random_below(session->hooks.context, (uint32_t)interval);
+	call_wake_at(session, &call->state.retry_ms, session->now + interval);
+}
+
+/* A poll that cannot be sent is simply skipped. */
+void acquire_poll(struct session *session, struct lock_call *call)
+{
+	struct link *link = call->state.link;
+	if (link->in_touch && call->state.poll_op <= link->stream.ops_applied)
+		call->state.poll_op = op_push(link, NULL, &(struct op){ .kind = OP_RETRY, .call = call->state.number });
+	schedule_poll(session, call);
+}
+
+static void send_call(struct session *session, struct lock_call *call, struct link *link)
+{
+	struct key_state *key = call->state.key;
+	struct label_buffer buffer;
+	struct op op = {
+		.kind = call->action == CALL_LOCK ? OP_LOCK : OP_QUERY,
+		.key = key->name,
+		.lock = call->lock,
+		.waited_ms = session->now - call->state.wait.since_ms,
+		.stamp = call->state.stamp,
+	};
+	if (op.kind == OP_LOCK && !class_is_guard(op.lock.class)) {
+		op.label = mirror_label(session, call->handle, call->pid, &buffer);
+		op.delegate = session->config->delegate;
+	}
+	if (!is_brief(call))
+		op.wait = session->config->poll ? WAIT_POLL : WAIT_WAKE;
+
+	uint64_t mark = link->stream.ops_made;
+	call->state.poll_op = op_push(link, key, &op);
+	if (!call->state.poll_op || call_await(session, call, STAGE_SENT, link) < 0) {
+		ops_truncate(session, link, mark);
+		call_finish(session, call, -ENOLCK);
+	} else if (op.wait == WAIT_POLL) {
+		schedule_poll(session, call);
+	}
+}
+
+static void send_or_hold(struct session *session, struct lock_call *call)
+{
+	const struct key_state *key = call->state.key;
+	struct link *link = link_of(session, key);
+	if (link && link->in_touch && link->stream.claimed & SLOT_BIT(key->slot) && !key->dirty)
+		send_call(session, call, link);
+	else
+		call_set_stage(session, call, STAGE_HELD);
+}
+
+static bool advance_delegated(struct session *session, struct lock_call *call)
+{
+	struct key_state *key = call->state.key;
+	bool is_enough = key->delegation == MODE_WRITE || (call->lock.mode == MODE_READ && !call->lock.onehost);
+	if (is_enough && !key->returning && !is_in_doubt(session, key->slot)) {
+		delegation_use(session, key);
+		return judge_locally(session, call);
+	}
+	call_set_stage(session, call, STAGE_HELD);
+	if (!is_enough)
+		delegation_return(session, key, true);
+	return false;
+}
+
+/* With no delegation, the mirror still knows that what it holds is held. */
+static bool advance_shared(struct session *session, struct lock_call *call)
+{
+	struct key_state *key = call->state.key;
+	struct conflict conflict;
+	bool is_covered = call->action == CALL_LOCK && lock_holding_covers(holding_for(session, key, &call->lock),
+									   call->lock.range, call->lock.mode);
+	if (is_in_doubt(session, key->slot))
+		send_or_hold(session, call);
+	else if (is_covered)
+		return take_locally(session, call);
+	else if (is_brief(call) &&
+		 conflict_find(&key->file, &session->party, &call->lock, session->now, &conflict) == CONFLICT_HELD)
+		refuse(session, call, &conflict.lock, conflict.holding->pid);
+	else
+		send_or_hold(session, call);
+	return false;
+}
+
+bool acquire_advance(struct session *session, struct lock_call *call)
+{
+	call_set_stage(session, call, STAGE_NEW);
+	mirror_touch(session, call->state.key);
+	if (session->config->local)
+		return judge_locally(session, call);
+	if (call->state.key->delegation && !class_is_guard(call->lock.class))
+		return advance_delegated(session, call);
+	return advance_shared(session, call);
+}
+
+static bool judge_in_turn(void *session, struct lock_wait *wait)
+{
+	return call_of(wait)->state.stage == STAGE_LOCAL && acquire_advance(session, call_of(wait));
+}
+
+void acquire_serve(struct session *session, struct key_state *key)
+{
+	key->needs_serving = false;
+	lock_queue_serve(&key->queue, judge_in_turn, session);
+}
+
+static void find_own_lock(struct session *session, struct key_state *key, struct lock_call *call)
+{
+	const struct lock_holding *holding = holding_for(session, key, &call->lock);
+	const struct lock_span *span = holding ? lock_holding_span(holding, call->lock.range, MODE_READ) : NULL;
+	if (span) {
+		call->found = lock_around_span(span);
+		call->found_pid = holding->pid;
+	}
+	call_finish(session, call, 0);
+}
+
+static bool is_over_a_limit(const struct session *session, const struct user_account *account,
+			    const struct lock_call *call)
+{
+	return session->call_count > LIMIT_WAITERS_PER_SESSION ||
+	       (account->uid && account->calls >= LIMIT_WAITERS_PER_USER) ||
+	       (call->action == CALL_LOCK && account_is_full(session, account));
+}
+
+static void begin(struct session *session, struct lock_call *call, struct key_state *key)
+{
+	const struct session_config *config = session->config;
+	struct call_state *state = &call->state;
+	struct user_account *account = account_get(session, call->uid);
+	bool brief = !call->blocking || call->action == CALL_QUERY || class_is_guard(call->lock.class);
+	state->wait = (struct lock_wait){
+		.lock = call->lock, .party = &session->party, .since_ms = session->now, .brief = brief
+	};
+	if (!account || is_over_a_limit(session, account, call) || call_enqueue(session, call, key) < 0) {
+		call_finish(session, call, -ENOLCK);
+		return;
+	}
+	state->account = account;
+	account->calls++;
+	acquire_advance(session, call);
+	if (state->stage >= STAGE_RELEASING)
+		return;
+
+	int64_t limit_ms = brief ? config->timeout_ms : config->maxwait_ms;
+	if (state->cancelled)
+		limit_ms = INTERRUPT_GRACE_MS;
+	if (brief || limit_ms)
+		call_wake_at(session, &state->deadline_ms, session->now + limit_ms);
+	if (state->stamp)
+		probe_soon(session);
+}
+
+/* Only an owner that holds something can be part of a cycle. */
+static void stamp_if_suspect(struct session *session, struct lock_call *call)
+{
+	const struct lock_owner *owner = lock_owner_find(&session->party, CLASS_FCNTL, call->lock.owner);
+	if (!call->blocking || call->lock.class != CLASS_FCNTL || !owner || LIST_EMPTY(&owner->holdings))
+		return;
+	uint64_t stamp = session->hooks.wall_clock_us(session->hooks.context);
+	call->state.stamp = session->last_stamp = stamp > session->last_stamp ? stamp : session->last_stamp + 1;
+}
+
+int acquire_submit(struct session *session, struct lock_call *call)
+{
+	int cancelled = call->state.cancelled;
+	struct key_state *key = session->closing ? NULL : mirror_get(session, call->key);
+	call->found = (struct lock){ 0 };
+	if (!key || (cancelled && cancelled != -EINTR)) {
+		call_finish(session, call, key ? cancelled : -ENOLCK);
+		return CALL_PENDING;
+	}
+	if (call->action == CALL_QUERY && call->lock.mode == MODE_NONE) {
+		find_own_lock(session, key, call);
+		return CALL_PENDING;
+	}
+	if (call->action == CALL_LOCK) {
+		const struct lock_holding *holding = holding_for(session, key, &call->lock);
+		call->state.upgrading = call->lock.class == CLASS_FLOCK && holding &&
+					!lock_holding_covers(holding, WHOLE_FILE, call->lock.mode);
+		if ((call->state.upgrading || weakens(holding, &call->lock)) &&
+		    !release_is_published(session, key, call))
+			return CALL_NEEDS_PUBLISH;
+		stamp_if_suspect(session, call);
+	}
+	begin(session, call, key);
+	return CALL_PENDING;
+}
+
+static bool has_calls_out(const struct key_state *key)
+{
+	for (const struct lock_wait *wait = key->queue.waits; wait; wait = wait->next)
+		if (call_of(wait)->state.stage == STAGE_SENT)
+			return true;
+	return false;
+}
+
+void acquire_on_grant(struct session *session, struct link *link, const struct event *event)
+{
+	/* The server tells of another host's use only once, so that counts even if the grant does not. */
+	session->refresh_counter += event->stale;
+	if (session->slots[key_slot(event->key)].link != link)
+		return;
+	struct key_state *key = mirror_find(session, event->key);
+	struct lock_call *call = call_find(link, event->call);
+	if (!key ||
+	    (call && (call->state.key != key || call->state.stage != STAGE_SENT || call->action != CALL_LOCK))) {
+		session_doom(session, "the lock server granted a lock that was not asked for");
+		return;
+	}
+	if (key->dirty || event->call < key->asserted_at)
+		return;
+	/* Nobody wants it any more, it came too late to be safe, or there is no room for it: give it back. */
+	if (!call || is_in_doubt(session, key->slot) || !take(session, call)) {
+		key_resync(session, key);
+		return;
+	}
+	/* Taking it may have asserted the key, which declines the delegation. */
+	if (!event->delegation || key->dirty || event->call < key->asserted_at)
+		return;
+	delegation_accept(session, key, event->delegation);
+	if (has_calls_out(key))
+		key_resync(session, key);
+}
+
+void acquire_on_answer(struct session *session, struct lock_call *call, const struct event *event)
+{
+	if (event->kind == EVENT_ONEHOST || (event->kind == EVENT_CONFLICT && event->lock.onehost))
+		session_notify(session, NOTICE_ONEHOST, call->state.key->name);
+	if (event->kind == EVENT_CONFLICT)
+		refuse(session, call, &event->lock, event->own ? event->pid : 0);
+	else if (event->kind != EVENT_ONEHOST)
+		call_finish(session, call, event->kind == EVENT_FREE && call->action == CALL_QUERY ? 0 : -ENOLCK);
+}

@@ -1,0 +1,131 @@
+/* Looking for deadlocks. A mount with a suspect wait reads the wait-for graph from every owner, reads it again if it
+ * shows a cycle, and fails its own call only if that is the youngest of a cycle that both readings show. */
+#include "lockclient/session_state.h"
+
+#include <errno.h>
+
+void probe_soon(struct session *session)
+{
+	struct probe *probe = &session->probe;
+	probe->interval_ms = 0;
+	if (!probe->round)
+		probe->due_ms = earlier(probe->due_ms, session->now + DEADLOCK_PROBE_MS);
+}
+
+void probe_reset(struct session *session)
+{
+	wait_graph_clear(&session->probe.graph);
+	wait_graph_clear(&session->probe.earlier);
+	session->probe.round = 0;
+	session->probe.due_ms = NEVER;
+}
+
+static void probe_later(struct session *session)
+{
+	struct probe *probe = &session->probe;
+	probe_reset(session);
+	probe->interval_ms = earlier(later(2 * probe->interval_ms, DEADLOCK_PROBE_MS), DEADLOCK_PROBE_MAX_MS);
+	probe->due_ms = session->now + probe->interval_ms;
+}
+
+static bool is_suspect(const struct lock_call *call)
+{
+	return call->state.stamp && call->state.stage < STAGE_RELEASING;
+}
+
+static void fail_victim(struct session *session)
+{
+	const struct wait_edge *victim = wait_graph_victim(&session->probe.graph, session->party.id);
+	struct lock_call *call;
+	TAILQ_FOREACH(call, &session->calls, state.by_session) {
+		if (victim && is_suspect(call) && call->state.stamp == victim->stamp) {
+			session->counters.deadlocks++;
+			session->probe.interval_ms = 0;
+			call_abandon(session, call, -EDEADLK);
+			break;
+		}
+	}
+	probe_later(session);
+}
+
+static void begin_round(struct session *session)
+{
+	bool asked = false;
+	session->probe.round++;
+	session->probe.due_ms = NEVER;
+	FOR_EACH_LINK(link, session) {
+		if (link->in_touch && link->stream.claimed)
+			link->stream.waits_op = op_push(link, NULL, &(struct op){ .kind = OP_WAITS });
+		asked |= link->stream.waits_op != 0;
+	}
+	if (!asked)
+		probe_later(session);
+}
+
+static void end_round(struct session *session)
+{
+	struct probe *probe = &session->probe;
+	if (probe->round == 2) {
+		wait_graph_intersect(&probe->graph, &probe->earlier);
+		fail_victim(session);
+	} else if (wait_graph_victim(&probe->graph, session->party.id)) {
+		probe->earlier = probe->graph;
+		probe->graph = (struct wait_graph){ 0 };
+		begin_round(session);
+	} else {
+		probe_later(session);
+	}
+}
+
+void probe_on_edge(struct session *session, const struct link *link, const struct event *event)
+{
+	if (link->stream.waits_op && event->after == link->stream.waits_op)
+		wait_graph_add(&session->probe.graph, &event->edge);
+}
+
+void probe_link_done(struct session *session, struct link *link)
+{
+	if (!link->stream.waits_op)
+		return;
+	link->stream.waits_op = 0;
+	FOR_EACH_LINK(other, session)
+		if (other->stream.waits_op)
+			return;
+	end_round(session);
+}
+
+/* Makes the wait visible: to the server or, with none, in the graph. */
+static void expose(struct session *session, struct lock_call *call)
+{
+	struct key_state *key = call->state.key;
+	if (session->config->local)
+		wait_graph_add_wait(&session->probe.graph, &key->file, &call->state.wait, call->state.stamp);
+	else if (key->delegation)
+		delegation_return(session, key, true);
+}
+
+void probe_tick(struct session *session)
+{
+	bool any = false, any_overdue = false;
+	struct lock_call *call;
+	TAILQ_FOREACH(call, &session->calls, state.by_session) {
+		if (!is_suspect(call))
+			continue;
+		any = true;
+		if (session->now - call->state.wait.since_ms >= DEADLOCK_PROBE_MS) {
+			any_overdue = true;
+			expose(session, call);
+		}
+	}
+	if (!any) {
+		probe_reset(session);
+	} else if (!any_overdue) {
+		probe_later(session);
+	} else if (session->config->local) {
+		fail_victim(session);
+	} else {
+		/* Waits that were hidden go out ahead of the question. */
+		calls_retry_held(session);
+		begin_round(session);
+	}
+}

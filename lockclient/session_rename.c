@@ -1,0 +1,193 @@
+/* With path keys, this mount's locks and waits follow a rename. Guards keep other hosts off both names meanwhile. */
+#include "lockclient/session_state.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char no_memory[] = "memory ran out while locks were following a rename";
+
+/* What was on one key. Everything is lifted before anything lands, as an exchange swaps two keys. */
+struct parcel {
+	struct parcel *next;
+	struct key_state *source, *target;
+	bool unpublished;
+	struct call_list calls;
+	size_t count;
+	struct moved_lock {
+		struct lock lock;
+		uint64_t handle;
+		size_t *account;
+		int32_t pid;
+		int64_t since_ms;
+	} locks[];
+};
+
+static bool is_guard(const struct lock_holding *holding)
+{
+	return class_is_guard(holding->owner->name.class);
+}
+
+static bool is_used(const struct key_state *key)
+{
+	const struct lock_holding *holding;
+	LIST_FOREACH(holding, &key->file.holdings, by_file)
+		if (!is_guard(holding))
+			return true;
+	return key->queue.waits || has_unpublished(key);
+}
+
+/* New keys join a slot at its head, so a walk from here on does not meet them. */
+static struct key_state *next_used(const struct session *session, const struct key_state *after, const char *name,
+				   bool tree)
+{
+	if (!tree) {
+		struct key_state *key = after ? NULL : mirror_find(session, name);
+		return key && is_used(key) ? key : NULL;
+	}
+	struct key_state *key = after ? LIST_NEXT(after, by_slot) : LIST_FIRST(&session->slots[key_slot(name)].keys);
+	while (key && !(key_is_within(key->name, name) && is_used(key)))
+		key = LIST_NEXT(key, by_slot);
+	return key;
+}
+
+bool session_uses(const struct session *session, const char *key, bool tree)
+{
+	return next_used(session, NULL, key, tree) != NULL;
+}
+
+static struct key_state *target_of(struct session *session, const char *to, const char *suffix)
+{
+	char *name = malloc(strlen(to) + strlen(suffix) + 1);
+	if (!name)
+		return NULL;
+	stpcpy(stpcpy(name, to), suffix);
+	struct key_state *target = mirror_get(session, name);
+	free(name);
+	return target;
+}
+
+/* With NULL, only counts. */
+static size_t copy_locks(const struct key_state *key, struct moved_lock *locks)
+{
+	size_t count = 0;
+	const struct lock_holding *holding;
+	LIST_FOREACH(holding, &key->file.holdings, by_file) {
+		for (const struct lock_span *span = is_guard(holding) ? NULL : lock_holding_first(holding); span;
+		     span = lock_span_next(span), count++)
+			if (locks)
+				locks[count] = (struct moved_lock){ lock_of_span(span), span->tag, holding->account,
+								    holding->pid, holding->since_ms };
+	}
+	return count;
+}
+
+static bool pack(struct session *session, const char *from, const char *to, bool tree, struct parcel **parcels)
+{
+	for (struct key_state *key = NULL; (key = next_used(session, key, from, tree));) {
+		size_t count = copy_locks(key, NULL);
+		struct key_state *target = target_of(session, to, key->name + strlen(from));
+		struct parcel *parcel = target ? malloc(sizeof *parcel + count * sizeof *parcel->locks) : NULL;
+		if (!parcel)
+			return false;
+		*parcel = (struct parcel){ *parcels, key, target, has_unpublished(key), .count = count };
+		TAILQ_INIT(&parcel->calls);
+		copy_locks(key, parcel->locks);
+		*parcels = parcel;
+	}
+	return true;
+}
+
+static void lift(struct session *session, struct parcel *parcel)
+{
+	struct key_state *key = parcel->source;
+	for (struct lock_holding *holding = LIST_FIRST(&key->file.holdings), *next; holding; holding = next) {
+		next = LIST_NEXT(holding, by_file);
+		if (!is_guard(holding))
+			lock_table_drop(&session->table, holding);
+	}
+	while (key->queue.waits) {
+		struct lock_call *call = call_of(key->queue.waits);
+		call_set_stage(session, call, STAGE_NEW);
+		call_dequeue(session, call);
+		TAILQ_INSERT_TAIL(&parcel->calls, call, state.by_stage);
+	}
+}
+
+static void land_lock(struct session *session, struct key_state *key, const struct moved_lock *moved)
+{
+	if (lock_table_set(&session->table, &key->file, &session->party, &moved->lock, moved->handle, moved->account) <
+	    0) {
+		session_doom(session, no_memory);
+		session->hooks.lost(session->hooks.context,
+				    &(struct held_lock){ .key = key->name, .handle = moved->handle, .pid = moved->pid },
+				    no_memory);
+		return;
+	}
+	struct lock_holding *holding = lock_holding_find(&key->file, &session->party, &moved->lock);
+	holding->pid = moved->pid;
+	holding->since_ms = moved->since_ms;
+}
+
+static void land(struct session *session, struct parcel *parcel)
+{
+	struct key_state *key = parcel->target;
+	for (size_t i = 0; i < parcel->count; i++)
+		land_lock(session, key, &parcel->locks[i]);
+	for (struct lock_call *call; (call = TAILQ_FIRST(&parcel->calls));) {
+		TAILQ_REMOVE(&parcel->calls, call, state.by_stage);
+		if (call_enqueue(session, call, key) < 0)
+			call_finish(session, call, -ENOLCK);
+	}
+	/* Only a delegation makes the next host wait for pages, and a shared one would not cover a write lock. */
+	key->unpublished |= parcel->unpublished;
+	if (key->unpublished || key->delegation) {
+		delegation_accept(session, key, MODE_WRITE);
+		session->refresh_counter++;
+	}
+}
+
+static bool is_guarded(const struct session *session, const char *name)
+{
+	const struct key_state *key = mirror_find(session, name);
+	return session->config->local || (key && key->file.guard_count);
+}
+
+static void deliver(struct session *session, struct parcel *parcels)
+{
+	for (struct parcel *parcel = parcels; parcel; parcel = parcel->next)
+		lift(session, parcel);
+	for (struct parcel *parcel = parcels; parcel; parcel = parcel->next)
+		land(session, parcel);
+	for (struct parcel *parcel = parcels; parcel; parcel = parcel->next) {
+		key_resync(session, parcel->target);
+		key_resync(session, parcel->source);
+	}
+}
+
+static void move(struct session *session, const char *from, const char *to, bool tree, bool exchange, int64_t now)
+{
+	session_enter(session, now);
+	struct parcel *parcels = NULL;
+	if (!pack(session, from, to, tree, &parcels) || (exchange && !pack(session, to, from, tree, &parcels)))
+		session_doom(session, no_memory);
+	else if (parcels && !(is_guarded(session, from) && is_guarded(session, to)))
+		session_doom(session, "the session was lost during a rename");
+	else
+		deliver(session, parcels);
+	for (struct parcel *next; parcels; parcels = next) {
+		next = parcels->next;
+		free(parcels);
+	}
+	session_leave(session);
+}
+
+void session_move(struct session *session, const char *from, const char *to, bool tree, int64_t now)
+{
+	move(session, from, to, tree, false, now);
+}
+
+void session_exchange(struct session *session, const char *one, const char *other, bool tree, int64_t now)
+{
+	move(session, one, other, tree, true, now);
+}

@@ -1,0 +1,214 @@
+/* When each lane sends a request, and what its outcome means for the link.
+ *
+ * A link that is out of touch sends only on LANE_OPS, whose requests are answered at once. So the end of an outage
+ * renews the lease without waiting for a parked request.
+ */
+#include "lockclient/session_state.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum { FIRST_PATIENCE_MS = 2000, LEAST_PATIENCE_MS = 250 };
+
+static bool needs_seed(const struct session *session)
+{
+	FOR_EACH_LINK(link, session)
+		if (!link->failing_since_ms)
+			return false;
+	return session->config->server_count && !session->config->local && !session->closing;
+}
+
+static bool has_request(const struct session *session, const struct link *link, enum lane lane)
+{
+	if (link->index == 0)
+		return lane == LANE_OPS && needs_seed(session);
+	if (!link->server)
+		return false;
+	if (lane == LANE_PARK)
+		return link->in_touch && !session->closing;
+	return !link->in_touch || !TAILQ_EMPTY(&link->ops) || session->closing;
+}
+
+int64_t session_request_due(const struct session *session, unsigned index, enum lane lane)
+{
+	const struct link *link = index < session->link_count ? session->links[index] : NULL;
+	if (!link || link->lanes[lane].in_flight || !has_request(session, link, lane))
+		return NEVER;
+	return link->lanes[lane].not_before_ms;
+}
+
+static int64_t patience_of(const struct link *link)
+{
+	return link->lease_ms ? later(patience_ms(link->lease_ms), LEAST_PATIENCE_MS) : FIRST_PATIENCE_MS;
+}
+
+/* After a pause of this mount, little of the lease may be left. */
+static int64_t park_time(const struct session *session, const struct link *link)
+{
+	int64_t spare_ms = link->stream.lease.doubt_ms - session->now - patience_ms(link->lease_ms);
+	return later(0, earlier(park_ms(link->lease_ms), spare_ms));
+}
+
+static void fill_request(struct session *session, struct link *link, enum lane lane, struct request *request)
+{
+	static const struct op close_op = { .kind = OP_CLOSE };
+	request->seen = link->stream.events_seen;
+	request->in_doubt = session->now >= session_safe_until(session);
+	if (!session->enrolled && !session->closing)
+		request->join = later(link->clock, 1);
+	if (!link->stream.introduced)
+		request->introduction = session->config->introduction;
+	if (lane == LANE_PARK) {
+		request->park_ms = park_time(session, link);
+	} else if (session->closing) {
+		request->first_op = request->op_count = 1;
+		request->ops = &close_op;
+	} else {
+		ops_fill_request(session, link, request);
+	}
+}
+
+bool session_next_request(struct session *session, unsigned index, enum lane lane, int64_t now,
+			  struct request *ret_request, struct ticket *ret_ticket)
+{
+	if (now < session_request_due(session, index, lane))
+		return false;
+	session_enter(session, now);
+	struct link *link = session->links[index];
+	*ret_request = (struct request){
+		.service = session->service,
+		.server = link->server,
+		.session = session->party.id,
+		.serial = ++session->serial,
+		.epoch = index ? link->epoch : session->epoch,
+	};
+	memcpy(ret_request->proof, session->proof, PROOF_BYTES);
+	if (index)
+		fill_request(session, link, lane, ret_request);
+	else
+		(void)snprintf(link->address, sizeof link->address, "%s",
+			       session->config->servers[session->next_seed++ % session->config->server_count]);
+
+	ret_ticket->link = index;
+	ret_ticket->lane = lane;
+	ret_ticket->server = link->server;
+	ret_ticket->session = session->party.id;
+	ret_ticket->sent_ms = session->now;
+	ret_ticket->timeout_ms = ret_request->park_ms + patience_of(link);
+	memcpy(ret_ticket->address, link->address, sizeof link->address);
+	link->lanes[lane].in_flight = true;
+	link->lanes[lane].closes = session->closing;
+	session->counters.requests++;
+	return true;
+}
+
+/* The link that the ticket still speaks for, or NULL. */
+static struct link *redeem(struct session *session, const struct ticket *ticket)
+{
+	struct link *link = session->links[ticket->link];
+	link->lanes[ticket->lane].in_flight = false;
+	if (session->closing && !link->lanes[ticket->lane].closes)
+		return NULL;
+	return link->server == ticket->server && ticket->session == session->party.id ? link : NULL;
+}
+
+/* The first repeat is immediate: a kept connection may just have been dropped, or a join have quoted an old clock. */
+static void back_off(struct session *session, struct link *link, enum lane lane)
+{
+	bool waits = link->lanes[lane].failed || link->index == 0;
+	link->lanes[lane].not_before_ms = waits ? session->now + RECONNECT_MS : 0;
+	link->lanes[lane].failed = true;
+}
+
+static void fail(struct session *session, struct link *link, enum lane lane)
+{
+	bool is_repeat = link->lanes[lane].failed;
+	session->counters.failed_requests++;
+	back_off(session, link, lane);
+	if (link->index == 0)
+		return;
+	link->in_touch = false;
+	if (!link->failing_since_ms)
+		link->failing_since_ms = later(session->now, 1);
+	probe_link_done(session, link);
+	bool is_hearsay = !link->stream.introduced && link->listed_epoch < session->epoch;
+	if (is_repeat && (session->closing ? !session->closed_with_locks : is_hearsay))
+		link_retire(session, link);
+}
+
+void session_on_failure(struct session *session, const struct ticket *ticket, int64_t now)
+{
+	session_enter(session, now);
+	struct link *link = redeem(session, ticket);
+	if (link)
+		fail(session, link, ticket->lane);
+	session_leave(session);
+}
+
+static void accept_reply(struct session *session, struct link *link, const struct ticket *ticket,
+			 const struct reply *reply)
+{
+	if (!link->in_touch)
+		session_notify(session, NOTICE_CONNECTED, link->address);
+	session->enrolled = link->in_touch = link->stream.introduced = true;
+	session->lease_ms = link->lease_ms = reply->lease_ms;
+	link->failing_since_ms = 0;
+	link->lanes[ticket->lane].failed = false;
+	link->lanes[ticket->lane].not_before_ms = 0;
+
+	slots_renew(session, link, ticket, reply);
+	stream_receive(session, link, reply);
+	session->retry_held |= session->held_count > 0;
+	/* The server was too short of memory to apply any op. */
+	if (ticket->lane == LANE_OPS && link->stream.ops_applied < link->stream.batch_first && !reply->event_count)
+		link->lanes[LANE_OPS].not_before_ms = session->now + RECONNECT_MS;
+}
+
+static void hear_from_owner(struct session *session, struct link *link, const struct ticket *ticket,
+			    const struct reply *reply)
+{
+	link->clock = reply->clock;
+	if (reply->status == STATUS_LOST && session->closing) {
+		link_retire(session, link);
+	} else if (reply->status == STATUS_LOST) {
+		session_doom(session, reply->reason);
+		back_off(session, link, ticket->lane);
+	} else if (reply->status == STATUS_OK && reply->lease_ms > 0 && !session->closing) {
+		accept_reply(session, link, ticket, reply);
+	} else {
+		fail(session, link, ticket->lane);
+	}
+}
+
+static void hear(struct session *session, struct link *link, const struct ticket *ticket, const struct reply *reply)
+{
+	if (!session->service)
+		session->service = reply->service;
+	if (reply->status == STATUS_REFUSED)
+		session_notify(session, NOTICE_REFUSED, reply->reason ? reply->reason : "");
+	if (reply->status == STATUS_REFUSED || !reply->server || reply->service != session->service) {
+		fail(session, link, ticket->lane);
+		return;
+	}
+	if (link->index == 0) {
+		back_off(session, link, ticket->lane);
+		links_learn(session, ticket, reply);
+	} else if (reply->server != link->server) {
+		link_retire(session, link);
+		links_learn(session, ticket, reply);
+	} else {
+		/* While the epochs differ, the server sends its list again. */
+		if ((session->closing || links_learn(session, ticket, reply)) && reply->member_count)
+			link->epoch = reply->epoch;
+		hear_from_owner(session, link, ticket, reply);
+	}
+}
+
+void session_on_reply(struct session *session, const struct ticket *ticket, const struct reply *reply, int64_t now)
+{
+	session_enter(session, now);
+	struct link *link = redeem(session, ticket);
+	if (link)
+		hear(session, link, ticket, reply);
+	session_leave(session);
+}

@@ -1,0 +1,258 @@
+/* What the session's own source files share.
+ *
+ * The mirror is the truth about what this mount may do: a release changes it first and a grant last, so a server
+ * never believes that the mount holds less than it does. When the two may differ in any other way, the mount does not
+ * reason about how. It asserts the whole key again (key_resync).
+ */
+#pragma once
+
+#include "core/deadlock.h"
+#include "core/key.h"
+#include "core/timing.h"
+#include "lockclient/session.h"
+
+enum call_stage {
+	STAGE_NEW,
+	STAGE_HELD,	 /* it can be neither judged nor sent yet */
+	STAGE_LOCAL,	 /* it waits for another owner on this mount, under a delegation */
+	STAGE_SENT,	 /* it waits for a server's answer */
+	STAGE_RELEASING, /* it has its result, and waits for the server to learn what it gave up */
+	STAGE_FINISHED,
+};
+
+enum return_stage { RETURN_NONE, RETURN_QUEUED, RETURN_PUBLISHING };
+
+struct key_state {
+	struct lock_file file;
+	struct lock_queue queue; /* every lock call and query that has no answer, wherever it waits */
+	UT_hash_handle hh;
+	LIST_ENTRY(key_state) by_slot;
+	TAILQ_ENTRY(key_state) by_touch, by_delegation;
+	size_t op_count;      /* queued ops that point to its name */
+	uint64_t asserted_at; /* the op that began its last assert, which undid every grant to an earlier call */
+	int64_t used_ms;
+	enum lock_mode delegation;
+	enum return_stage returning;
+	bool unpublished; /* a lock was released under the delegation, ahead of its mapped pages */
+	bool dirty;	  /* it needs an assert, for which there was no memory */
+	bool touched, needs_serving, counted;
+	uint8_t slot;
+	char name[];
+};
+
+struct user_account {
+	uint32_t uid;
+	size_t spans, calls;
+	UT_hash_handle hh;
+};
+
+struct queued_op {
+	TAILQ_ENTRY(queued_op) entry;
+	uint64_t number;
+	struct key_state *key;
+	struct op op;
+	char label[];
+};
+
+/* What a server's acknowledgement is worth; see core/timing.h. */
+struct lease {
+	int64_t doubt_ms, cutoff_ms;
+};
+
+struct link {
+	unsigned index;
+	uint64_t server; /* 0: not in use */
+	char address[LIMIT_LABEL_BYTES + 1];
+	uint64_t epoch, listed_epoch; /* the server's own; that of the newest member list that names it */
+	int64_t clock, lease_ms;
+	struct lane_state {
+		bool in_flight, failed;
+		bool closes; /* the request in flight ends the session */
+		int64_t not_before_ms;
+	} lanes[LANE_COUNT];
+	bool in_touch; /* its last request was accepted */
+	int64_t failing_since_ms;
+
+	/* The rest belongs to one session, and starts from zero with the next. */
+	TAILQ_HEAD(op_queue, queued_op) ops; /* not yet known to be applied */
+	struct lock_call *calls;	     /* hash, by the number of the op that each waits on */
+	struct stream_state {
+		uint64_t ops_made, ops_applied, events_seen;
+		uint64_t batch_first; /* the first op of the request in flight, or 0 */
+		uint64_t waits_op;    /* the OP_WAITS that the deadlock probe awaits, or 0 */
+		bool introduced;
+		struct lease lease;
+		uint64_t offered, blind, bound, claimed; /* slots */
+		uint64_t offer_epochs[SLOT_COUNT];
+	} stream;
+};
+
+struct slot {
+	struct link *link; /* its owner, or NULL */
+	int64_t bound_ms;
+	struct lease lease; /* outlives the link: a successor waits it out */
+	size_t held_keys;
+	LIST_HEAD(, key_state) keys;
+};
+
+struct session {
+	const struct session_config *config;
+	struct session_hooks hooks;
+	int64_t now; /* of the call in progress */
+
+	struct lock_party party;
+	uint8_t proof[PROOF_BYTES];
+	uint64_t service, epoch, serial;
+	int64_t lease_ms; /* the last one heard of */
+	bool enrolled, closing, closed_with_locks;
+	char doom[LIMIT_LABEL_BYTES + 1]; /* if not empty, why the session must be given up */
+
+	struct link *links[LINK_COUNT]; /* made on first use */
+	unsigned link_count;
+	size_t next_seed;
+	struct slot slots[SLOT_COUNT];
+	uint64_t held_slots;
+
+	struct lock_table table;
+	struct key_state *keys;	       /* hash */
+	struct user_account *accounts; /* hash */
+	TAILQ_HEAD(key_list, key_state) touched;
+	struct key_list kept, to_publish; /* delegations: least recently used first; most urgent first */
+	struct key_state *publishing;
+	size_t delegation_count;
+	uint64_t refresh_counter;
+
+	TAILQ_HEAD(call_list, lock_call) calls; /* all that are not finished */
+	struct call_list held, finished;
+	size_t call_count, held_count;
+	bool retry_held;
+	uint64_t call_serial, last_stamp;
+	int64_t calls_due_ms, repair_due_ms;
+
+	struct probe {
+		int64_t due_ms, interval_ms;
+		unsigned round; /* 0 between probes */
+		struct wait_graph graph, earlier;
+	} probe;
+
+	struct session_counters counters;
+	struct op batch[LIMIT_BATCH];
+};
+
+static inline struct lock_call *call_of(const struct lock_wait *wait)
+{
+	return CONTAINER_OF(wait, struct lock_call, state.wait);
+}
+
+static inline struct link *link_of(const struct session *session, const struct key_state *key)
+{
+	return session->slots[key->slot].link;
+}
+
+static inline bool is_in_doubt(const struct session *session, unsigned slot)
+{
+	return !session->config->local && session->now >= session->slots[slot].lease.doubt_ms;
+}
+
+static inline bool has_unpublished(const struct key_state *key)
+{
+	return key->unpublished || key->returning == RETURN_PUBLISHING;
+}
+
+/* Links that are in use, without the one that asks who is there. */
+#define FOR_EACH_LINK(each, session)                                                                                   \
+	for (struct link *each = link_after(session, NULL); each; (each) = link_after(session, each))
+
+/* session.c: every entry point that changes anything starts and ends with these. */
+void session_enter(struct session *session, int64_t now);
+void session_leave(struct session *session);
+/* The session is given up, and its locks are lost, in session_leave. */
+void session_doom(struct session *session, const char *cause);
+void session_notify(struct session *session, enum session_notice notice, const char *text);
+/* Memory was short: look again soon for what could not be sent. */
+void session_repair_later(struct session *session);
+
+/* session_links.c */
+struct link *link_after(const struct session *session, const struct link *link);
+struct link *link_make(struct session *session, unsigned index);
+void link_reset_stream(struct session *session, struct link *link);
+void link_retire(struct session *session, struct link *link);
+/* Returns whether there is now a link to each member. */
+bool links_learn(struct session *session, const struct ticket *ticket, const struct reply *reply);
+
+/* session_stream.c */
+/* `key` may be NULL. Returns the op's number, or 0 if memory is short. */
+uint64_t op_push(struct link *link, struct key_state *key, const struct op *op);
+/* Takes back ops that no request has carried yet. */
+void ops_truncate(struct session *session, struct link *link, uint64_t kept);
+void ops_fill_request(struct session *session, struct link *link, struct request *request);
+void stream_receive(struct session *session, struct link *link, const struct reply *reply);
+
+/* session_slots.c */
+void slots_offer(struct session *session, struct link *link, const struct event *event);
+void slots_withdraw(struct session *session, struct link *link, uint64_t slots);
+void slots_renew(struct session *session, struct link *link, const struct ticket *ticket, const struct reply *reply);
+void slots_claim(struct session *session, struct link *link);
+
+/* session_keys.c. A key stays in memory until session_leave. */
+struct key_state *mirror_find(const struct session *session, const char *name);
+struct key_state *mirror_get(struct session *session, const char *name);
+void mirror_touch(struct session *session, struct key_state *key);
+void mirror_settle(struct session *session, struct key_state *key);
+void mirror_clear(struct session *session, struct key_state *key);
+void mirror_visit(const struct session *session, const struct key_state *key, held_lock_visitor *visit, void *context);
+struct lock_label mirror_label(struct session *session, uint64_t handle, int32_t pid, struct label_buffer *buffer);
+/* Takes the key's calls back from the server, asserts the mirror, and has the calls sent again. */
+void key_resync(struct session *session, struct key_state *key);
+
+/* session_calls.c */
+struct user_account *account_get(struct session *session, uint32_t uid);
+void accounts_forget_idle(struct session *session);
+bool account_is_full(const struct session *session, const struct user_account *account);
+int call_enqueue(struct session *session, struct lock_call *call, struct key_state *key);
+void call_dequeue(struct session *session, struct lock_call *call);
+void call_set_stage(struct session *session, struct lock_call *call, enum call_stage stage);
+int call_await(struct session *session, struct lock_call *call, enum call_stage stage, struct link *link);
+struct lock_call *call_find(const struct link *link, uint64_t number);
+void call_wake_at(struct session *session, int64_t *timer, int64_t when);
+void call_finish(struct session *session, struct lock_call *call, int result);
+void call_abandon(struct session *session, struct lock_call *call, int result);
+void call_on_applied(struct session *session, struct lock_call *call);
+void calls_detach(struct session *session, uint64_t slots);
+void calls_retry_held(struct session *session);
+void calls_tick(struct session *session);
+
+/* session_acquire.c */
+int acquire_submit(struct session *session, struct lock_call *call);
+/* Judges the call here, sends it or holds it back. Returns whether it was granted. */
+bool acquire_advance(struct session *session, struct lock_call *call);
+void acquire_serve(struct session *session, struct key_state *key);
+void acquire_poll(struct session *session, struct lock_call *call);
+void acquire_on_grant(struct session *session, struct link *link, const struct event *event);
+void acquire_on_answer(struct session *session, struct lock_call *call, const struct event *event);
+
+/* session_release.c */
+int release_submit(struct session *session, struct lock_call *call);
+/* Whether the call has published enough to give something up on the key. If not, it sets `needs`. */
+bool release_is_published(struct session *session, struct key_state *key, struct lock_call *call);
+/* Call after each weakening of the mirror. `kind` is OP_UNLOCK, OP_DOWNGRADE or OP_CLOSING. */
+void release_report(struct session *session, struct key_state *key, enum op_kind kind, const struct lock *lock);
+uint64_t release_mark(const struct session *session, const struct key_state *key);
+/* Finishes the call with 0 once the server has what was reported since release_mark gave `mark`. */
+void release_finish(struct session *session, struct key_state *key, struct lock_call *call, uint64_t mark);
+
+/* session_delegation.c */
+void delegation_accept(struct session *session, struct key_state *key, enum lock_mode mode);
+void delegation_use(struct session *session, struct key_state *key);
+void delegation_return(struct session *session, struct key_state *key, bool urgent);
+void delegation_forget(struct session *session, struct key_state *key);
+int64_t delegations_due(const struct session *session);
+void delegations_tick(struct session *session);
+
+/* session_deadlock.c */
+void probe_soon(struct session *session);
+void probe_on_edge(struct session *session, const struct link *link, const struct event *event);
+/* The link has answered the probe, or will not. */
+void probe_link_done(struct session *session, struct link *link);
+void probe_reset(struct session *session);
+void probe_tick(struct session *session);

@@ -1,0 +1,136 @@
+/* A link's two numbered streams: ops going up, and events coming down. */
+#include "lockclient/session_state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static size_t size_of_text(const char *text)
+{
+	return text ? strlen(text) + 1 : 0;
+}
+
+uint64_t op_push(struct link *link, struct key_state *key, const struct op *op)
+{
+	size_t command_size = size_of_text(op->label.command), path_size = size_of_text(op->label.path);
+	struct queued_op *queued = malloc(sizeof *queued + command_size + path_size);
+	if (!queued)
+		return 0;
+	queued->op = *op;
+	if (command_size)
+		queued->op.label.command = memcpy(queued->label, op->label.command, command_size);
+	if (path_size)
+		queued->op.label.path = memcpy(queued->label + command_size, op->label.path, path_size);
+	queued->key = key;
+	if (key)
+		key->op_count++;
+	queued->number = ++link->stream.ops_made;
+	TAILQ_INSERT_TAIL(&link->ops, queued, entry);
+	return queued->number;
+}
+
+static void op_free(struct session *session, struct link *link, struct queued_op *queued)
+{
+	TAILQ_REMOVE(&link->ops, queued, entry);
+	if (queued->key) {
+		queued->key->op_count--;
+		mirror_touch(session, queued->key);
+	}
+	free(queued);
+}
+
+void ops_truncate(struct session *session, struct link *link, uint64_t kept)
+{
+	for (struct queued_op *queued = TAILQ_LAST(&link->ops, op_queue), *previous; queued && queued->number > kept;
+	     queued = previous) {
+		previous = TAILQ_PREV(queued, op_queue, entry);
+		op_free(session, link, queued);
+	}
+	link->stream.ops_made = kept;
+}
+
+static void retire_ops(struct session *session, struct link *link, uint64_t through)
+{
+	for (struct queued_op *queued = TAILQ_FIRST(&link->ops), *next; queued && queued->number <= through;
+	     queued = next) {
+		next = TAILQ_NEXT(queued, entry);
+		link->stream.ops_applied = queued->number;
+		struct lock_call *call = call_find(link, queued->number);
+		op_free(session, link, queued);
+		if (call)
+			call_on_applied(session, call);
+	}
+	if (link->stream.waits_op <= link->stream.ops_applied)
+		probe_link_done(session, link);
+}
+
+void ops_fill_request(struct session *session, struct link *link, struct request *request)
+{
+	size_t text = 0;
+	const struct queued_op *queued;
+	TAILQ_FOREACH(queued, &link->ops, entry) {
+		const struct op *op = &queued->op;
+		text += size_of_text(op->key) + size_of_text(op->label.command) + size_of_text(op->label.path);
+		if (request->op_count == LIMIT_BATCH || text > LIMIT_BATCH_TEXT)
+			break;
+		session->batch[request->op_count++] = *op;
+	}
+	request->ops = session->batch;
+	request->first_op = link->stream.batch_first = request->op_count ? link->stream.ops_applied + 1 : 0;
+}
+
+static void on_recall(struct session *session, const struct link *link, const char *name)
+{
+	struct key_state *key = mirror_find(session, name);
+	if (!key || link_of(session, key) != link || !key->delegation)
+		return;
+	session->counters.recalls++;
+	delegation_return(session, key, true);
+}
+
+static void handle_event(struct session *session, struct link *link, const struct event *event)
+{
+	struct lock_call *call = call_find(link, event->call);
+	switch (event->kind) {
+	case EVENT_GRANTED:
+		acquire_on_grant(session, link, event);
+		break;
+	case EVENT_CONFLICT:
+	case EVENT_FREE:
+	case EVENT_REFUSED:
+	case EVENT_ONEHOST:
+		if (call && call->state.stage == STAGE_SENT)
+			acquire_on_answer(session, call, event);
+		break;
+	case EVENT_RECALL:
+		on_recall(session, link, event->key);
+		break;
+	case EVENT_OFFER:
+		slots_offer(session, link, event);
+		break;
+	case EVENT_WITHDRAW:
+		slots_withdraw(session, link, event->slots);
+		break;
+	case EVENT_EDGE:
+		probe_on_edge(session, link, event);
+		break;
+	case EVENT_EDGES_END:
+		break;
+	}
+}
+
+void stream_receive(struct session *session, struct link *link, const struct reply *reply)
+{
+	struct stream_state *stream = &link->stream;
+	if (reply->applied > stream->ops_made || reply->first_event > stream->events_seen + 1) {
+		session_doom(session, "the lock server's messages were out of step");
+		return;
+	}
+	for (size_t i = 0; i < reply->event_count && !session->doom[0]; i++) {
+		if (reply->first_event + i <= stream->events_seen)
+			continue;
+		stream->events_seen++;
+		handle_event(session, link, &reply->events[i]);
+	}
+	if (!session->doom[0])
+		retire_ops(session, link, reply->applied);
+}
