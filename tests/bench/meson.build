@@ -1,0 +1,3 @@
+executable('floorfs', 'floorfs.c', dependencies: libfuse)
+executable('loadgen', 'loadgen.c', 'speaker.c', dependencies: transport)
+executable('lockbench', 'lockbench.c', dependencies: [dependency('sqlite3'), threads])

@@ -1,0 +1,116 @@
+"""Measure latchfs against its targets, and print the tables of docs/performance.md. It takes about ten minutes."""
+
+from __future__ import annotations
+
+import argparse
+import datetime
+import functools
+import os
+import platform
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+import lock_sections
+from data_section import data
+from harness import SOURCE, World
+from measure import stage
+from report import Report, place
+from server_section import server
+
+PAGE, CHART = SOURCE / "docs/performance.md", SOURCE / "docs/performance.svg"
+SECTIONS: dict[str, Callable[[World, int], Report]] = {
+    "locks": lock_sections.locks,
+    "keys": lock_sections.keys,
+    "delay": lock_sections.delay,
+    "queue": lock_sections.queue,
+    "idle": lock_sections.idle,
+    "data": data,
+    "server": server,
+}
+BUSY_LOAD = 0.5
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)}; all by default")
+    parser.add_argument("--runs", type=int, default=5, help="rounds to take the median of (5)")
+    parser.add_argument("--no-peers", action="store_true", help="leave out MooseFS, GlusterFS and ceph-fuse")
+    parser.add_argument("--write", action="store_true", help="put the tables and the chart into docs/")
+    arguments = parser.parse_args()
+    arguments.sections = arguments.sections or list(SECTIONS)
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"there is no section {min(unknown)}; choose from {', '.join(SECTIONS)}")
+    if arguments.runs < 1:
+        parser.error("--runs must be 1 or more")
+    if "locks" in arguments.sections and not arguments.no_peers:
+        if os.geteuid() != 0 or not all(map(shutil.which, lock_sections.PEER_PROGRAMS)):
+            parser.error("the peers need root and `scripts/setup peers`, whose packages enable services at boot; "
+                         "--no-peers does without them")
+    return arguments
+
+
+def others_running() -> float:
+    """The mean number of other tasks that want a core, over a second."""
+    counts = []
+    for _ in range(20):
+        time.sleep(0.05)
+        counts.append(int(Path("/proc/loadavg").read_text().split()[3].split("/")[0]) - 1)
+    return sum(counts) / len(counts)
+
+
+def caption(runs: int, busy: bool) -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    kernel = ".".join(platform.release().split(".")[:2])
+    return (f"\n<sub>{model[1] if model else platform.machine()}, {os.cpu_count()} cores, Linux {kernel}, "
+            f"{datetime.date.today()}, `--runs {runs}`.{' **The machine was busy.**' if busy else ''}</sub>\n")
+
+
+def run_section(name: str, arguments: argparse.Namespace) -> None:
+    section = SECTIONS[name]
+    if name == "locks":
+        section = functools.partial(lock_sections.locks, peers=not arguments.no_peers)
+    os.sync()
+    busy = others_running() > BUSY_LOAD
+    with stage() as world:
+        report = section(world, arguments.runs)
+    text = report.markdown() + caption(arguments.runs, busy)
+    print(f"\n## {name}\n\n{text}", flush=True)
+    if arguments.write:
+        PAGE.write_text(place(PAGE.read_text(), name, text))
+    if report.chart:
+        chart = CHART if arguments.write else Path(os.environ["LATCHFS_BUILD"], CHART.name)
+        chart.write_text(report.chart)
+        print(f"The chart is {chart}", file=sys.stderr)
+
+
+def main() -> int:
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
+    arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    began, failed = time.monotonic(), []
+    for count, name in enumerate(arguments.sections, 1):
+        print(f"[{time.monotonic() - began:.0f} s] {name} ({count} of {len(arguments.sections)})", file=sys.stderr)
+        try:
+            run_section(name, arguments)
+        except (AssertionError, OSError, subprocess.SubprocessError, pytest.skip.Exception) as error:
+            print(f"scripts/bench: {name} failed: {error}", file=sys.stderr)
+            failed.append(name)
+        except KeyboardInterrupt:
+            return 130
+    print(f"[{time.monotonic() - began:.0f} s]", f"failed: {', '.join(failed)}" if failed else "done", file=sys.stderr)
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
