@@ -18,6 +18,10 @@ transport_sources = files(
   'transport_loop.c',
 )
 client_sources = files(
+  'client.c',
+  'client_rename.c',
+  'client_threads.c',
+  'exchange.c',
 )
 transport = declare_dependency(
   link_with: static_library('transport', transport_sources, dependencies: [support, curl]),

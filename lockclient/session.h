@@ -90,6 +90,8 @@ void session_each_in_doubt(const struct session *session, int64_t now, held_lock
  * and on `to` if session_uses(from). It then renames, calls session_move, and unlocks the guards. It submits no
  * other call on those keys meanwhile. */
 bool session_uses(const struct session *session, const char *key, bool tree);
+/* Whether this mount has a guard on the key that is not in doubt. */
+bool session_guards(const struct session *session, const char *key, int64_t now);
 void session_move(struct session *session, const char *from, const char *to, bool tree, int64_t now);
 /* The same for RENAME_EXCHANGE, with a guard on both. */
 void session_exchange(struct session *session, const char *one, const char *other, bool tree, int64_t now);

@@ -153,6 +153,12 @@ static bool is_guarded(const struct session *session, const char *name)
 	return session->config->local || (key && key->file.guard_count);
 }
 
+bool session_guards(const struct session *session, const char *key, int64_t now)
+{
+	return is_guarded(session, key) &&
+	       (session->config->local || now < session->slots[key_slot(key)].lease.doubt_ms);
+}
+
 static void deliver(struct session *session, struct parcel *parcels)
 {
 	for (struct parcel *parcel = parcels; parcel; parcel = parcel->next)

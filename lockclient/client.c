@@ -1,0 +1,210 @@
+/* The lock client's entry points, and the session's hooks. */
+#include "lockclient/client_state.h"
+#include "lockclient/exchange.h"
+#include "support/clock.h"
+#include "support/log.h"
+
+#include <errno.h>
+#include <sodium.h>
+#include <stdio.h>
+
+static uint32_t random_below(void *context, uint32_t bound)
+{
+	return randombytes_uniform(bound);
+}
+
+static uint64_t wall_clock_us(void *context)
+{
+	struct timespec now;
+	if (clock_gettime(CLOCK_REALTIME, &now) < 0 || now.tv_sec < 0)
+		return 0;
+	return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+static void describe(void *context, uint64_t handle, int32_t pid, struct label_buffer *label)
+{
+	const struct lock_client *client = context;
+	if (client->hooks.describe)
+		client->hooks.describe(client->hooks.context, handle, pid, label);
+}
+
+static void report_lost(void *context, const struct held_lock *held, const char *cause)
+{
+	struct lock_client *client = context;
+	/* An eviction comes with no doubt before it. Until client_settle, the fence must not take its fast path. */
+	atomic_store(&client->safe_until_ms, 0);
+	client->hooks.lost(client->hooks.context, held, cause);
+}
+
+static void hear_notice(void *context, enum session_notice notice, const char *text)
+{
+	struct lock_client *client = context;
+	switch (notice) {
+	case NOTICE_CONNECTED:
+		log_at(client->was_away ? LEVEL_INFO : LEVEL_DEBUG, "connected to the lock server at %s", text);
+		client->was_connected = true;
+		client->was_away = false;
+		client->foreign_service = 0;
+		break;
+	case NOTICE_LOST:
+		log_warning("starting a new session, as the last one has ended: %s", text);
+		break;
+	case NOTICE_ONEHOST:
+		if (client->hooks.onehost)
+			client->hooks.onehost(client->hooks.context, text);
+		break;
+	case NOTICE_REFUSED:
+		break;
+	}
+}
+
+int lock_client_start(const struct session_config *config, const struct transport_config *transport,
+		      const struct lock_client_hooks *hooks, struct lock_client **ret_client)
+{
+	if (sodium_init() < 0)
+		return -EIO;
+	struct lock_client *client = calloc(1, sizeof *client);
+	if (!client)
+		return -ENOMEM;
+	client->config = config;
+	client->transport = transport;
+	client->hooks = *hooks;
+	client->session_hooks = (struct session_hooks){
+		.context = client,
+		.new_identity = exchange_new_identity,
+		.random_below = random_below,
+		.wall_clock_us = wall_clock_us,
+		.describe = describe,
+		.lost = report_lost,
+		.notice = hear_notice,
+	};
+	client->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	atomic_init(&client->safe_until_ms, NEVER);
+	int result = client_condition_init(&client->progress);
+	if (result < 0) {
+		free(client);
+		return result;
+	}
+	client->session = session_new(config, &client->session_hooks, clock_now_ms());
+	result = client->session ? threads_start(client) : -ENOMEM;
+	if (result < 0)
+		lock_client_free(client);
+	else
+		*ret_client = client;
+	return result;
+}
+
+static enum session_phase phase_of(const struct lock_client *client)
+{
+	struct session_report report;
+	session_report(client->session, clock_now_ms(), &report);
+	return report.phase;
+}
+
+static void client_watch(struct lock_client *client, int64_t until_ms)
+{
+	client->watchers++;
+	client_wait(client, &client->progress, until_ms);
+	client->watchers--;
+}
+
+int lock_client_await(struct lock_client *client, int64_t timeout_ms, char error[TRANSPORT_ERROR_BYTES])
+{
+	int64_t now = clock_now_ms(), deadline_ms = now + earlier(timeout_ms, NEVER - now);
+	pthread_mutex_lock(&client->mutex);
+	while (phase_of(client) == PHASE_CONNECTING && client->last_failure != -EACCES && clock_now_ms() < deadline_ms)
+		client_watch(client, deadline_ms);
+	int result = 0;
+	if (phase_of(client) == PHASE_CONNECTING) {
+		result = client->last_failure == -EACCES ? -EACCES : -ETIMEDOUT;
+		(void)snprintf(error, TRANSPORT_ERROR_BYTES, "%s",
+			       client->last_failure
+				       ? client->last_error
+				       : "the lock server did not answer in time; check that latchd is running");
+	}
+	pthread_mutex_unlock(&client->mutex);
+	return result;
+}
+
+void lock_client_close(struct lock_client *client)
+{
+	pthread_mutex_lock(&client->mutex);
+	int64_t now = clock_now_ms(), deadline_ms = now + client->config->timeout_ms;
+	session_close(client->session, now);
+	client->was_connected = false;
+	client_deliver_and_unlock(client, now, NULL);
+
+	pthread_mutex_lock(&client->mutex);
+	while (!client->stopping && phase_of(client) != PHASE_CLOSED && clock_now_ms() < deadline_ms)
+		client_watch(client, deadline_ms);
+	if (!client->stopping && phase_of(client) != PHASE_CLOSED)
+		log_warning("the lock server could not be told of the unmount; its locks pass on after one lease");
+	pthread_mutex_unlock(&client->mutex);
+	threads_stop(client);
+}
+
+void lock_client_free(struct lock_client *client)
+{
+	if (!client)
+		return;
+	threads_stop(client);
+	for (unsigned link = 0; link < LINK_COUNT; link++)
+		for (enum lane lane = 0; lane < LANE_COUNT; lane++)
+			transport_free(client->lanes[link][lane].transport);
+	session_free(client->session);
+	pthread_cond_destroy(&client->progress);
+	pthread_mutex_destroy(&client->mutex);
+	free(client);
+}
+
+int lock_client_submit(struct lock_client *client, struct lock_call *call)
+{
+	pthread_mutex_lock(&client->mutex);
+	int64_t now = clock_now_ms();
+	struct own_call own = { .result = session_submit(client->session, call, now) };
+	if (own.result == CALL_PENDING) {
+		own.serial = call->state.serial;
+		unsigned link = session_call_link(call);
+		/* Another thread may finish the call during the round trip, so it is not touched again. */
+		if (link)
+			now = client_round_trip(client, link, LANE_OPS, now);
+	}
+	client_deliver_and_unlock(client, now, &own);
+	return own.result;
+}
+
+void lock_client_cancel(struct lock_client *client, struct lock_call *call, int reason)
+{
+	pthread_mutex_lock(&client->mutex);
+	int64_t now = clock_now_ms();
+	session_cancel(client->session, call, reason, now);
+	client->has_undelivered = true;
+	worker_wake(&client->timer);
+	client_settle(client, now);
+	pthread_mutex_unlock(&client->mutex);
+}
+
+bool lock_client_is_safe(struct lock_client *client)
+{
+	int64_t safe_until = atomic_load(&client->safe_until_ms);
+	return safe_until == NEVER || clock_now_ms() < safe_until;
+}
+
+void lock_client_each_in_doubt(struct lock_client *client, held_lock_visitor *visit, void *context)
+{
+	pthread_mutex_lock(&client->mutex);
+	session_each_in_doubt(client->session, clock_now_ms(), visit, context);
+	pthread_mutex_unlock(&client->mutex);
+}
+
+uint64_t lock_client_refresh_counter(struct lock_client *client)
+{
+	return atomic_load(&client->refresh_counter);
+}
+
+void lock_client_report(struct lock_client *client, struct session_report *ret_report)
+{
+	pthread_mutex_lock(&client->mutex);
+	session_report(client->session, clock_now_ms(), ret_report);
+	pthread_mutex_unlock(&client->mutex);
+}

@@ -1,0 +1,83 @@
+/* A rename with path keys: guard the names, rename, move the locks, and let the guards go. */
+#include "lockclient/client_state.h"
+#include "support/clock.h"
+
+#include <errno.h>
+#include <semaphore.h>
+
+enum { GUARD_OWNER = 1 };
+#define GUARD_HANDLE UINT64_MAX
+
+struct guard_call {
+	struct lock_call call;
+	sem_t finished;
+};
+
+static void guard_call_done(struct lock_call *call)
+{
+	sem_post(&((struct guard_call *)call)->finished);
+}
+
+static int call_guard(struct lock_client *client, const struct key_rename *rename, enum call_action action,
+		      const char *key)
+{
+	struct guard_call guard = { .call = {
+					    .action = action,
+					    .key = key,
+					    .lock = { GUARD_OWNER, WHOLE_FILE,
+						      rename->directory ? CLASS_TREE : CLASS_NAME, MODE_WRITE, false },
+					    .handle = GUARD_HANDLE,
+					    .done = guard_call_done,
+				    } };
+	if (sem_init(&guard.finished, 0, 0) < 0)
+		return -ENOLCK;
+	int result = lock_client_submit(client, &guard.call);
+	if (result == CALL_PENDING) {
+		while (sem_wait(&guard.finished) < 0)
+			; /* only a signal can fail it */
+		result = guard.call.result;
+	}
+	sem_destroy(&guard.finished);
+	return result == -EAGAIN ? -EBUSY : result;
+}
+
+static bool has_locks_to_move(struct lock_client *client, const struct key_rename *rename)
+{
+	pthread_mutex_lock(&client->mutex);
+	bool uses = session_uses(client->session, rename->from, rename->directory);
+	pthread_mutex_unlock(&client->mutex);
+	return uses;
+}
+
+static int perform_and_move(struct lock_client *client, const struct key_rename *rename)
+{
+	pthread_mutex_lock(&client->mutex);
+	bool is_guarded = session_guards(client->session, rename->from, clock_now_ms());
+	pthread_mutex_unlock(&client->mutex);
+	int result = is_guarded ? rename->perform(rename->context) : -ENOLCK;
+	if (result < 0)
+		return result;
+	pthread_mutex_lock(&client->mutex);
+	int64_t now = clock_now_ms();
+	(rename->exchange ? session_exchange : session_move)(client->session, rename->from, rename->to,
+							     rename->directory, now);
+	client_deliver_and_unlock(client, now, NULL);
+	return 0;
+}
+
+int lock_client_rename(struct lock_client *client, const struct key_rename *rename)
+{
+	int result = call_guard(client, rename, CALL_LOCK, rename->from);
+	if (result < 0)
+		return result;
+	/* Replacing a file that another host has locked is harmless, unless locks of ours would land on it. */
+	bool guards_target = rename->exchange || has_locks_to_move(client, rename);
+	if (guards_target)
+		result = call_guard(client, rename, CALL_LOCK, rename->to);
+	if (result == 0)
+		result = perform_and_move(client, rename);
+	if (guards_target)
+		call_guard(client, rename, CALL_UNLOCK, rename->to);
+	call_guard(client, rename, CALL_UNLOCK, rename->from);
+	return result;
+}
