@@ -102,8 +102,20 @@ void admin_drain(struct daemon *daemon, struct call *call)
 	json_auto_t *body = read_arguments(call, "{ss}", "ticket", &ticket);
 	if (!body || !redeem(daemon, call, ticket))
 		return;
-	if (daemon_drain(daemon, error) < 0)
+	if (daemon->drain_call)
+		http_refuse(call, MHD_HTTP_CONFLICT, "this member is being drained already");
+	else if (daemon_drain(daemon, error) < 0)
 		http_refuse(call, MHD_HTTP_CONFLICT, "%s", error);
 	else
-		admin_status(daemon, call);
+		daemon->drain_call = call;
+}
+
+void admin_finish_drain(struct daemon *daemon, const char *failure)
+{
+	struct call *call = daemon->drain_call;
+	daemon->drain_call = NULL;
+	if (call && failure)
+		http_refuse(call, MHD_HTTP_CONFLICT, "%s", failure);
+	else if (call)
+		http_answer_json(call, MHD_HTTP_OK, json_pack("{sb}", "drained", true));
 }

@@ -1,4 +1,4 @@
-/* The routes behind latchctl. Each answers its call. docs/monitoring.md lists them. */
+/* The routes behind latchctl. Each answers its call at once, but for a drain. docs/monitoring.md lists them. */
 #pragma once
 
 #include "server/daemon.h"
@@ -12,3 +12,6 @@ void admin_ticket(struct daemon *daemon, struct call *call);
 void admin_recall(struct daemon *daemon, struct call *call);
 void admin_evict(struct daemon *daemon, struct call *call);
 void admin_drain(struct daemon *daemon, struct call *call);
+
+/* Answers the call that asked for a drain, if there is one. `failure` is NULL after a success. */
+void admin_finish_drain(struct daemon *daemon, const char *failure);

@@ -1,10 +1,11 @@
-/* Two small things that all of latchd and latchctl use: error lines, and ids as text. */
+/* What all of latchd and latchctl use: error lines, and ids. */
 #pragma once
 
 #include <inttypes.h>
 #include <stdbool.h>
 #include <stddef.h>
 
+#define DEFAULT_ADDRESS "127.0.0.1:7390"
 #define ID_FORMAT "%016" PRIx64
 
 enum { ERROR_BYTES = 512, ID_DIGITS = 16 };

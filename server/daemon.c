@@ -2,7 +2,7 @@
 #include "server/daemon.h"
 
 #include "core/timing.h"
-#include "server/authority_inspect.h"
+#include "server/admin.h"
 #include "server/certificate.h"
 #include "server/listener.h"
 #include "server/notify.h"
@@ -54,7 +54,7 @@ static void on_notice(void *context, enum authority_notice notice, uint64_t sess
 const char *daemon_state(const struct daemon *daemon)
 {
 	if (daemon->draining)
-		return daemon->store->ops->is_drained(daemon->store) ? "drained" : "draining";
+		return "draining";
 	if (authority_is_granting(daemon->authority, clock_now_ms()))
 		return "granting";
 	if (authority_recovering_slots(daemon->authority))
@@ -127,15 +127,29 @@ static void handle_signals(struct daemon *daemon, struct loop *loop)
 	}
 }
 
-static bool is_finished(const struct daemon *daemon, const struct loop *loop, int64_t now)
+/* Returns whether the drain has finished. It fails when the other members leave too. */
+static bool advance_drain(struct daemon *daemon)
 {
-	if (loop->stop_by_ms == NEVER)
+	char error[ERROR_BYTES];
+	bool drained = daemon->store->ops->is_drained(daemon->store);
+	if (!drained && daemon->store->ops->drain(daemon->store, error) == 0)
 		return false;
-	if (daemon->draining && daemon->store->ops->is_drained(daemon->store))
+	if (drained)
+		log_info("drained: the other members have every slot");
+	else
+		log_warning("the drain has failed: %s", error);
+	admin_finish_drain(daemon, drained ? NULL : error);
+	daemon->draining = false;
+	return drained;
+}
+
+static bool is_finished(struct daemon *daemon, const struct loop *loop, int64_t now)
+{
+	if (daemon->draining && advance_drain(daemon))
 		return true;
 	if (daemon->draining && now >= loop->stop_by_ms)
 		log_warning("stopping before the drain has finished; the other members will take over after a delay");
-	return now >= loop->stop_by_ms;
+	return daemon->draining ? now >= loop->stop_by_ms : loop->stop_by_ms != NEVER;
 }
 
 static int serve(struct daemon *daemon, struct loop *loop, char error[ERROR_BYTES])
@@ -255,6 +269,7 @@ int daemon_run(const struct server_options *options, char error[ERROR_BYTES])
 	int r = start(&daemon, &loop, error);
 	if (r == 0)
 		r = serve(&daemon, &loop, error);
+	admin_finish_drain(&daemon, "the server was stopped before the drain had finished");
 	authority_free(daemon.authority);
 	http_stop(daemon.http);
 	if (daemon.store)

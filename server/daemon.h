@@ -14,13 +14,14 @@ struct daemon {
 	struct tickets tickets;
 	int64_t started_ms;
 	bool draining;
+	struct call *drain_call; /* answered when the drain ends */
 	uint64_t unauthorized, failed_reloads;
 };
 
-/* Serves until SIGTERM or SIGINT. Returns 0, or -errno with one line in `error`. */
+/* Serves until SIGTERM, SIGINT or the end of a drain. Returns 0, or -errno with one line in `error`. */
 int daemon_run(const struct server_options *options, char error[ERROR_BYTES]);
 
 /* Starts handing this member's slots over, unless it has begun. Returns 0, or -errno with one line in `error`. */
 int daemon_drain(struct daemon *daemon, char error[ERROR_BYTES]);
-/* One of granting, starting, recovering, unconfirmed, draining and drained. */
+/* One of granting, starting, recovering, unconfirmed and draining. */
 const char *daemon_state(const struct daemon *daemon);

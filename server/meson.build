@@ -42,3 +42,6 @@ latchd = executable(
   dependencies: [cluster, dependency('gnutls'), microhttpd, state_file, support],
   install: true,
 )
+
+subdir('ctl')
+latchctl = executable('latchctl', latchctl_sources, dependencies: [state_file, transport], install: true)

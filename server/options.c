@@ -14,7 +14,7 @@ const char server_usage[] =
 	"Usage: latchd [OPTION]...\n"
 	"Serve locks to latchfs mounts. It stays in the foreground.\n"
 	"\n"
-	"  --listen HOST:PORT         where to listen (" DEFAULT_LISTEN "); port 0 picks a free one\n"
+	"  --listen HOST:PORT         where to listen (" DEFAULT_ADDRESS "); port 0 picks a free one\n"
 	"  --state-dir DIR            where the service's identity is kept (" DEFAULT_STATE_DIRECTORY ")\n"
 	"  --lease SECONDS            how long a silent mount keeps its locks (10)\n"
 	"  --adopt SERVICE_ID         continue a service whose state is gone\n"
@@ -176,7 +176,7 @@ static int read_arguments(int count, char **arguments, struct server_options *op
 int server_options_parse(int count, char **arguments, struct server_options *ret_options, char error[ERROR_BYTES])
 {
 	*ret_options = (struct server_options){
-		.listen = DEFAULT_LISTEN,
+		.listen = DEFAULT_ADDRESS,
 		.max_connections = DEFAULT_CONNECTIONS,
 		.log_level = LEVEL_INFO,
 		.store.lease_ms = DEFAULT_LEASE_MS,

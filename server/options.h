@@ -5,7 +5,6 @@
 #include "server/store.h"
 #include "support/log.h"
 
-#define DEFAULT_LISTEN "127.0.0.1:7390"
 #define DEFAULT_STATE_DIRECTORY "/var/lib/latchfs"
 
 /* The strings point into the arguments. */

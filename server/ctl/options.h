@@ -1,0 +1,34 @@
+/* latchctl's command line and exit statuses. */
+#pragma once
+
+#include "server/common.h"
+#include "support/log.h"
+
+enum exit_status {
+	EXIT_OK,
+	EXIT_FAILED, /* also: nothing matched, or something is not healthy */
+	EXIT_USAGE,
+	EXIT_UNREACHABLE,
+	EXIT_DENIED,
+};
+
+enum { MAX_SERVERS = 16 };
+
+/* The strings point into the arguments. */
+struct ctl_options {
+	const char *servers[MAX_SERVERS];
+	size_t server_count;
+	const char *key_file, *ca_file;
+	int64_t timeout_ms;
+	bool json, no_recall, help, version;
+	char **words; /* the command and its operands, ending in NULL */
+	size_t word_count;
+};
+
+extern const char ctl_usage[];
+
+/* Returns 0, or -EINVAL with one line in `error`. */
+int ctl_options_parse(int count, char **arguments, struct ctl_options *ret_options, char error[ERROR_BYTES]);
+
+/* Logs one line, and gives `status`. */
+#define complain(status, ...) (log_error(__VA_ARGS__), (status))

@@ -1,0 +1,43 @@
+/* A lock service as latchctl reaches it. Every function that fails has said why. */
+#pragma once
+
+#include "lockclient/transport.h"
+#include "server/ctl/options.h"
+
+#include <jansson.h>
+#include <limits.h>
+
+struct service {
+	const struct ctl_options *options;
+	const char *path; /* or NULL */
+	json_t *mount;	  /* the status of the mount that `path` is in, or NULL */
+	char key_file[PATH_MAX], ca_file[PATH_MAX];
+	struct transport_config config;
+	struct transport *transport;
+	json_t *members; /* each one's status and "address"; with state "unreachable" if it gave none */
+};
+
+/* Reads the mount's status, and talks to no server. Close the service also after a failure. */
+enum exit_status service_open(struct service *service, const struct ctl_options *options, const char *path);
+void service_close(struct service *service);
+
+/* Fills `members`, from the first server that answers. If only some answer, it also returns a failure. */
+enum exit_status service_find_members(struct service *service);
+bool member_is_reachable(const json_t *member);
+
+/* Connects, unless it has, and posts `arguments`. `*ret_reply` is a new object. */
+enum exit_status service_ask(struct service *service, const char *address, const char *route, const json_t *arguments,
+			     json_t **ret_reply);
+/* The same for a route that needs a ticket, which it adds to `arguments`. */
+enum exit_status service_change(struct service *service, const char *address, const char *route, json_t *arguments,
+				json_t **ret_reply);
+/* Visits the rows of every page, for as long as `visit` returns true. */
+enum exit_status service_list(struct service *service, const char *address, const char *route, const json_t *arguments,
+			      bool (*visit)(void *context, json_t *row), void *context);
+
+/* Keeps the first failure. */
+static inline void note_status(enum exit_status *status, enum exit_status next)
+{
+	if (*status == EXIT_OK)
+		*status = next;
+}
