@@ -109,6 +109,8 @@ static int parse_options(struct arguments *arguments)
 			return -EINVAL;
 		}
 	}
+	if (options->bare_suid_or_dev && !options->suid && !options->dev)
+		log_warning("the options suid and dev have no effect; if you want them, write allow_suid or allow_dev");
 	return 0;
 }
 

@@ -44,10 +44,10 @@ static const struct option_rule {
 	{ "loglevel", "error|warning|info|debug", CHOICE, FIELD(log_level), "how much to log (info)", 0, 0 },
 	{ "syslog", NULL, SET, FIELD(syslog), "log to syslog with -f too", 0, 0 },
 	{ "allow_other", NULL, SET, FIELD(allow_other), "let every user in, with the backing's permissions", 0, 0 },
+	{ "allow_suid", NULL, SET, FIELD(suid), "honour setuid and setgid bits (nosuid)", 0, 0 },
+	{ "allow_dev", NULL, SET, FIELD(dev), "honour device files (nodev)", 0, 0 },
 	{ "default_permissions", NULL, SET, FIELD(default_permissions), "have the kernel check file modes", 0, 0 },
 	{ "ro", NULL, SET, FIELD(read_only), "read-only", 0, 0 },
-	{ "suid", NULL, SET, FIELD(suid), "honour setuid and setgid bits (nosuid)", 0, 0 },
-	{ "dev", NULL, SET, FIELD(dev), "honour device files (nodev)", 0, 0 },
 	{ "noexec", NULL, SET, FIELD(noexec), "run no programs from the mount", 0, 0 },
 	{ "noatime", NULL, SET, FIELD(noatime), "as in mount(8)", 0, 0 },
 	{ "sync", NULL, SET, FIELD(sync), "as in mount(8)", 0, 0 },
@@ -55,6 +55,9 @@ static const struct option_rule {
 	{ "rw", NULL, CLEAR, FIELD(read_only), NULL, 0, 0 },
 	{ "nosuid", NULL, CLEAR, FIELD(suid), NULL, 0, 0 },
 	{ "nodev", NULL, CLEAR, FIELD(dev), NULL, 0, 0 },
+	/* mount(8) drops these two where they were typed, and mount.fuse3 adds them where they were not. */
+	{ "suid", NULL, SET, FIELD(bare_suid_or_dev), NULL, 0, 0 },
+	{ "dev", NULL, SET, FIELD(bare_suid_or_dev), NULL, 0, 0 },
 	{ "exec", NULL, CLEAR, FIELD(noexec), NULL, 0, 0 },
 	{ "atime", NULL, CLEAR, FIELD(noatime), NULL, 0, 0 },
 	{ "async", NULL, CLEAR, FIELD(sync), NULL, 0, 0 },
@@ -150,8 +153,8 @@ static int set_duration(const struct option_rule *rule, const char *value, int64
 		return invalid(error, "%s=%.100s is not valid; give a number of %s from %.10g to %.10g", rule->name,
 			       value, rule->kind == SECONDS ? "seconds" : "milliseconds", rule->least_ms / unit,
 			       rule->most_ms / unit);
-	/* Rounded up, as 0 can mean no limit. */
-	*field = (int64_t)(ms + 0.999);
+	/* Nothing rounds down to 0, which can mean no limit. */
+	*field = ms > 0 && ms < 1 ? 1 : (int64_t)(ms + 0.5);
 	return 0;
 }
 

@@ -21,6 +21,7 @@ struct options {
 	unsigned poll;
 	bool delegate, syslog;
 	bool allow_other, default_permissions, read_only, suid, dev, noexec, noatime, sync, dirsync;
+	bool bare_suid_or_dev; /* given, and to no effect */
 };
 
 /* Overwrites `text`, and points into it. `sloppy` skips unknown options. Returns 0, or -EINVAL with one line. */

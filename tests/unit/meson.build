@@ -9,10 +9,13 @@ endforeach
 allocation_faults = declare_dependency(sources: files('allocation.c'), link_args: wrapped, include_directories: top)
 
 unit_tests = {
+  'backing': [[], [support]],
   'deadlock': [[], [core, allocation_faults]],
   'interval': [[], [core]],
   'key': [[], [core]],
   'keyring': [[], [support]],
+  'marker': [[], [support]],
+  'mount_options': [[], [mount_options]],
   'queue': [[], [core, allocation_faults]],
   'table': [[], [core, allocation_faults]],
   'text': [[], [core]],
