@@ -36,3 +36,6 @@ if layers.stdout().split('\n').length() > 3
     install: true,
   )
 endif
+
+# For `mount -t latchfs`, and for the type that the kernel shows.
+mount_helpers = ['mount.latchfs', 'mount.fuse.latchfs']

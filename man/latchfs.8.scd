@@ -1,0 +1,250 @@
+latchfs(8)
+
+# NAME
+
+latchfs - mount a shared directory with file locks that hold across hosts
+
+# SYNOPSIS
+
+*latchfs* _BACKING_ _MOUNTPOINT_ [*-fsv*] *-o* _OPTION_[,_OPTION_...]
+
+*mount -t latchfs* _BACKING_ _MOUNTPOINT_ *-o* _OPTION_[,_OPTION_...]
+
+*umount* _MOUNTPOINT_ | *fusermount3 -u* _MOUNTPOINT_
+
+# DESCRIPTION
+
+*latchfs* shows the directory _BACKING_, which several hosts share, at
+_MOUNTPOINT_. Reads and writes go to the backing. *fcntl*(2), OFD and *flock*(2)
+locks go to the lock server, *latchd*(8), so they exclude across hosts. Whoever
+takes a lock sees what was written through any mount before the last conflicting
+lock was released.
+
+A mount never falls back to local locks. While the server is away, a blocking
+call waits and any other fails with ENOLCK. A holder whose lock has passed to
+another host gets EIO.
+
+*latchfs* returns once the mount works, and then logs to syslog. It needs no
+privilege beyond *fusermount3*(1). The mount point may be the backing itself,
+which keeps programs on this host from bypassing the mount. A dead mount that a
+crashed daemon left on the mount point is cleared.
+
+# FLAGS
+
+*-o* _OPTION_[,_OPTION_...]
+	Mount options. The flag may be repeated. For a comma in a value, put the
+	value in double quotes, or a backslash before the comma.
+
+*-f*, *--foreground*
+	Stay in the foreground, and log to standard error.
+
+*-s*, *--sloppy*
+	Skip unknown mount options.
+
+*-v*, *--verbose*
+	Say which volume was mounted.
+
+*-h*, *--help*
+	Show the flags and options.
+
+*-V*, *--version*
+	Show the version.
+
+# MOUNT OPTIONS
+
+Seconds may have a fraction, as in *timeout=0.5*.
+
+## Server
+
+*server*=_HOST_:_PORT_
+	The lock server, or its http or https URL. For a cluster, repeat the option
+	with several members; any one that answers will do. Required unless *local*.
+
+*local*
+	Use no server: locks hold within this mount alone. Refused on a volume that
+	has a server.
+
+*keyfile*=_FILE_
+	The key that the server has too, made by *latchctl keygen*. Other users must
+	not be able to read it.
+
+*cafile*=_FILE_
+	The certificate authority of an https server. The default is the system's.
+
+*startwait*=_SECONDS_
+	How long mounting waits for a server that is not up yet. The default is 0.
+
+*hostname*=_NAME_
+	What *latchctl*(8) and the server's log call this host. The default is the
+	host name.
+
+## Volume
+
+*volume*=_ID_
+	Mount only this volume, and create none. So the empty directory under a
+	backing that is not mounted yet is refused. *latchctl doctor* shows the id.
+
+*keys*=*auto*|*inode*|*path*
+	How a new volume identifies files; see *VOLUMES*. The default, *auto*, takes
+	inode numbers on a local file system, NFS, CephFS, Lustre, GPFS, GFS2 and
+	OCFS2, and paths elsewhere.
+
+## Locks
+
+*timeout*=_SECONDS_
+	How long a non-blocking call waits for an absent server before it fails with
+	ENOLCK. The default is 5.
+
+*maxwait*=_SECONDS_
+	End a blocking call with ENOLCK after this long. The default, 0, is no limit.
+
+*wait*=*wake*|*poll*
+	With *wake*, the default, the server queues waiters and answers each as soon
+	as the lock is its own. With *poll* they try again at intervals.
+
+*backoff_min*=_MS_, *backoff_max*=_MS_
+	The interval between tries doubles from the first to the second, plus jitter
+	of up to as much again. The defaults are 5 and 200 milliseconds.
+
+*delegate*, *nodelegate*
+	With *delegate*, the default, the mount answers lock calls itself while no
+	other host wants the file. With *nodelegate* every call goes to the server.
+
+*onlost*=*holder*|*mount*|*kill*
+	What fails with EIO after a lock is lost, until its descriptors are closed.
+	With *holder*, the default: those descriptors, and all changes by the
+	processes that opened or locked them and by their descendants. With *mount*:
+	every change through the mount. *kill* is *holder*, and sends the holders
+	SIGKILL too.
+
+*onehost*=_GLOB_[:_GLOB_...]
+	Names of files that only one host at a time may lock, because their users
+	also share memory. Other hosts see a write lock on the whole file. The
+	default, \*-shm:lock.mdb:\*.mdb-lock, covers SQLite's WAL mode and LMDB. An
+	empty list turns this off. Give every host the same list.
+
+## Access
+
+*allow_other*
+	Let every user in, with the permissions that the backing gives that user.
+	Without it, only the user who mounted gets in. Users other than root need
+	*user_allow_other* in /etc/fuse.conf.
+
+*allow_suid*, *allow_dev*
+	Honour setuid and setgid bits, or device files. The default is *nosuid* and
+	*nodev*. Plain *suid* and *dev* have no effect, because *mount*(8) drops them
+	and *mount.fuse3*(8) adds them unasked.
+
+*default_permissions*
+	Have the kernel check file modes too, before the backing does.
+
+*ro*, *noexec*, *noatime*, *sync*, *dirsync*
+	As in *mount*(8). Its other generic options, such as *\_netdev*, *nofail*,
+	*noauto*, *user* and every *x-*\*, are accepted. There is no *remount*.
+
+## Logging
+
+*loglevel*=*error*|*warning*|*info*|*debug*
+	How much to log. The default is *info*.
+
+*syslog*
+	Log to syslog in the foreground too.
+
+# VOLUMES
+
+The first mount of a directory makes it a volume, by creating the marker
+_.latchfs_ there. The marker holds the volume's id, its key scheme and the id of
+its lock service, and cannot be seen or changed through a mount. So every host
+agrees on these, and one that names the wrong server is refused. A mount of a
+subdirectory finds the marker above it, within the same mounted file system. A
+damaged marker, or one from a newer version, stops the mount and is never
+replaced.
+
+With inode keys a lock follows its file through rename, link and unlink. With
+path keys, hard links do not share locks, and renaming what another host has
+locked fails with EBUSY.
+
+To change a volume's keys or its lock service, unmount it on every host, remove
+the marker, and mount it again. Remove the marker from a copy of a volume too.
+
+# MOUNT HELPER
+
+*mount*(8) runs the program as *mount.latchfs* or *mount.fuse.latchfs*. Under
+those names *-f* only checks the options and the key file, *-N* _NAMESPACE_
+mounts in the mount namespace with that pid or path, and *-n* and *-t* _TYPE_
+are ignored.
+
+A backing on a file system that /etc/fstab lists is refused until that file
+system is mounted.
+
+# SIGNALS
+
+*SIGHUP*
+	Reread the key file. If it cannot be read, the old keys stay.
+
+*SIGTERM*, *SIGINT*
+	Unmount, release every lock, and exit.
+
+# EXIT STATUS
+
+*0*
+	The mount works or, in the foreground, has ended cleanly.
+
+*1*
+	A flag or an option is wrong.
+
+*2*
+	A system error, such as a failure to fork.
+
+*32*
+	The mount failed. One line on standard error gives the cause and the cure.
+
+# EXAMPLES
+
+Try it on one host:
+
+```
+latchd --state-dir ~/latch-state &
+latchfs ~/shared ~/mnt -o server=127.0.0.1:7390
+```
+
+In /etc/fstab, on one line, for a backing that is itself mounted at boot:
+
+```
+/srv/shared /mnt/shared latchfs server=alpha:7390,keyfile=/etc/latchfs/key,allow_other,startwait=60,_netdev,nofail,x-systemd.requires-mounts-for=/srv/shared 0 0
+```
+
+Cover the backing, and use a cluster:
+
+```
+latchfs /srv/shared /srv/shared -o keyfile=/etc/latchfs/key \\
+    -o server=alpha:7390,server=beta:7390,server=gamma:7390
+```
+
+Read a mount's state and counters, as JSON:
+
+```
+getfattr --only-values -n system.latchfs.status /mnt/shared
+```
+
+# LIMITS
+
+- Locks on directories, and F_SETLEASE, never reach a FUSE daemon. They hold on
+  one host only.
+- Access that bypasses the mount is not excluded, and data is no fresher than
+  the backing allows. *latchctl doctor* names the backing's options to change.
+- A write that has passed the check for lost locks cannot be called back, and a
+  child process that was reparented is not traced to its holder.
+- Memory is not shared between hosts. A mapping is written back in whole pages.
+- FUSE does not tell OFD locks from POSIX ones, so an OFD waiter can get EDEADLK.
+  It reports a last close late, so a try that races one waits for a moment.
+- F_GETLK names any one conflicting lock, with pid 0 if another host holds it.
+- As on a local file system, a steady stream of readers can starve a writer.
+- With path keys, a descriptor opened before another host's rename locks the old
+  name.
+- A host whose backing mount starts below a volume's root cannot see the marker,
+  and makes a volume of its own. *volume*= turns that into an error.
+
+# SEE ALSO
+
+*latchd*(8), *latchctl*(8), *mount*(8), *fstab*(5), *fusermount3*(1)
