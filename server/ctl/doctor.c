@@ -4,7 +4,6 @@
 #include "server/ctl/doctor_trials.h"
 #include "support/backing.h"
 #include "support/fstab.h"
-#include "support/log.h"
 #include "support/marker.h"
 #include "support/path.h"
 
@@ -177,7 +176,7 @@ static void examine_pair(struct report *report, const struct directory *first, c
 	try_pair(report, first->fd, second->fd);
 }
 
-static int examine_all(const struct directory *directories, size_t count, bool json)
+static enum exit_status examine_all(const struct directory *directories, size_t count, bool json)
 {
 	struct report report;
 	report_start(&report, json);
@@ -188,20 +187,19 @@ static int examine_all(const struct directory *directories, size_t count, bool j
 	return report_finish(&report);
 }
 
-int doctor_run(char *const *paths, size_t count, bool json)
+enum exit_status command_doctor(const struct ctl_options *options)
 {
-	if (count < 1 || count > 2) {
-		log_error("doctor takes a backing directory, or two mounts of one volume");
-		return DOCTOR_TROUBLE;
-	}
 	struct directory directories[2] = { { .fd = -1 }, { .fd = -1 } };
-	int r = 0;
-	for (size_t i = 0; r == 0 && i < count; i++) {
-		r = open_directory(paths[i], &directories[i]);
+	char *const *paths = options->words + 1;
+	size_t count = options->word_count > 2 ? 2 : 1;
+	enum exit_status status = EXIT_OK;
+	for (size_t i = 0; status == EXIT_OK && i < count; i++) {
+		int r = open_directory(paths[i], &directories[i]);
 		if (r < 0)
-			log_error("cannot examine %s: %s", paths[i], strerror(-r));
+			status = complain(EXIT_FAILED, "cannot examine %s: %s", paths[i], strerror(-r));
 	}
-	int status = r < 0 ? DOCTOR_TROUBLE : examine_all(directories, count, json);
+	if (status == EXIT_OK)
+		status = examine_all(directories, count, options->json);
 	close_directory(&directories[0]);
 	close_directory(&directories[1]);
 	return status;

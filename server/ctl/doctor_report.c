@@ -1,8 +1,6 @@
 #include "server/ctl/doctor_report.h"
 
-#include "core/text.h"
-#include "server/ctl/doctor.h"
-#include "support/log.h"
+#include "server/ctl/output.h"
 
 #include <limits.h>
 #include <stdarg.h>
@@ -82,16 +80,16 @@ void report_finding(struct report *report, const char *check, enum finding findi
 	fflush(stdout);
 }
 
-int report_finish(struct report *report)
+enum exit_status report_finish(struct report *report)
 {
 	bool fit = report->worst != FINDING_FAILED;
-	json_t *whole = json_pack("{s:b, s:o}", "fit", fit, "sections", report->sections);
-	bool written = whole && !report->out_of_memory &&
-		       (!report->json || json_dumpf(whole, stdout, JSON_INDENT(2)) == 0) &&
-		       puts(report->json ? "" : findings[report->worst].verdict) >= 0 && fflush(stdout) == 0;
-	json_decref(whole);
-	if (written)
-		return fit ? DOCTOR_FIT : DOCTOR_UNFIT;
-	log_error("cannot write the report");
-	return DOCTOR_TROUBLE;
+	enum exit_status printed = EXIT_OK;
+	if (!report->json)
+		puts(findings[report->worst].verdict);
+	else if (report->out_of_memory)
+		printed = print_json(NULL);
+	else
+		printed = print_json(json_pack("{s:b, s:O}", "fit", fit, "sections", report->sections));
+	json_decref(report->sections);
+	return fit ? printed : EXIT_FAILED;
 }

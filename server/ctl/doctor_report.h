@@ -1,6 +1,8 @@
 /* The doctor's findings. As text they are printed at once, so that the last line shows where a backing hangs. */
 #pragma once
 
+#include "server/ctl/options.h"
+
 #include <jansson.h>
 #include <stdbool.h>
 
@@ -20,5 +22,5 @@ void report_section(struct report *report, const char *first, const char *second
 void report_fact(struct report *report, const char *name, const char *value);
 __attribute__((format(printf, 4, 5))) void report_finding(struct report *report, const char *check,
 							  enum finding finding, const char *format, ...);
-/* Prints the verdict, frees, and returns doctor_run's result. */
-int report_finish(struct report *report);
+/* Prints the verdict, and frees. */
+enum exit_status report_finish(struct report *report);

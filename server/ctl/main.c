@@ -26,11 +26,6 @@ static enum exit_status command_keygen(const struct ctl_options *options)
 	return EXIT_OK;
 }
 
-static enum exit_status command_doctor(const struct ctl_options *options)
-{
-	return (enum exit_status)doctor_run(options->words + 1, options->word_count - 1, options->json);
-}
-
 static const struct command commands[] = {
 	{ "status", " [PATH]", 0, 1, .remote = command_status },
 	{ "locks", " [PATH]", 0, 1, .remote = command_locks },
