@@ -1,6 +1,7 @@
 #include "fs/fence.h"
 
 #include "core/timing.h"
+#include "fs/file_key.h"
 #include "fs/holder.h"
 #include "support/clock.h"
 
@@ -38,7 +39,7 @@ static void visit_doubt(void *context, const struct held_lock *held)
 	check->in_doubt = holder && is_covered_by(check, holder);
 	if (check->mapped) {
 		const struct file_key *key = check->mapped->locks.key;
-		check->in_doubt |= key && strcmp(key->text, held->key) == 0;
+		check->in_doubt |= key && file_key_answers_to(check->state, key, held->key);
 		check->in_doubt &= clock_now_ms() >= held->cutoff_ms;
 	}
 	pthread_mutex_unlock(&check->state->mutex);

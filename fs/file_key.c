@@ -105,6 +105,24 @@ static bool is_moving(const struct lock_state *state, const char *text)
 	return state->moving[0] && (key_is_within(text, state->moving[0]) || key_is_within(text, state->moving[1]));
 }
 
+bool file_key_answers_to(const struct lock_state *state, const struct file_key *key, const char *text)
+{
+	return strcmp(key->text, text) == 0 || (is_moving(state, text) && is_moving(state, key->text));
+}
+
+void file_key_each_mapped(struct lock_state *state, const char *text, void (*visit)(void *context, struct node *node),
+			  void *context)
+{
+	bool moving = is_moving(state, text);
+	struct file_key *key = moving ? state->keys : file_key_find(state, text);
+	for (; key; key = moving ? key->hh.next : NULL) {
+		struct node *node;
+		LIST_FOREACH(node, &key->nodes, locks.key_entry)
+			if (coherence_may_have_dirty_pages(node) && file_key_answers_to(state, key, text))
+				visit(context, node);
+	}
+}
+
 /* Returns -EAGAIN if a rename may be changing the path. */
 static int take_key(struct lock_state *state, struct node *node, const char *path)
 {

@@ -18,6 +18,11 @@ void file_key_explain_onehost(struct lock_state *state, const char *text);
 /* The rest need the lock state's mutex. */
 
 struct file_key *file_key_find(struct lock_state *state, const char *text);
+/* Whether the client may mean this key by `text`. During a rename it may use either name. */
+bool file_key_answers_to(const struct lock_state *state, const struct file_key *key, const char *text);
+/* Visits the nodes of each such key that may have dirty mapped pages. */
+void file_key_each_mapped(struct lock_state *state, const char *text, void (*visit)(void *context, struct node *node),
+			  void *context);
 /* Takes over `text`. Returns a new reference, or NULL if memory is short or `text` is NULL. */
 struct file_key *file_key_get(struct lock_state *state, char *text);
 void file_key_put(struct lock_state *state, struct file_key *key);

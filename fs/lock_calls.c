@@ -9,9 +9,6 @@
 #include <errno.h>
 #include <sys/file.h>
 
-/* Linux never gives a try EINTR, so a signal ends only one that is plainly waiting for an absent server. */
-enum { TRY_PATIENCE_MS = 250 };
-
 struct lock_request {
 	struct lock_call call; /* first, so that `done` can find the rest */
 	struct job job;
@@ -21,7 +18,6 @@ struct lock_request {
 	struct file_key *key;
 	int error; /* of an earlier step, which the reply reports though the call goes ahead */
 	bool claimed, pending, interruptible;
-	int64_t pending_ms;
 	atomic_bool half_done; /* of a pending call's submitter and its `done`, the second one goes on */
 };
 
@@ -147,8 +143,7 @@ static void conclude_job(struct job *job)
 static void on_interrupt(fuse_req_t fuse, void *context)
 {
 	struct lock_request *request = context;
-	if (request->call.blocking || clock_now_ms() - request->pending_ms > TRY_PATIENCE_MS)
-		lock_client_cancel(request->state->filesystem->locks.client, &request->call, -EINTR);
+	lock_client_cancel(request->state->filesystem->locks.client, &request->call, -EINTR);
 }
 
 /* It waits for a callback that is running. */
@@ -182,8 +177,7 @@ static bool leave_pending(struct lock_request *request)
 	if (!request->pending)
 		count_pending(request->state, 1);
 	request->pending = true;
-	request->pending_ms = clock_now_ms();
-	request->interruptible = request->call.action == CALL_LOCK || request->call.action == CALL_QUERY;
+	request->interruptible = request->call.blocking;
 	if (request->interruptible)
 		fuse_req_interrupt_func(request->fuse, on_interrupt, request);
 	if (!atomic_exchange(&request->half_done, true))

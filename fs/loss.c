@@ -113,20 +113,14 @@ static void lose_lock(struct lock_state *state, const struct held_lock *held, co
 	free(path);
 }
 
-static void lose_delegation(struct lock_state *state, const char *text, const char *cause)
+static void lose_mapped_pages(void *context, struct node *node)
 {
-	struct file_key *key = file_key_find(state, text);
-	if (!key)
-		return;
-	struct node *node;
-	LIST_FOREACH(node, &key->nodes, locks.key_entry) {
-		if (!coherence_may_have_dirty_pages(node))
-			continue;
-		mark_stale(state, node);
-		char *path = node_volume_path(state->filesystem, node);
-		log_error("discarding any unwritten mapped pages of %s: %s", path ? path : text, cause);
-		free(path);
-	}
+	struct lock_state *state = context;
+	mark_stale(state, node);
+	char *path = node_volume_path(state->filesystem, node);
+	log_error("discarding any unwritten mapped pages of %s: another host may have locked it since",
+		  path ? path : node->locks.key->text);
+	free(path);
 }
 
 void loss_record(struct lock_state *state, const struct held_lock *held, const char *cause)
@@ -135,7 +129,7 @@ void loss_record(struct lock_state *state, const struct held_lock *held, const c
 	if (held->handle)
 		lose_lock(state, held, cause);
 	else
-		lose_delegation(state, held->key, cause);
+		file_key_each_mapped(state, held->key, lose_mapped_pages, state);
 	pthread_mutex_unlock(&state->mutex);
 }
 

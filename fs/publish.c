@@ -40,8 +40,9 @@ int publish_up_to(struct filesystem *filesystem, struct node *node, enum publish
 					       : coherence_publish_descriptors(filesystem));
 }
 
-static void add_node(struct node_set *set, struct node *node)
+static void add_node(void *context, struct node *node)
 {
+	struct node_set *set = context;
 	for (size_t i = 0; i < set->count; i++)
 		if (set->nodes[i] == node)
 			return;
@@ -59,10 +60,7 @@ static void add_key(void *context, const struct held_lock *held)
 {
 	struct node_set *set = context;
 	pthread_mutex_lock(&set->state->mutex);
-	const struct file_key *key = file_key_find(set->state, held->key);
-	for (struct node *node = key ? LIST_FIRST(&key->nodes) : NULL; node; node = LIST_NEXT(node, locks.key_entry))
-		if (coherence_may_have_dirty_pages(node))
-			add_node(set, node);
+	file_key_each_mapped(set->state, held->key, add_node, set);
 	pthread_mutex_unlock(&set->state->mutex);
 }
 
