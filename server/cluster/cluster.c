@@ -63,7 +63,7 @@ static void retire(struct cluster *cluster, struct authority *authority, int64_t
 	cluster->server = cluster->hooks->new_id(cluster->hooks->context);
 	cluster->serving = cluster->announced = false;
 	cluster->told_epoch = cluster->released = cluster->recovered = 0;
-	cluster->due = 0;
+	cluster->due = cluster->valid_until = 0;
 }
 
 static void retire_for_memory(struct cluster *cluster, struct authority *authority, int64_t now)
@@ -101,7 +101,7 @@ const struct cluster_transaction *cluster_next(struct cluster *cluster, struct a
 	transaction->announce = false;
 	/* An etcd that refuses writes, say for its quota, must not cost the reads that keep this member valid. */
 	if (cluster->has_view && !cluster->write_failed)
-		proposal_make(cluster, now);
+		proposal_make(cluster, authority, now);
 	roster_ask(&cluster->roster);
 	cluster->in_flight = true;
 	cluster->sent_at = now;
@@ -201,7 +201,7 @@ static void take_signs(struct cluster *cluster, const struct cluster_snapshot *s
 	for (size_t i = 0; i < cluster->map.count; i++)
 		cluster->peers[i].silent = !has_sign(snapshot, cluster->peers[i].server);
 	cluster->announced = has_sign(snapshot, cluster->server);
-	if (cluster->serving && !cluster->announced)
+	if (cluster->serving && (!cluster->announced || now >= cluster->valid_until))
 		cluster->lenient_until = now + cluster->config->validity_ms;
 }
 
@@ -279,7 +279,10 @@ static int serve(struct cluster *cluster, struct authority *authority, const str
 	if (tell_members(cluster, authority, now) < 0)
 		return -ENOMEM;
 	serve_slots(cluster, authority, self, now);
-	authority_set_valid_until(authority, cluster->sent_at + cluster->config->validity_ms, now);
+	if (now >= cluster->valid_until)
+		cluster->valid_since = now;
+	cluster->valid_until = cluster->sent_at + cluster->config->validity_ms;
+	authority_set_valid_until(authority, cluster->valid_until, now);
 	return 0;
 }
 

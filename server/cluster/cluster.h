@@ -28,6 +28,7 @@ struct cluster_config {
 	int64_t lease_ms;
 	int64_t validity_ms; /* less than the lease */
 	int64_t patience_ms; /* by when a dead member's sign of life has ended */
+	int64_t date;	     /* in seconds; likely above every epoch of a history that is lost */
 	uint64_t adopt;	     /* a service id, or 0 */
 	const struct cluster_import *import;
 };

@@ -48,8 +48,8 @@ struct etcd_store {
 	struct cluster_config config;
 	struct cluster *cluster;
 	int64_t alarm_ms;
-	int64_t complained_ms; /* 0 while etcd works */
-	int64_t failed_ms;
+	uint64_t complaints; /* a bit for each error code logged since `complained_ms`; 0 while etcd works */
+	int64_t complained_ms, failed_ms;
 	bool has_joined;
 	int fatal;
 };
@@ -111,6 +111,20 @@ static void *run_courier(void *context)
 	return NULL;
 }
 
+/* Each kind of failure is logged once in a while, so that one URL's does not hide another's. */
+static void complain(struct etcd_store *store, int64_t now)
+{
+	uint64_t kind = UINT64_C(1) << (-store->outcome.result % 64);
+	if (!store->complaints || now - store->complained_ms >= COMPLAINT_GAP_MS) {
+		store->complaints = 0;
+		store->complained_ms = now;
+	}
+	if (!(store->complaints & kind))
+		log_warning("waiting for etcd: %s", store->outcome.error);
+	store->complaints |= kind;
+	store->failed_ms = now;
+}
+
 /* A refusal stops only a latchd that is starting. One that serves waits for the administrator to put it right. */
 static int take_failure(struct etcd_store *store, int64_t now, char error[STORE_ERROR_BYTES])
 {
@@ -120,19 +134,15 @@ static int take_failure(struct etcd_store *store, int64_t now, char error[STORE_
 		return explain(error, r, "%s", store->outcome.error);
 	if (r == -EACCES && !store->has_joined)
 		return explain(error, r, "etcd: %s", store->outcome.error);
-	store->failed_ms = now;
-	if (!store->complained_ms || now - store->complained_ms >= COMPLAINT_GAP_MS) {
-		store->complained_ms = now;
-		log_warning("waiting for etcd: %s", store->outcome.error);
-	}
+	complain(store, now);
 	return 0;
 }
 
 static int take_snapshot(struct etcd_store *store, struct authority *authority, int64_t now,
 			 char error[STORE_ERROR_BYTES])
 {
-	if (store->complained_ms && now - store->failed_ms >= store->config.validity_ms) {
-		store->complained_ms = 0;
+	if (store->complaints && now - store->failed_ms >= store->config.validity_ms) {
+		store->complaints = 0;
 		log_info("etcd is working");
 	}
 	int r = cluster_on_snapshot(store->cluster, authority, &store->outcome.snapshot, now, error);
@@ -263,6 +273,7 @@ static int configure(struct etcd_store *store, const struct store_options *optio
 		.lease_ms = options->lease_ms,
 		.validity_ms = earlier(ttl_ms * 2 / 3, options->lease_ms / 2),
 		.patience_ms = 2 * ttl_ms + ETCD_SLACK_MS,
+		.date = time(NULL),
 		.adopt = options->adopt,
 		.import = import->service ? import : NULL,
 	};

@@ -1,6 +1,7 @@
 # The decisions alone, for the simulation.
 cluster_logic_sources = files(
   'bucket.c',
+  'census.c',
   'cluster.c',
   'map.c',
   'proposal.c',

@@ -108,7 +108,7 @@ static bool edit_map(const struct cluster *cluster, struct cluster_map *map, int
 /* Owners from the lost history may still be serving. A member that is gone from the start stands in for them. */
 static void found_blind(const struct cluster *cluster, struct cluster_map *map)
 {
-	map->epoch += EPOCH_LEAP;
+	map->epoch = later(map->epoch + EPOCH_LEAP, cluster->config->date);
 	map->unsettled = ALL_SLOTS;
 	map->former_lease_ms = cluster->longest_lease_ms;
 	map->blind = true;
@@ -154,7 +154,7 @@ static void found(struct cluster *cluster, struct cluster_records *writes)
 	cluster->transaction.announce = true;
 }
 
-void proposal_make(struct cluster *cluster, int64_t now)
+void proposal_make(struct cluster *cluster, const struct authority *authority, int64_t now)
 {
 	struct cluster_transaction *transaction = &cluster->transaction;
 	struct cluster_records *writes = &transaction->writes;
@@ -166,6 +166,7 @@ void proposal_make(struct cluster *cluster, int64_t now)
 	writes->has_map = edit_map(cluster, &writes->map, now);
 	transaction->announce = !cluster->announced && map_find(&writes->map, cluster->server);
 	roster_propose(&cluster->roster, writes);
+	census_propose(cluster, authority, now);
 	if (writes->has_map || writes->has_buckets || transaction->announce)
 		writes->head = (struct cluster_head){ cluster->head.generation, cluster->head.serial + 1,
 						      cluster->hooks->new_id(cluster->hooks->context) };

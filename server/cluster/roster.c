@@ -99,18 +99,24 @@ static enum roster_state outcome(enum roster_action action, enum roster_state st
 	return action == ROSTER_FORGET ? ROSTER_ABSENT : state;
 }
 
+struct bucket *roster_edit(const struct roster *roster, struct cluster_records *writes, uint64_t session)
+{
+	unsigned index = bucket_of(session);
+	if (!(writes->has_buckets & BUCKET_BIT(index)) &&
+	    bucket_copy(&writes->buckets[index], &roster->buckets[index]) < 0)
+		return NULL;
+	writes->has_buckets |= BUCKET_BIT(index);
+	return &writes->buckets[index];
+}
+
 void roster_propose(const struct roster *roster, struct cluster_records *writes)
 {
 	for (const struct roster_job *job = roster->jobs; job; job = job->hh.next) {
-		unsigned index = bucket_of(job->session);
 		enum roster_state state = state_of(roster, job->session), wanted = outcome(job->steps->action, state);
 		if (wanted == state)
 			continue;
-		if (!(writes->has_buckets & BUCKET_BIT(index)) &&
-		    bucket_copy(&writes->buckets[index], &roster->buckets[index]) < 0)
-			return;
-		writes->has_buckets |= BUCKET_BIT(index);
-		if (bucket_set(&writes->buckets[index], job->session, wanted) < 0)
+		struct bucket *bucket = roster_edit(roster, writes, job->session);
+		if (!bucket || bucket_set(bucket, job->session, wanted) < 0)
 			return;
 	}
 }

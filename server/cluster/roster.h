@@ -16,6 +16,8 @@ void roster_clear(struct roster *roster);
 
 /* A read is about to start, which will answer the tasks so far. */
 void roster_ask(struct roster *roster);
+/* The bucket of `session` among the writes, added if need be; NULL if memory is short. */
+struct bucket *roster_edit(const struct roster *roster, struct cluster_records *writes, uint64_t session);
 /* Adds the buckets that the tasks change. A task that finds no memory waits for the next write. */
 void roster_propose(const struct roster *roster, struct cluster_records *writes);
 

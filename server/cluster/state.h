@@ -1,4 +1,4 @@
-/* The inside of struct cluster, shared by cluster.c, which follows etcd, and proposal.c, which changes it. */
+/* The inside of struct cluster, shared by cluster.c, which follows etcd, and by the files that change it. */
 #pragma once
 
 #include "server/cluster/cluster.h"
@@ -20,9 +20,11 @@ struct cluster {
 	uint64_t former; /* an earlier one that has stopped, and may still be in the map */
 	bool serving;	 /* the authority has begun as `server` */
 	bool leaving;
-	uint64_t told_epoch; /* of the member list that the authority has */
-	uint64_t released;   /* slots that the map says it owns, and that the authority does not serve */
-	uint64_t recovered;  /* slots that the authority grants */
+	uint64_t told_epoch;		  /* of the member list that the authority has */
+	uint64_t released;		  /* slots that the map says it owns, and that the authority does not serve */
+	uint64_t recovered;		  /* slots that the authority grants */
+	int64_t valid_since, valid_until; /* it has been answering mounts all that time */
+	int64_t census_due;
 
 	/* The last snapshot. */
 	bool has_view;
@@ -57,8 +59,11 @@ static inline uint64_t cluster_wanted_service(const struct cluster *cluster)
 }
 
 /* Fills in the writes of the transaction, if this member has any to make. */
-void proposal_make(struct cluster *cluster, int64_t now);
+void proposal_make(struct cluster *cluster, const struct authority *authority, int64_t now);
 /* Whether it would change the map or its sign of life now. Not while a transaction is out. */
 bool proposal_is_pending(struct cluster *cluster, int64_t now);
 /* The running member that keeps this one from joining, or NULL. */
 const struct map_member *proposal_obstacle(const struct cluster *cluster, const struct cluster_map *map);
+
+/* Adds to the writes what this member has found out about idle sessions. */
+void census_propose(struct cluster *cluster, const struct authority *authority, int64_t now);
