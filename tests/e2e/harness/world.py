@@ -107,6 +107,14 @@ class World:
         process.launch()
         return process
 
+    def log_path(self, kind: str) -> Path:
+        """A new log, whose stem is a name for its process."""
+        return self._log(self._name(kind))
+
+    def adopt(self, service: Process) -> None:
+        """Have teardown kill a process that was made elsewhere, after the daemons."""
+        self._services.append(service)
+
     def run(self, *argv: object, check: bool = False, input: str = "", timeout: float = 2 * PATIENCE,
             **popen: Any) -> subprocess.CompletedProcess[str]:
         """Run a command to its end. The result has returncode, stdout and stderr."""
