@@ -2,6 +2,7 @@
 # With -Dfuzz=true they link with libFuzzer, for scripts/fuzz. Otherwise they replay corpus/NAME, as tests.
 fuzz_targets = {
   'authority': [true, authority_sources, [core]],
+  'etcd': [true, [], [cluster]],
   'keyfile': [false, [], [support]],
   'marker': [true, [], [support]],
   'mount_options': [false, files('../../fs/options.c'), [libfuse, transport]],

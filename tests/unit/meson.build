@@ -10,6 +10,7 @@ allocation_faults = declare_dependency(sources: files('allocation.c'), link_args
 
 unit_tests = {
   'backing': [[], [support]],
+  'cluster_map': [[], [cluster]],
   'deadlock': [[], [core, allocation_faults]],
   'interval': [[], [core]],
   'key': [[], [core]],
