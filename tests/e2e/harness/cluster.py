@@ -71,11 +71,11 @@ class EtcdMember(Process):
 class Etcd:
     """With `quick`, an election takes 0.3 s and a lease may be as short as 1 s. `flags` go to every member."""
 
-    def __init__(self, world: World, *flags: object, size: int = 1, hosts: Sequence[Host] = (), scheme: str = "http",
-                 quick: bool = True, start: bool = True) -> None:
+    def __init__(self, world: World, *flags: object, size: int = 1, hosts: Sequence[Host | None] = (),
+                 scheme: str = "http", quick: bool = True, start: bool = True) -> None:
         need("etcd", "etcdctl")
         self.world = world
-        places: Sequence[Host | None] = hosts or [None] * size
+        places = hosts or [None] * size
         self.members = [EtcdMember(world.log_path("etcd"), host, scheme) for host in places]
         self.urls = ",".join(member.url for member in self.members)
         self.peers = ",".join(f"{member.name}={member.peer_url}" for member in self.members)
@@ -131,22 +131,22 @@ class Etcd:
 class Cluster:
     """`members` is a list of Server, to give to World.mount. A `ttl` of None is latchd's default."""
 
-    def __init__(self, world: World, *flags: object, members: int = 3, hosts: Sequence[Host] = (),
+    def __init__(self, world: World, *flags: object, members: int = 3, hosts: Sequence[Host | None] = (),
                  etcd: Etcd | None = None, prefix: str = "/latchfs", lease: float | None = None,
                  ttl: float | None = 1) -> None:
         self.world, self.etcd, self.prefix, self.lease = world, etcd or Etcd(world), prefix, lease
         self.flags = ["--etcd", self.etcd.urls, "--etcd-prefix", prefix, *(["--etcd-ttl", ttl] if ttl else []), *flags]
         self.members: list[Server] = []
         self._file_numbers = itertools.count()
-        places: Sequence[Host | None] = hosts or [None] * members
-        for host in places:
+        for host in hosts or [None] * members:
             self.member(host=host).launch()
         if self.members:
             self.settle()
 
     def member(self, *flags: object, host: Host | None = None, **options: Any) -> Server:
         """One more latchd, not yet started. `options` go to World.server."""
-        server = self.world.server(*self.flags, host=host, start=False, **{"lease": self.lease, **options})
+        options.setdefault("lease", self.lease)
+        server = self.world.server(*self.flags, host=host, start=False, **options)
         server.argv += ["--advertise", server.address, *map(str, flags)]
         self.members.append(server)
         return server
