@@ -42,11 +42,13 @@ static struct interval *balance(struct interval *node)
 	return rotate(node, side);
 }
 
-/* Equal starts are ordered by address, so that every node has one place. */
+/* The address comes last, so that every node has one place. */
 static int side_of(const struct interval *parent, const struct interval *node)
 {
 	if (node->range.first != parent->range.first)
 		return node->range.first > parent->range.first;
+	if (node->rank != parent->rank)
+		return node->rank > parent->rank;
 	return (uintptr_t)node > (uintptr_t)parent;
 }
 

@@ -8,6 +8,7 @@ struct interval {
 	struct range range; /* fixed while in a tree */
 	int64_t highest;
 	int height;
+	uint32_t rank; /* the user's to set, and fixed while in a tree: orders equal starts */
 };
 
 void interval_insert(struct interval **root, struct interval *node);

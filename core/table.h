@@ -63,6 +63,7 @@ struct lock_span {
 struct lock_table {
 	struct interval *spares;
 	size_t spare_count;
+	uint32_t spans_made;  /* ranks spans, so that no answer depends on where memory happens to be */
 	size_t most_reserved; /* so many are kept, as an edit takes back the spans that it gives up */
 };
 

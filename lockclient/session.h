@@ -32,6 +32,8 @@ struct session_hooks {
 	void (*describe)(void *context, uint64_t handle, int32_t pid, struct label_buffer *label);
 	void (*lost)(void *context, const struct held_lock *held, const char *cause);
 	void (*notice)(void *context, enum session_notice notice, const char *text);
+	/* May be NULL. The lock is in the mirror; a call that also weakens one finishes later. */
+	void (*granted)(void *context, struct lock_call *call);
 };
 
 /* Says which request a reply or a failure belongs to. */

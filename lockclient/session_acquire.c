@@ -29,6 +29,8 @@ static bool take(struct session *session, struct lock_call *call)
 	if (!holding->since_ms)
 		holding->since_ms = session->now;
 	session->counters.grants++;
+	if (session->hooks.granted)
+		session->hooks.granted(session->hooks.context, call);
 
 	call_dequeue(session, call);
 	call_set_stage(session, call, STAGE_NEW);

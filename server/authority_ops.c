@@ -168,7 +168,7 @@ int op_apply(struct authority *authority, struct peer *peer, const struct op *op
 		break;
 	case OP_CLAIM:
 	case OP_CLAIMED:
-		slots_claim(authority, peer, op);
+		slots_take_claim(authority, peer, op);
 		break;
 	case OP_WAITS:
 		send_edges(authority, peer);

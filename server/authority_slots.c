@@ -123,7 +123,7 @@ int slots_announce(struct authority *authority, struct peer *peer)
 }
 
 /* The epoch tells a claim of this tenure from a late one of an earlier tenure of the same server. */
-void slots_claim(struct authority *authority, struct peer *peer, const struct op *op)
+void slots_take_claim(struct authority *authority, struct peer *peer, const struct op *op)
 {
 	uint64_t slots = slots_of_epoch(authority, op->slots & peer->offered, op->epoch);
 	if (op->kind == OP_CLAIM) {

@@ -172,7 +172,7 @@ void peer_free(struct authority *authority, struct peer *peer);
 
 /* authority_slots.c */
 int slots_announce(struct authority *authority, struct peer *peer);
-void slots_claim(struct authority *authority, struct peer *peer, const struct op *op);
+void slots_take_claim(struct authority *authority, struct peer *peer, const struct op *op);
 void slots_await(struct authority *authority, struct peer *peer, uint64_t awaited);
 void slots_finish_recovery(struct authority *authority);
 

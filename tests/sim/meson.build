@@ -1,0 +1,23 @@
+simulate = executable(
+  'simulate',
+  'agreement.c',
+  'callers.c',
+  'calls.c',
+  'directory_model.c',
+  'freshness.c',
+  'hosts.c',
+  'ledger.c',
+  'main.c',
+  'messages.c',
+  'network.c',
+  'renames.c',
+  'schedule.c',
+  'servers.c',
+  'verdicts.c',
+  'weather.c',
+  'world.c',
+  authority_sources,
+  session_sources,
+  dependencies: [core, allocation_faults],
+)
+test('simulation', simulate, args: ['--count', '5000'], suite: 'sim', timeout: 300)

@@ -74,6 +74,7 @@ static void random_edits_keep_the_tree_balanced_and_searchable(void **state)
 				interval_remove(&root, &nodes[i]);
 			} else {
 				nodes[i].range = random_range(&seed, width);
+				nodes[i].rank = seeded_below(&seed, 4);
 				interval_insert(&root, &nodes[i]);
 			}
 			in_tree[i] = !in_tree[i];

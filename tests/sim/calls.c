@@ -1,0 +1,199 @@
+#include "tests/sim/calls.h"
+
+#include "core/timing.h"
+#include "tests/sim/messages.h"
+#include "tests/sim/renames.h"
+#include "tests/sim/verdicts.h"
+#include "tests/sim/weather.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+struct call *all_calls;
+
+static void trace(const struct call *call, const char *what)
+{
+	static const char *const actions[] = { "lock", "query", "unlock", "flush", "release" };
+	struct lock lock = lock_of_claim(&call->claim);
+	TRACE(&call->claim.host->machine, "%s%s %s %s handle %" PRIu64 ": %s", actions[call->action],
+	      call->blocking ? " (waiting)" : "", key_text(call->claim.file->key), lock_text(&lock), call->claim.handle,
+	      what);
+}
+
+static void on_released(void *context, const struct hold *hold)
+{
+	const struct call *call = context;
+	freshness_owe(hold, call->work);
+	verdicts_note_release(hold, call);
+}
+
+static bool is_upgrade(const struct call *call)
+{
+	const struct claim *claim = &call->claim;
+	FOR_EACH_HOLD(hold, claim->file)
+	if (claim->class == CLASS_FLOCK && same_owner(&hold->claim, claim) && hold->claim.mode < claim->mode)
+		return true;
+	return false;
+}
+
+static void stop_upgrading(struct call *call)
+{
+	call->claim.host->upgrades -= call->upgrading;
+	call->upgrading = false;
+}
+
+/* An application has let go as soon as it asks to, whenever the answer comes. */
+static void record_release(struct call *call)
+{
+	struct claim claim = call->claim;
+	if (call->action == CALL_RELEASE)
+		claim.owner = 0;
+	if (call->inner.result == 0 && !class_is_guard(claim.class))
+		ledger_release(&claim, on_released, call);
+}
+
+void calls_note_releases(struct host *host)
+{
+	if (host->releasing)
+		record_release(host->releasing);
+	host->releasing = NULL;
+	for (struct call *call = all_calls; call && host->upgrades; call = call->older) {
+		if (call->claim.host == host && call->upgrading && !call->inner.state.upgrading) {
+			stop_upgrading(call);
+			ledger_release(&call->claim, on_released, call);
+		}
+	}
+}
+
+void calls_on_granted(void *host, struct lock_call *inner)
+{
+	struct call *call = (struct call *)inner;
+	calls_note_releases(host);
+	if (!class_is_guard(call->claim.class))
+		ledger_grant(&call->claim, on_released, call);
+}
+
+static void end(struct call *call)
+{
+	call->ended = world.now;
+	stop_upgrading(call);
+	/* The session must not look at it again. */
+	memset(&call->inner, 0xdd, sizeof call->inner);
+}
+
+static void run_then(void *context)
+{
+	struct call *call = context;
+	if (!call->claim.host->unmounting)
+		call->then(call);
+}
+
+static void on_done(struct lock_call *inner)
+{
+	struct call *call = (struct call *)inner;
+	if (call->claim.host->unmounting)
+		return;
+	call->result = inner->result;
+	if (world.tracing)
+		trace(call, call->result ? strerror(-call->result) : "done");
+	verdicts_check(call);
+	if (call->action == CALL_LOCK && call->result == 0 && !class_is_guard(call->claim.class)) {
+		freshness_check_grant(&call->claim, inner->refresh);
+		weather_provoke(call->claim.host);
+	}
+	end(call);
+	world_schedule(&call->claim.host->machine, 0, run_then, call);
+}
+
+struct call *call_new(enum call_action action, const struct claim *claim, void (*then)(struct call *call),
+		      void *context)
+{
+	struct call *call = world_allocate(sizeof *call);
+	*call = (struct call){ .action = action,
+			       .claim = *claim,
+			       .then = then,
+			       .context = context,
+			       .work = freshness_written(claim->host, claim->file),
+			       .began = world.now,
+			       .ended = NEVER,
+			       .older = all_calls };
+	return all_calls = call;
+}
+
+static void submit_again(void *call)
+{
+	call_submit(call);
+}
+
+void call_submit(struct call *call)
+{
+	struct host *host = call->claim.host;
+	if (host->unmounting)
+		return;
+	if (!class_is_guard(call->claim.class) && renames_hold_up(host, call->claim.file, submit_again, call))
+		return;
+	call->inner = (struct lock_call){ .action = call->action,
+					  .key = call->claim.file->key,
+					  .lock = lock_of_claim(&call->claim),
+					  .handle = call->claim.handle,
+					  .pid = (int32_t)call->claim.owner,
+					  .uid = 1000,
+					  .blocking = call->blocking,
+					  .published = call->inner.published,
+					  .done = on_done };
+	call->upgrading = call->action == CALL_LOCK && is_upgrade(call);
+	host->upgrades += call->upgrading;
+	host->releasing = call->action > CALL_QUERY ? call : NULL;
+	if (session_submit(host->session, &call->inner, machine_clock(&host->machine)) == CALL_NEEDS_PUBLISH) {
+		host->releasing = NULL;
+		stop_upgrading(call);
+		CHECK(call->inner.needs > call->inner.published, "a call asks again for the publish that it has had");
+		call->inner.published = call->inner.needs;
+		freshness_publish(host, call->claim.file, call->inner.needs, submit_again, call);
+		return;
+	}
+	trace(call, "submitted");
+	call->submitted = true;
+	call->began = world.now;
+	host_collect(host);
+}
+
+static void interrupt(void *context)
+{
+	struct call *call = context;
+	struct host *host = call->claim.host;
+	if (call->ended != NEVER)
+		return;
+	if (!call->submitted) {
+		call_interrupt_after(call, MS(20));
+		return;
+	}
+	trace(call, "interrupted");
+	call->interrupted = true;
+	session_cancel(host->session, &call->inner, -EINTR, machine_clock(&host->machine));
+}
+
+void call_interrupt_after(struct call *call, int64_t delay)
+{
+	world_schedule(&call->claim.host->machine, delay, interrupt, call);
+}
+
+void calls_move(const struct host *host, const struct moves *moves)
+{
+	FOR_EACH_CALL(call)
+	{
+		struct claim *claim = &call->claim;
+		if (claim->host != host || call->ended != NEVER || !moves->to[claim->file->index])
+			continue;
+		claim->file = moves->to[claim->file->index];
+		call->work.pages = 0;
+	}
+}
+
+void calls_abandon(const struct host *host)
+{
+	FOR_EACH_CALL(call)
+	if (call->claim.host == host && call->ended == NEVER)
+		call->ended = world.now;
+}

@@ -1,0 +1,39 @@
+/* One lock call on its way through a mount: the publish before it, the submit, and its effect on the ledger. */
+#pragma once
+
+#include "tests/sim/freshness.h"
+
+struct call {
+	struct lock_call inner;
+	enum call_action action;
+	struct claim claim;
+	bool blocking;
+	bool alone; /* nothing else referred to its handle when it began */
+	void (*then)(struct call *call);
+	void *context;
+
+	struct work work; /* written before it began */
+	bool submitted, interrupted;
+	bool upgrading; /* it has yet to give up its flock, or to have it replaced */
+	int result;
+	int64_t began, ended; /* NEVER until it has */
+	struct call *older;
+};
+
+/* Every call of this schedule, newest first. */
+extern struct call *all_calls;
+
+#define FOR_EACH_CALL(each) for (struct call *each = all_calls; (each); (each) = (each)->older)
+
+/* `then` runs on the host with the result, unless the host goes down first. Set `blocking` before call_submit. */
+struct call *call_new(enum call_action action, const struct claim *claim, void (*then)(struct call *call),
+		      void *context);
+void call_submit(struct call *call);
+void call_interrupt_after(struct call *call, int64_t delay);
+/* The session's `granted` hook. */
+void calls_on_granted(void *host, struct lock_call *inner);
+/* Brings the ledger up to date with the release being submitted, and with flocks given up for an upgrade. */
+void calls_note_releases(struct host *host);
+void calls_move(const struct host *host, const struct moves *moves);
+/* The host's applications have gone. */
+void calls_abandon(const struct host *host);

@@ -1,0 +1,28 @@
+/* Follows applications' writes from one host's cache, through the shared storage, to another's. */
+#pragma once
+
+#include "tests/sim/ledger.h"
+
+/* A host's writes, counted: through descriptors to any file, and through mappings of one file. */
+struct work {
+	uint32_t descriptors, pages;
+};
+
+void freshness_setup(void);
+/* The holder writes, if the fence lets it. */
+void freshness_write(const struct hold *hold);
+struct work freshness_written(const struct host *host, const struct file *file);
+
+/* Pushes what has been written so far, which takes a while, and then runs `done` on the host. */
+void freshness_publish(struct host *host, struct file *file, enum publish_level level, void (*done)(void *context),
+		       void *context);
+/* The application has been told that the file's unpublished pages are gone. */
+void freshness_drop_pages(struct host *host, struct file *file);
+void freshness_forget(struct host *host);
+/* Unpublished pages, and the debts on them, follow a rename. */
+void freshness_move(struct host *host, const struct moves *moves);
+
+/* Whoever next takes a lock that conflicts with `hold` must see `work`. */
+void freshness_owe(const struct hold *hold, struct work work);
+/* Refreshes if `refresh` says so, and checks that the new holder sees all that it is owed. */
+void freshness_check_grant(const struct claim *claim, uint64_t refresh);

@@ -1,0 +1,316 @@
+#include "tests/sim/hosts.h"
+
+#include "core/timing.h"
+#include "tests/sim/callers.h"
+#include "tests/sim/calls.h"
+#include "tests/sim/messages.h"
+#include "tests/sim/network.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+struct host hosts[MAX_HOSTS];
+unsigned host_count;
+
+static const char *addresses[MAX_HOSTS][MAX_SERVERS];
+static unsigned identities;
+static bool shut_down;
+
+/* The first digit is random, so that no host always wins ties; the second is the host's number. */
+static void new_identity(void *context, uint64_t *ret_session, uint8_t ret_proof[PROOF_BYTES])
+{
+	struct host *host = context;
+	host->session_id = *ret_session = (uint64_t)(0xa + random_below(6)) << 16 | host->index << 12 | ++identities;
+	memset(ret_proof, 1, PROOF_BYTES);
+	TRACE(&host->machine, "is session %" PRIx64, host->session_id);
+}
+
+static uint32_t jitter(void *context, uint32_t bound)
+{
+	return random_below(bound);
+}
+
+static uint64_t wall_clock_us(void *context)
+{
+	const struct host *host = context;
+	return (uint64_t)(world.now + host->machine.clock_offset % MS(200) + 1);
+}
+
+static void describe(void *context, uint64_t handle, int32_t pid, struct label_buffer *label)
+{
+	strcpy(label->command, "app");
+	strcpy(label->path, "/file");
+}
+
+static void on_lost(void *context, const struct held_lock *held, const char *cause)
+{
+	struct host *host = context;
+	TRACE(&host->machine, "LOST %s handle %" PRIu64 ": %s", key_text(held->key), held->handle, cause);
+	CHECK(world.weather == WEATHER_STORM, "a lock was lost for no good reason: %s", cause);
+	freshness_drop_pages(host, file_of_key(held->key));
+	if (held->handle) {
+		ledger_lose(host, file_of_key(held->key), held->handle);
+		callers_fence(held->handle);
+	}
+}
+
+static void on_notice(void *context, enum session_notice notice, const char *text)
+{
+	static const char *const names[] = { "connected", "refused", "lost", "onehost" };
+	struct host *host = context;
+	TRACE(&host->machine, "notice: %s %s", names[notice], text);
+	if (notice == NOTICE_CONNECTED)
+		host->connected_at = world.now;
+}
+
+void host_collect(struct host *host)
+{
+	calls_note_releases(host);
+	for (struct lock_call *call; (call = session_next_finished(host->session));)
+		call->done(call);
+}
+
+static void end_publish(void *context)
+{
+	struct host *host = context;
+	TRACE(&host->machine, "has published");
+	host->publishing = false;
+	session_published(host->session, machine_clock(&host->machine));
+}
+
+static void start_publish(struct host *host)
+{
+	const char *key = host->publishing ? NULL : session_next_publish(host->session);
+	if (!key)
+		return;
+	TRACE(&host->machine, "publishes %s", key_text(key));
+	host->publishing = true;
+	freshness_publish(host, file_of_key(key), PUBLISHED_ALL, end_publish, host);
+}
+
+void host_on_outcome(struct host *host, unsigned link, enum lane lane, const struct reply *reply)
+{
+	struct flight *flight = &host->flights[link][lane];
+	flight->exchange = NULL;
+	if (reply)
+		session_on_reply(host->session, &flight->ticket, reply, machine_clock(&host->machine));
+	else
+		session_on_failure(host->session, &flight->ticket, machine_clock(&host->machine));
+	host_collect(host);
+}
+
+static int64_t lane_due(const struct host *host, unsigned link, enum lane lane)
+{
+	const struct flight *flight = &host->flights[link][lane];
+	return flight->exchange ? flight->ticket.sent_ms + flight->ticket.timeout_ms
+				: session_request_due(host->session, link, lane);
+}
+
+static void run_lane(struct host *host, unsigned link, enum lane lane, int64_t now)
+{
+	struct flight *flight = &host->flights[link][lane];
+	struct request request;
+	if (flight->exchange) {
+		network_abandon(flight->exchange);
+		host_on_outcome(host, link, lane, NULL);
+	} else if (session_next_request(host->session, link, lane, now, &request, &flight->ticket)) {
+		flight->exchange = network_send(host, &flight->ticket, &request);
+	}
+	host_collect(host);
+}
+
+/* Returns when a lane next needs attention. After any work that is at once, as one lane can wake another. */
+static int64_t run_lanes(struct host *host, int64_t now)
+{
+	unsigned links = session_link_count(host->session);
+	CHECK(links <= MAX_LINKS, "runaway: %u links", links);
+	int64_t next = NEVER;
+	for (unsigned link = 0; link < links; link++) {
+		for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+			int64_t due = lane_due(host, link, lane);
+			if (due <= now)
+				run_lane(host, link, lane, now);
+			next = earlier(next, due);
+		}
+	}
+	return next;
+}
+
+static bool has_closed(const struct host *host, int64_t now)
+{
+	struct session_report report;
+	session_report(host->session, now, &report);
+	return report.phase == PHASE_CLOSED;
+}
+
+static void run_host(struct machine *machine)
+{
+	struct host *host = (struct host *)machine;
+	int64_t now = machine_clock(machine);
+	host_collect(host);
+	if (session_tick_due(host->session) <= now) {
+		session_tick(host->session, now);
+		host_collect(host);
+	}
+	int64_t due = run_lanes(host, now);
+	if (due <= now)
+		due = run_lanes(host, now);
+	start_publish(host);
+	machine_set_alarm(machine, earlier(due, session_tick_due(host->session)));
+	ledger_check_mirror(host);
+	if (host->unmounting && has_closed(host, now))
+		host_crash(host, random_scale(MS(1), MS(200)));
+}
+
+static void start_again(void *host)
+{
+	host_start(host);
+}
+
+static void configure(struct host *host)
+{
+	unsigned first = random_below(server_count);
+	for (unsigned i = 0; i < server_count; i++)
+		addresses[host->index][i] = servers[(first + i) % server_count].machine.name;
+	host->config = (struct session_config){
+		.servers = addresses[host->index],
+		.server_count = server_count,
+		.service = SERVICE_ID,
+		.introduction = { host->machine.name, "/mnt", VOLUME_ID, volume.by_path ? 0 : 2 },
+		.timeout_ms = world.weather == WEATHER_STORM ? random_scale(50, 5000) : 5000,
+		.backoff_min_ms = 20,
+		.backoff_max_ms = 200,
+	};
+	host->config.maxwait_ms = chance(10) ? random_scale(100, 3000) : 0;
+	host->config.poll = chance(20);
+	host->config.delegate = chance(70);
+	host->hooks = (struct session_hooks){ host,	new_identity, jitter,	 wall_clock_us,
+					      describe, on_lost,      on_notice, calls_on_granted };
+}
+
+void host_start(struct host *host)
+{
+	if (host->machine.up || shut_down)
+		return;
+	configure(host);
+	TRACE(&host->machine, "STARTS: timeout %" PRId64 ", maxwait %" PRId64 ", wait=%s, %sdelegate",
+	      host->config.timeout_ms, host->config.maxwait_ms, host->config.poll ? "poll" : "wake",
+	      host->config.delegate ? "" : "no");
+	host->session = session_new(&host->config, &host->hooks, machine_clock(&host->machine));
+	if (!host->session) {
+		world_schedule(NULL, MS(10), start_again, host);
+		return;
+	}
+	host->machine.up = true;
+	host->publishing = host->unmounting = false;
+	host->upgrades = 0;
+	callers_start(host);
+	run_host(&host->machine);
+}
+
+static void end_applications(struct host *host)
+{
+	callers_stop(host);
+	ledger_forget(host);
+	freshness_forget(host);
+}
+
+static void stop(struct host *host)
+{
+	if (!host->machine.up)
+		return;
+	machine_crash(&host->machine);
+	for (unsigned link = 0; link < MAX_LINKS; link++) {
+		for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
+			if (host->flights[link][lane].exchange)
+				network_abandon(host->flights[link][lane].exchange);
+			host->flights[link][lane].exchange = NULL;
+		}
+	}
+	session_free(host->session);
+	host->session = NULL;
+	end_applications(host);
+}
+
+void host_crash(struct host *host, int64_t downtime)
+{
+	TRACE(&host->machine, host->unmounting ? "EXITS" : "CRASHES");
+	stop(host);
+	world_schedule(NULL, downtime, start_again, host);
+}
+
+static void give_up_closing(void *host)
+{
+	if (!shut_down)
+		host_crash(host, MS(1));
+}
+
+static void close_session(void *context)
+{
+	struct host *host = context;
+	if (host->unmounting)
+		return;
+	TRACE(&host->machine, "UNMOUNTS");
+	host->unmounting = true;
+	host->upgrades = 0;
+	end_applications(host);
+	session_close(host->session, machine_clock(&host->machine));
+	world_schedule(&host->machine, MS(host->config.timeout_ms), give_up_closing, host);
+}
+
+void host_unmount(struct host *host)
+{
+	if (host->machine.up)
+		world_schedule(&host->machine, 0, close_session, host);
+}
+
+void hosts_shut_down(void)
+{
+	shut_down = true;
+	for (unsigned i = 0; i < host_count; i++)
+		host_unmount(&hosts[i]);
+}
+
+void hosts_setup(void)
+{
+	shut_down = false;
+	identities = 0;
+	host_count = chance(10) ? MAX_HOSTS : 2 + random_below(2);
+	for (unsigned i = 0; i < host_count; i++) {
+		hosts[i].index = i;
+		hosts[i].session_id = 0;
+		memset(hosts[i].flights, 0, sizeof hosts[i].flights);
+		machine_add(&hosts[i].machine, "host", i, run_host);
+		hosts[i].machine.up = false;
+		world_schedule(NULL, random_scale(1, MS(50)), start_again, &hosts[i]);
+	}
+}
+
+void hosts_teardown(void)
+{
+	for (unsigned i = 0; i < host_count; i++)
+		stop(&hosts[i]);
+}
+
+struct doubt_search {
+	const char *key;
+	uint64_t handle;
+	int64_t now;
+	enum standing standing;
+};
+
+static void note_doubt(void *context, const struct held_lock *held)
+{
+	struct doubt_search *search = context;
+	if (held->handle == search->handle && strcmp(held->key, search->key) == 0)
+		search->standing = search->now < held->cutoff_ms ? STANDING_IN_DOUBT : STANDING_CUT_OFF;
+}
+
+enum standing host_standing(const struct host *host, const char *key, uint64_t handle)
+{
+	struct doubt_search search = { key, handle, machine_clock(&host->machine), STANDING_SAFE };
+	if (search.now >= session_safe_until(host->session))
+		session_each_in_doubt(host->session, search.now, note_doubt, &search);
+	return search.standing;
+}

@@ -1,0 +1,164 @@
+#include "tests/sim/renames.h"
+
+#include "tests/sim/callers.h"
+#include "tests/sim/calls.h"
+#include "tests/sim/messages.h"
+
+#include <string.h>
+
+enum { GUARD_OWNER = 9999 };
+
+struct sequel {
+	void (*then)(void *context);
+	void *context;
+	struct sequel *next;
+};
+
+static struct rename {
+	struct host *host; /* NULL if none is under way */
+	uint64_t session;
+	bool tree, exchange;
+	struct file *names[2];
+	unsigned guards;
+	struct moves moves;
+	unsigned affected; /* a bit for each file */
+	struct sequel *sequels;
+} renames[MAX_HOSTS];
+
+static struct file directories[2] = { { .key = VOLUME_ID ":path:/d" }, { .key = VOLUME_ID ":path:/e" } };
+static bool any_started;
+
+void renames_setup(void)
+{
+	memset(renames, 0, sizeof renames);
+	any_started = false;
+}
+
+bool renames_have_happened(void)
+{
+	return any_started;
+}
+
+void renames_abandon(const struct host *host)
+{
+	renames[host->index].host = NULL;
+}
+
+static void add_sequel(struct rename *rename, void (*then)(void *context), void *context)
+{
+	rename->sequels = world_copy(&(struct sequel){ then, context, rename->sequels }, sizeof(struct sequel));
+}
+
+bool renames_hold_up(struct host *host, const struct file *file, void (*then)(void *context), void *context)
+{
+	struct rename *rename = &renames[host->index];
+	if (!rename->host || !(rename->affected >> file->index & 1))
+		return false;
+	add_sequel(rename, then, context);
+	return true;
+}
+
+static void submit_guard(struct rename *rename, enum call_action action, void (*then)(struct call *call))
+{
+	struct claim claim = {
+		rename->host, rename->names[rename->guards],	      GUARD_OWNER,
+		GUARD_OWNER,  rename->tree ? CLASS_TREE : CLASS_NAME, action == CALL_LOCK ? MODE_WRITE : MODE_NONE,
+		ALL_CELLS
+	};
+	call_submit(call_new(action, &claim, then, rename));
+}
+
+static void wind_up(struct rename *rename);
+
+static void after_unguard(struct call *call)
+{
+	wind_up(call->context);
+}
+
+static void wind_up(struct rename *rename)
+{
+	if (rename->guards) {
+		rename->guards--;
+		submit_guard(rename, CALL_UNLOCK, after_unguard);
+		return;
+	}
+	for (const struct sequel *sequel = rename->sequels; sequel; sequel = sequel->next)
+		world_schedule(&rename->host->machine, random_below(100), sequel->then, sequel->context);
+	rename->host = NULL;
+}
+
+static void move_everything(struct rename *rename)
+{
+	struct host *host = rename->host;
+	TRACE(&host->machine, "%s %s and %s", rename->exchange ? "EXCHANGES" : "RENAMES",
+	      key_text(rename->names[0]->key), key_text(rename->names[1]->key));
+	FOR_EACH_FILE(file)
+	{
+		if (!rename->moves.to[file->index])
+			continue;
+		ledger_overtake_all(host, file);
+		if (rename->guards == 2)
+			ledger_overtake_all(host, rename->moves.to[file->index]);
+	}
+	freshness_move(host, &rename->moves);
+	ledger_move(host, &rename->moves);
+	callers_move(host, &rename->moves);
+	calls_move(host, &rename->moves);
+	(rename->exchange ? session_exchange : session_move)(host->session, rename->names[0]->key,
+							     rename->names[1]->key, rename->tree,
+							     machine_clock(&host->machine));
+	host_collect(host);
+}
+
+/* The rename is a write like any other, so it must pass the fence. */
+static void perform(void *context)
+{
+	struct rename *rename = context;
+	struct host *host = rename->host;
+	if (!host)
+		return;
+	if (host->session_id == rename->session && machine_clock(&host->machine) < session_safe_until(host->session))
+		move_everything(rename);
+	wind_up(rename);
+}
+
+static void after_guard(struct call *call)
+{
+	struct rename *rename = call->context;
+	struct host *host = rename->host;
+	if (call->result < 0)
+		wind_up(rename);
+	else if (++rename->guards == 1 &&
+		 (rename->exchange || session_uses(host->session, rename->names[0]->key, rename->tree)))
+		submit_guard(rename, CALL_LOCK, after_guard);
+	else
+		world_schedule(&host->machine, random_scale(20, MS(20)), perform, rename);
+}
+
+static void plan_move(struct rename *rename, unsigned from, unsigned to)
+{
+	rename->moves.to[from] = &volume.files[to];
+	if (rename->exchange)
+		rename->moves.to[to] = &volume.files[from];
+	rename->affected |= 1U << from | 1U << to;
+}
+
+/* Even files are in one directory, and odd ones in the other. */
+bool renames_start(struct host *host, void (*then)(void *context), void *context)
+{
+	struct rename *rename = &renames[host->index];
+	if (rename->host)
+		return false;
+	any_started = true;
+	*rename = (struct rename){ .host = host, .session = host->session_id, .tree = chance(40) };
+	rename->exchange = chance(20);
+	unsigned count = rename->tree ? 2 : volume.file_count;
+	unsigned from = random_below(count), to = (from + 1 + random_below(count - 1)) % count;
+	rename->names[0] = &(rename->tree ? directories : volume.files)[from];
+	rename->names[1] = &(rename->tree ? directories : volume.files)[to];
+	for (unsigned base = 0; base < volume.file_count; base += count)
+		plan_move(rename, base + from, base + to);
+	add_sequel(rename, then, context);
+	submit_guard(rename, CALL_LOCK, after_guard);
+	return true;
+}

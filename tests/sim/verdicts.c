@@ -1,0 +1,174 @@
+#include "tests/sim/verdicts.h"
+
+#include "core/timing.h"
+#include "tests/sim/callers.h"
+#include "tests/sim/messages.h"
+#include "tests/sim/renames.h"
+#include "tests/sim/weather.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum {
+	/* In calm weather: a few round trips and publishes. */
+	PROMPT = MS(80),
+	MAX_WAITS = 256,
+};
+
+static const struct ghost {
+	struct claim claim;
+	const struct call *by;
+	const struct ghost *older;
+} * ghosts;
+
+void verdicts_setup(void)
+{
+	ghosts = NULL;
+	all_calls = NULL;
+}
+
+void verdicts_note_release(const struct hold *hold, const struct call *by)
+{
+	ghosts = world_copy(&(struct ghost){ hold->claim, by, ghosts }, sizeof *ghosts);
+}
+
+struct search {
+	const struct call *call;
+	const struct call *waiter; /* unless NULL, only its owner's locks count, and not the one that it waits for */
+	bool skip_closed;	   /* not those of a handle that was closed before the call began */
+};
+
+static bool matches(const struct search *search, const struct claim *claim)
+{
+	return claims_conflict(claim, &search->call->claim) &&
+	       (!search->waiter || (same_owner(claim, &search->waiter->claim) && claim != &search->waiter->claim)) &&
+	       !(search->skip_closed && callers_closed_at(claim->handle) < search->call->began);
+}
+
+/* Until when something may have stood in the call's way: NEVER if it still may. Another call counts too, as the
+ * server may have granted it. */
+static int64_t last_obstacle(struct search search)
+{
+	int64_t last = INT64_MIN;
+	FOR_EACH_HOLD(hold, search.call->claim.file)
+	if (matches(&search, &hold->claim))
+		return NEVER;
+	for (const struct ghost *ghost = ghosts; ghost; ghost = ghost->older)
+		if (matches(&search, &ghost->claim))
+			last = later(last, ghost->by->ended);
+	FOR_EACH_CALL(other)
+	if (other->action == CALL_LOCK && other->submitted && other->result != -EAGAIN &&
+	    matches(&search, &other->claim))
+		last = later(last, other->ended);
+	return last;
+}
+
+/* A lock that was lost, or that belongs to a host that has gone, stays for a while; so does one that was renamed. */
+static bool is_ledger_complete(void)
+{
+	return world.weather == WEATHER_CALM && !renames_have_happened();
+}
+
+static void check_refusal(const struct call *call)
+{
+	CHECK(!call->blocking, "a blocking call was refused");
+	CHECK(!is_ledger_complete() ||
+		      last_obstacle((struct search){ .call = call, .skip_closed = true }) >= call->began,
+	      "refused for nothing: nobody held a lock in the way on %s", key_text(call->claim.file->key));
+}
+
+static void check_nothing_was_missed(const struct call *call)
+{
+	FOR_EACH_HOLD(hold, call->claim.file)
+	CHECK(!claims_conflict(&hold->claim, &call->claim) || hold->since >= call->began ||
+		      hold_standing(hold) == STANDING_CUT_OFF,
+	      "a query missed the lock of %s on %s", hold->claim.host->machine.name, key_text(call->claim.file->key));
+}
+
+static bool is_fcntl_wait_since(const struct call *call, int64_t since)
+{
+	return call->action == CALL_LOCK && call->blocking && call->claim.class == CLASS_FCNTL && call->ended >= since;
+}
+
+static bool waits_for(const struct call *call, const struct call *other, int64_t since)
+{
+	return last_obstacle((struct search){ .call = call, .waiter = other }) >= since;
+}
+
+/* Joins all that stood at any time in a window, so it may see a cycle too many but never misses one. */
+static bool was_in_a_cycle(const struct call *victim, int64_t since)
+{
+	const struct call *reached[MAX_WAITS] = { victim };
+	size_t count = 1;
+	for (size_t i = 0; i < count; i++) {
+		if (waits_for(reached[i], victim, since))
+			return true;
+		FOR_EACH_CALL(other)
+		{
+			bool known = !is_fcntl_wait_since(other, since);
+			for (size_t j = 0; j < count && !known; j++)
+				known = reached[j] == other;
+			if (!known && count < MAX_WAITS && waits_for(reached[i], other, since))
+				reached[count++] = other;
+		}
+	}
+	return false;
+}
+
+static void check_deadlock(const struct call *call)
+{
+	CHECK(is_fcntl_wait_since(call, 0), "a call that is no fcntl wait was told of a deadlock");
+	int64_t since = world.weather == WEATHER_CALM ? world.now - PROMPT : 0;
+	CHECK(renames_have_happened() || was_in_a_cycle(call, since), "false deadlock: %s was in no cycle",
+	      call->claim.host->machine.name);
+}
+
+/* A host's clock runs at most 5% fast, and is read in whole milliseconds. */
+static bool has_lasted(const struct call *call, int64_t limit_ms)
+{
+	return world.now - call->began >= MS(limit_ms - 2) * 95 / 100;
+}
+
+static void check_giving_up(const struct call *call)
+{
+	const struct session_config *config = &call->claim.host->config;
+	if (call->blocking && config->maxwait_ms && has_lasted(call, config->maxwait_ms))
+		return;
+	CHECK(world.weather == WEATHER_STORM, "a call failed with ENOLCK for no good reason");
+	CHECK(!call->blocking || weather_was_short_of_memory(call->began), "a blocking call did not wait");
+}
+
+static void check_timing(const struct call *call)
+{
+	const struct host *host = call->claim.host;
+	if (host->machine.paused_until + MS(1) >= call->began && host->machine.paused_until)
+		return;
+	CHECK(call->blocking || world.now - call->began <= MS(host->config.timeout_ms) + PROMPT,
+	      "a call outlasted the timeout");
+	if (!call->blocking || call->result || !is_ledger_complete())
+		return;
+	int64_t free_since =
+		later(later(call->began, host->connected_at), last_obstacle((struct search){ .call = call }));
+	int64_t allowed = PROMPT + (host->config.poll ? MS(2 * host->config.backoff_max_ms) : 0);
+	CHECK(world.now - allowed <= free_since, "slept on: %s was granted long after it came free",
+	      key_text(call->claim.file->key));
+}
+
+void verdicts_check(const struct call *call)
+{
+	bool asks = call->action == CALL_LOCK || call->action == CALL_QUERY;
+	CHECK(asks || call->result == 0 || (call->action == CALL_UNLOCK && weather_was_short_of_memory(call->began)),
+	      "a release failed");
+	if (call->result == -EAGAIN || (call->action == CALL_QUERY && !call->result && call->inner.found.mode))
+		check_refusal(call);
+	else if (call->action == CALL_QUERY && call->result == 0)
+		check_nothing_was_missed(call);
+	else if (call->result == -EDEADLK)
+		check_deadlock(call);
+	else if (call->result == -ENOLCK)
+		check_giving_up(call);
+	else
+		CHECK(!call->result || (call->result == -EINTR && call->interrupted), "a call ended with: %s",
+		      strerror(-call->result));
+	check_timing(call);
+}

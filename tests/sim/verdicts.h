@@ -1,0 +1,10 @@
+/* Whether a call's answer was right, and came in time, given all that the applications have done. */
+#pragma once
+
+#include "tests/sim/calls.h"
+
+void verdicts_setup(void);
+/* The lock may stand in others' way until the call that let it go has returned. */
+void verdicts_note_release(const struct hold *hold, const struct call *by);
+/* The call has its result, which the ledger does not know yet. */
+void verdicts_check(const struct call *call);
