@@ -56,7 +56,7 @@ void release_finish(struct session *session, struct key_state *key, struct lock_
 {
 	struct link *link = link_of(session, key);
 	int64_t since_ms = link && link->failing_since_ms ? link->failing_since_ms : session->now;
-	int64_t deadline_ms = since_ms + session->config->timeout_ms;
+	int64_t deadline_ms = earlier(call->state.deadline_ms, since_ms + session->config->timeout_ms);
 	call->state.key = key;
 	if (!link || link->stream.ops_made == mark || session->now >= deadline_ms ||
 	    call_await(session, call, STAGE_RELEASING, link) < 0)

@@ -21,6 +21,7 @@ struct claim {
 struct hold {
 	struct claim claim;
 	int64_t since;
+	bool merged;	/* a rename has put the host's locks of two files under this name */
 	bool overtaken; /* a conflicting lock has been granted since, so this one must never act again */
 };
 
