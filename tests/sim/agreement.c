@@ -76,16 +76,16 @@ static const char *compare(const struct server *server, const struct host *host,
 	*waiters += standing.waiters;
 	const char *missing = NULL;
 	FOR_EACH_FILE(file)
-	if (!missing && slots & SLOT_BIT(key_slot(file->key)))
-		missing = compare_file(server, host, file);
+		if (!missing && slots & SLOT_BIT(key_slot(file->key)))
+			missing = compare_file(server, host, file);
 	return missing;
 }
 
 static bool is_blocked(const struct call *call)
 {
 	FOR_EACH_HOLD(hold, call->claim.file)
-	if (claims_conflict(&hold->claim, &call->claim))
-		return call->blocking;
+		if (claims_conflict(&hold->claim, &call->claim))
+			return call->blocking;
 	return false;
 }
 
@@ -94,8 +94,7 @@ static const char *check_host(const struct host *host)
 	if (!host->machine.up || host->unmounting)
 		return complaint(host, "it is down", NULL);
 	size_t open_calls = 0, waiters = 0;
-	FOR_EACH_CALL(call)
-	{
+	FOR_EACH_CALL(call) {
 		if (call->claim.host != host || call->ended != NEVER)
 			continue;
 		if (!is_blocked(call))

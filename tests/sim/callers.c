@@ -159,9 +159,9 @@ static bool is_of(const struct hold *hold, const struct process *process)
 static bool may_hang(const struct thread *thread, const struct claim *claim)
 {
 	FOR_EACH_FILE(file)
-	FOR_EACH_HOLD(hold, file)
-	if (is_of(hold, thread->process) && !same_owner(&hold->claim, claim))
-		return true;
+		FOR_EACH_HOLD(hold, file)
+			if (is_of(hold, thread->process) && !same_owner(&hold->claim, claim))
+				return true;
 	return thread->process->threaded;
 }
 
@@ -179,9 +179,9 @@ static void lock(struct thread *thread, const struct claim *claim)
 static void write_under_locks(const struct process *process)
 {
 	FOR_EACH_FILE(file)
-	FOR_EACH_HOLD(hold, file)
-	if (is_of(hold, process) && chance(50))
-		freshness_write(hold);
+		FOR_EACH_HOLD(hold, file)
+			if (is_of(hold, process) && chance(50))
+				freshness_write(hold);
 }
 
 static void after_rename(void *thread)
@@ -271,9 +271,9 @@ void callers_start(struct host *host)
 void callers_stop(const struct host *host)
 {
 	FOR_EACH_THREAD(thread, host)
-	thread->state = THREAD_GONE;
+		thread->state = THREAD_GONE;
 	FOR_EACH_HANDLE(handle)
-	handle->released |= handle->host == host;
+		handle->released |= handle->host == host;
 	calls_abandon(host);
 	renames_abandon(host);
 }
@@ -291,19 +291,19 @@ void callers_set_pace(enum pace pace)
 		wake(&workload.threads[random_below(host_count)][0]);
 	for (unsigned i = 0; i < host_count; i++)
 		FOR_EACH_THREAD(thread, &hosts[i])
-	if (thread->state == THREAD_FROZEN)
-		wake(thread);
+			if (thread->state == THREAD_FROZEN)
+				wake(thread);
 }
 
 bool callers_have_left(void)
 {
 	for (unsigned i = 0; i < host_count; i++)
 		FOR_EACH_THREAD(thread, &hosts[i])
-	if (thread->state != THREAD_GONE)
-		return false;
+			if (thread->state != THREAD_GONE)
+				return false;
 	FOR_EACH_HANDLE(handle)
-	if (!handle->released)
-		return false;
+		if (!handle->released)
+			return false;
 	return true;
 }
 
@@ -320,6 +320,6 @@ int64_t callers_closed_at(uint64_t handle)
 void callers_move(const struct host *host, const struct moves *moves)
 {
 	FOR_EACH_HANDLE(handle)
-	if (handle->host == host && moves->to[handle->file->index])
-		handle->file = moves->to[handle->file->index];
+		if (handle->host == host && moves->to[handle->file->index])
+			handle->file = moves->to[handle->file->index];
 }

@@ -32,8 +32,8 @@ static bool is_upgrade(const struct call *call)
 {
 	const struct claim *claim = &call->claim;
 	FOR_EACH_HOLD(hold, claim->file)
-	if (claim->class == CLASS_FLOCK && same_owner(&hold->claim, claim) && hold->claim.mode < claim->mode)
-		return true;
+		if (claim->class == CLASS_FLOCK && same_owner(&hold->claim, claim) && hold->claim.mode < claim->mode)
+			return true;
 	return false;
 }
 
@@ -181,8 +181,7 @@ void call_interrupt_after(struct call *call, int64_t delay)
 
 void calls_move(const struct host *host, const struct moves *moves)
 {
-	FOR_EACH_CALL(call)
-	{
+	FOR_EACH_CALL(call) {
 		struct claim *claim = &call->claim;
 		if (claim->host != host || call->ended != NEVER || !moves->to[claim->file->index])
 			continue;
@@ -194,6 +193,6 @@ void calls_move(const struct host *host, const struct moves *moves)
 void calls_abandon(const struct host *host)
 {
 	FOR_EACH_CALL(call)
-	if (call->claim.host == host && call->ended == NEVER)
-		call->ended = world.now;
+		if (call->claim.host == host && call->ended == NEVER)
+			call->ended = world.now;
 }

@@ -73,16 +73,16 @@ static void owe_what_is_pushed(struct host *host)
 	if (machine_clock(&host->machine) >= session_safe_until(host->session))
 		return;
 	FOR_EACH_FILE(file)
-	FOR_EACH_HOLD(hold, file)
-	if (hold->claim.host == host)
-		freshness_owe(hold, work_of(&caches[host->index].pushed, file));
+		FOR_EACH_HOLD(hold, file)
+			if (hold->claim.host == host)
+				freshness_owe(hold, work_of(&caches[host->index].pushed, file));
 }
 
 static bool pages_are_fenced(const struct host *host, struct file *file)
 {
 	FOR_EACH_HOLD(hold, file)
-	if (hold->claim.host == host && hold_standing(hold) == STANDING_CUT_OFF)
-		return true;
+		if (hold->claim.host == host && hold_standing(hold) == STANDING_CUT_OFF)
+			return true;
 	return host_standing(host, file->key, 0) == STANDING_CUT_OFF;
 }
 
@@ -140,7 +140,7 @@ static void refresh_now(struct cache *cache)
 void freshness_forget(struct host *host)
 {
 	FOR_EACH_FILE(file)
-	freshness_drop_pages(host, file);
+		freshness_drop_pages(host, file);
 	caches[host->index].refreshed = 0;
 }
 
@@ -160,11 +160,11 @@ void freshness_move(struct host *host, const struct moves *moves)
 {
 	struct cache *cache = &caches[host->index], before = *cache;
 	FOR_EACH_FILE(file)
-	if (moves->to[file->index])
-		freshness_drop_pages(host, file);
+		if (moves->to[file->index])
+			freshness_drop_pages(host, file);
 	FOR_EACH_FILE(file)
-	if (moves->to[file->index])
-		move_pages(cache, &before, file->index, moves->to[file->index]->index);
+		if (moves->to[file->index])
+			move_pages(cache, &before, file->index, moves->to[file->index]->index);
 }
 
 static void check_debt(const struct claim *taker, struct host *giver, struct work owed)

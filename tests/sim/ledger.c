@@ -19,10 +19,10 @@ void ledger_setup(void)
 	volume.by_path = chance(20);
 	volume.file_count = volume.by_path ? 2 + 2 * random_below(2) : 1 + random_below(MAX_FILES);
 	unsigned inode = random_below(1000);
-	FOR_EACH_FILE(file)
-	{
+	FOR_EACH_FILE(file) {
 		file->index = (unsigned)(file - volume.files);
 		file->hold_count = 0;
+		file->merged = false;
 		file->onehost = !volume.by_path && chance(10);
 		if (volume.by_path)
 			snprintf(file->key, sizeof file->key, VOLUME_ID ":path:%s", paths[file->index]);
@@ -34,8 +34,8 @@ void ledger_setup(void)
 struct file *file_of_key(const char *key)
 {
 	FOR_EACH_FILE(file)
-	if (strcmp(file->key, key) == 0)
-		return file;
+		if (strcmp(file->key, key) == 0)
+			return file;
 	world_fail("the unknown key %s has turned up", key);
 }
 
@@ -77,8 +77,8 @@ static void sweep(struct file *file)
 {
 	size_t kept = 0;
 	FOR_EACH_HOLD(hold, file)
-	if (hold->claim.cells)
-		file->holds[kept++] = *hold;
+		if (hold->claim.cells)
+			file->holds[kept++] = *hold;
 	file->hold_count = kept;
 }
 
@@ -108,19 +108,19 @@ static void overtake(struct hold *hold)
 void ledger_overtake_all(struct host *host, struct file *file)
 {
 	FOR_EACH_HOLD(hold, file)
-	if (hold->claim.host != host)
-		overtake(hold);
+		if (hold->claim.host != host)
+			overtake(hold);
 }
 
 void ledger_grant(const struct claim *claim, void (*released)(void *context, const struct hold *hold), void *context)
 {
 	struct file *file = claim->file;
-	FOR_EACH_HOLD(hold, file)
-	{
+	FOR_EACH_HOLD(hold, file) {
 		if (same_owner(&hold->claim, claim)) {
 			release_cells(hold, claim->cells, hold->claim.mode > claim->mode ? released : NULL, context);
+		} else if (claims_conflict(&hold->claim, claim) && hold->claim.host == claim->host) {
+			CHECK(file->merged, "two holders on %s", claim->host->machine.name);
 		} else if (claims_conflict(&hold->claim, claim)) {
-			CHECK(hold->claim.host != claim->host, "two holders on %s", claim->host->machine.name);
 			overtake(hold);
 		}
 	}
@@ -131,9 +131,9 @@ void ledger_grant(const struct claim *claim, void (*released)(void *context, con
 void ledger_release(const struct claim *claim, void (*released)(void *context, const struct hold *hold), void *context)
 {
 	FOR_EACH_HOLD(hold, claim->file)
-	if (claim->owner ? same_owner(&hold->claim, claim)
-			 : hold->claim.host == claim->host && hold->claim.handle == claim->handle)
-		release_cells(hold, claim->cells, released, context);
+		if (claim->owner ? same_owner(&hold->claim, claim)
+				 : hold->claim.host == claim->host && hold->claim.handle == claim->handle)
+			release_cells(hold, claim->cells, released, context);
 	sweep(claim->file);
 }
 
@@ -144,11 +144,10 @@ void ledger_lose(struct host *host, struct file *file, uint64_t handle)
 
 void ledger_forget(struct host *host)
 {
-	FOR_EACH_FILE(file)
-	{
+	FOR_EACH_FILE(file) {
 		FOR_EACH_HOLD(hold, file)
-		if (hold->claim.host == host)
-			hold->claim.cells = 0;
+			if (hold->claim.host == host)
+				hold->claim.cells = 0;
 		sweep(file);
 	}
 }
@@ -157,10 +156,8 @@ void ledger_move(const struct host *host, const struct moves *moves)
 {
 	struct hold lifted[MAX_FILES * MAX_HOLDS];
 	size_t count = 0;
-	FOR_EACH_FILE(file)
-	{
-		FOR_EACH_HOLD(hold, file)
-		{
+	FOR_EACH_FILE(file) {
+		FOR_EACH_HOLD(hold, file) {
 			if (hold->claim.host != host || !moves->to[file->index])
 				continue;
 			lifted[count] = *hold;
@@ -172,6 +169,7 @@ void ledger_move(const struct host *host, const struct moves *moves)
 	}
 	for (const struct hold *hold = lifted; hold < lifted + count; hold++) {
 		ledger_release(&hold->claim, NULL, NULL);
+		hold->claim.file->merged = true;
 		add(hold);
 	}
 }
@@ -181,10 +179,8 @@ void ledger_check_safety(void)
 	if (!any_overtaken)
 		return;
 	any_overtaken = false;
-	FOR_EACH_FILE(file)
-	{
-		FOR_EACH_HOLD(hold, file)
-		{
+	FOR_EACH_FILE(file) {
+		FOR_EACH_HOLD(hold, file) {
 			any_overtaken |= hold->overtaken;
 			CHECK(!hold->overtaken || hold_standing(hold) == STANDING_CUT_OFF,
 			      "two holders: %s may act on %s, which has been granted to another host",
@@ -219,13 +215,12 @@ uint64_t mirror_digest(const struct lock_file *mirror, bool with_handles)
 
 void ledger_check_mirror(struct host *host)
 {
-	FOR_EACH_FILE(file)
-	{
+	FOR_EACH_FILE(file) {
 		uint64_t believed = 0;
 		FOR_EACH_HOLD(hold, file)
-		if (hold->claim.host == host)
-			believed += digest(hold->claim.owner, hold->claim.class, hold->claim.mode, hold->claim.handle,
-					   hold->claim.cells);
+			if (hold->claim.host == host)
+				believed += digest(hold->claim.owner, hold->claim.class, hold->claim.mode,
+						   hold->claim.handle, hold->claim.cells);
 		enum lock_mode delegation;
 		const struct lock_file *mirror = session_file(host->session, file->key, &delegation);
 		CHECK(believed == mirror_digest(mirror, true),

@@ -21,7 +21,6 @@ struct claim {
 struct hold {
 	struct claim claim;
 	int64_t since;
-	bool merged;	/* a rename has put the host's locks of two files under this name */
 	bool overtaken; /* a conflicting lock has been granted since, so this one must never act again */
 };
 
@@ -30,6 +29,7 @@ struct file {
 	unsigned index;
 	char key[64];
 	bool onehost;
+	bool merged; /* a rename may have put one host's locks on two files under this name */
 	size_t hold_count;
 	struct hold holds[MAX_HOLDS];
 };

@@ -92,8 +92,7 @@ static void move_everything(struct rename *rename)
 	struct host *host = rename->host;
 	TRACE(&host->machine, "%s %s and %s", rename->exchange ? "EXCHANGES" : "RENAMES",
 	      key_text(rename->names[0]->key), key_text(rename->names[1]->key));
-	FOR_EACH_FILE(file)
-	{
+	FOR_EACH_FILE(file) {
 		if (!rename->moves.to[file->index])
 			continue;
 		ledger_overtake_all(host, file);

@@ -51,15 +51,15 @@ static int64_t last_obstacle(struct search search)
 {
 	int64_t last = INT64_MIN;
 	FOR_EACH_HOLD(hold, search.call->claim.file)
-	if (matches(&search, &hold->claim))
-		return NEVER;
+		if (matches(&search, &hold->claim))
+			return NEVER;
 	for (const struct ghost *ghost = ghosts; ghost; ghost = ghost->older)
 		if (matches(&search, &ghost->claim))
 			last = later(last, ghost->by->ended);
 	FOR_EACH_CALL(other)
-	if (other->action == CALL_LOCK && other->submitted && other->result != -EAGAIN &&
-	    matches(&search, &other->claim))
-		last = later(last, other->ended);
+		if (other->action == CALL_LOCK && other->submitted && other->result != -EAGAIN &&
+		    matches(&search, &other->claim))
+			last = later(last, other->ended);
 	return last;
 }
 
@@ -80,9 +80,10 @@ static void check_refusal(const struct call *call)
 static void check_nothing_was_missed(const struct call *call)
 {
 	FOR_EACH_HOLD(hold, call->claim.file)
-	CHECK(!claims_conflict(&hold->claim, &call->claim) || hold->since >= call->began ||
-		      hold_standing(hold) == STANDING_CUT_OFF,
-	      "a query missed the lock of %s on %s", hold->claim.host->machine.name, key_text(call->claim.file->key));
+		CHECK(!claims_conflict(&hold->claim, &call->claim) || hold->since >= call->began ||
+			      hold_standing(hold) == STANDING_CUT_OFF,
+		      "a query missed the lock of %s on %s", hold->claim.host->machine.name,
+		      key_text(call->claim.file->key));
 }
 
 static bool is_fcntl_wait_since(const struct call *call, int64_t since)
@@ -103,8 +104,7 @@ static bool was_in_a_cycle(const struct call *victim, int64_t since)
 	for (size_t i = 0; i < count; i++) {
 		if (waits_for(reached[i], victim, since))
 			return true;
-		FOR_EACH_CALL(other)
-		{
+		FOR_EACH_CALL(other) {
 			bool known = !is_fcntl_wait_since(other, since);
 			for (size_t j = 0; j < count && !known; j++)
 				known = reached[j] == other;

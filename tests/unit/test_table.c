@@ -132,8 +132,7 @@ static size_t check_holder(const struct holder *holder)
 static void check_table(void)
 {
 	size_t spans[PARTIES] = { 0 }, guards[FILES] = { 0 }, onehosts[FILES] = { 0 };
-	FOR_EACH_HOLDER(holder)
-	{
+	FOR_EACH_HOLDER(holder) {
 		size_t count = check_holder(holder);
 		spans[holder->party - parties] += count;
 		guards[holder->file - files] += count && holder->class == CLASS_NAME;
@@ -165,8 +164,7 @@ static void check_questions(const struct edit *ask)
 	enum conflict_kind kind = conflict_find(ask->holder->file, ask->holder->party, &lock, NOW, &conflict);
 	enum conflict_kind expected = CONFLICT_NONE;
 	bool named = false;
-	FOR_EACH_HOLDER(other)
-	{
+	FOR_EACH_HOLDER(other) {
 		if (!is_in_the_way(other, ask))
 			continue;
 		expected = other->closing && expected != CONFLICT_HELD ? CONFLICT_CLOSING : CONFLICT_HELD;
@@ -231,8 +229,8 @@ static void edit_with_each_failure(const struct edit *edit)
 static void drop_everything(void)
 {
 	FOR_EACH_HOLDER(holder)
-	if (holding_of(holder))
-		lock_table_drop(&table, holding_of(holder));
+		if (holding_of(holder))
+			lock_table_drop(&table, holding_of(holder));
 	lock_table_trim(&table);
 	assert_int_equal(allocations.live, 0);
 }
