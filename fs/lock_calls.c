@@ -123,16 +123,21 @@ static bool is_granted(const struct lock_request *request)
 	return request->call.action == CALL_LOCK && request->call.result == 0;
 }
 
-static void conclude(struct lock_request *request)
+static bool make_grant_usable(struct lock_request *request)
 {
 	struct handle *handle = request->handle;
+	return coherence_refresh(request->state->filesystem, handle, request->call.refresh) == 0 && !handle->locks.lost;
+}
+
+static void conclude(struct lock_request *request)
+{
 	int result = request->error ? request->error : request->call.result;
 	if (!is_granted(request))
-		reply(request, request->call.action != CALL_FLUSH && handle->locks.lost ? -EIO : result);
-	else if (coherence_refresh(request->state->filesystem, handle, request->call.refresh) < 0 || handle->locks.lost)
-		refuse_grant(request);
-	else
+		reply(request, request->call.action != CALL_FLUSH && request->handle->locks.lost ? -EIO : result);
+	else if (make_grant_usable(request))
 		reply(request, 0);
+	else
+		refuse_grant(request);
 }
 
 static void conclude_job(struct job *job)
@@ -162,8 +167,8 @@ static void on_done(struct lock_call *call)
 	ignore_interrupts(request);
 	if (!is_granted(request)) {
 		conclude(request);
-	} else if (request->handle->locks.lost ||
-		   coherence_needs_refresh(request->state->filesystem, request->handle, call->refresh)) {
+	} else if (coherence_needs_refresh(request->state->filesystem, request->handle, call->refresh) ||
+		   !make_grant_usable(request)) {
 		request->job.run = conclude_job;
 		pool_add(&request->state->pool, &request->job);
 	} else {

@@ -17,7 +17,7 @@ struct pool {
 	pthread_mutex_t mutex; /* guards the rest; no other lock is taken under it */
 	pthread_cond_t wanted;
 	STAILQ_HEAD(, job) jobs;
-	size_t queued, idle, started;
+	size_t busy, started;
 	bool stopping;
 	pthread_t threads[POOL_THREADS];
 };
