@@ -1,7 +1,9 @@
 #include "server/connections.h"
 
+#include "core/hash.h"
 #include "support/log.h"
 
+#include <stdlib.h>
 #include <sys/socket.h>
 
 void connections_init(struct connections *all, unsigned limit)
@@ -24,12 +26,48 @@ void caller_serve(struct connections *all, struct caller *caller)
 	caller->buffered = 0;
 }
 
-void caller_answered(struct connections *all, struct caller *caller, bool renewed_lease, int64_t now)
+struct quota {
+	uint64_t session;
+	unsigned used;
+	UT_hash_handle hh;
+};
+
+/* Short of memory, or past its session's quota, it stays a stranger: it is served all the same. */
+static void trust(struct connections *all, struct caller *caller, uint64_t session)
+{
+	struct quota *quota;
+	HASH_FIND(hh, all->quotas, &session, sizeof session, quota);
+	if (!quota && (quota = calloc(1, sizeof *quota))) {
+		quota->session = session;
+		HASH_ADD(hh, all->quotas, session, sizeof session, quota);
+		if (!HASH_ADDED(quota)) {
+			free(quota);
+			return;
+		}
+	}
+	if (!quota || quota->used == TRUSTED_PER_SESSION)
+		return;
+	quota->used++;
+	caller->quota = quota;
+	caller->trusted = true;
+}
+
+static void return_quota(struct connections *all, struct caller *caller)
+{
+	if (caller->quota && --caller->quota->used == 0) {
+		HASH_DEL(all->quotas, caller->quota);
+		free(caller->quota);
+	}
+	caller->quota = NULL;
+}
+
+void caller_answered(struct connections *all, struct caller *caller, uint64_t renewed_session, int64_t now)
 {
 	if (caller->dropped)
 		return;
 	caller_serve(all, caller);
-	caller->trusted |= renewed_lease;
+	if (renewed_session && !caller->trusted)
+		trust(all, caller, renewed_session);
 	caller->deadline = now + (caller->trusted ? TRUSTED_MS : STRANGER_MS);
 	caller->queue = &all->waiting[caller->trusted];
 	TAILQ_INSERT_TAIL(caller->queue, caller, by_deadline);
@@ -38,6 +76,7 @@ void caller_answered(struct connections *all, struct caller *caller, bool renewe
 void caller_close(struct connections *all, struct caller *caller)
 {
 	caller_serve(all, caller);
+	return_quota(all, caller);
 	all->count -= !caller->dropped;
 	caller->dropped = true;
 }
@@ -58,7 +97,7 @@ void caller_open(struct connections *all, struct caller *caller, int fd, int64_t
 		drop(all, oldest ? oldest : caller, DROP_CROWDED);
 		log_warning("all %u connections are in use, so one was dropped; see --max-connections", all->limit);
 	}
-	caller_answered(all, caller, false, now);
+	caller_answered(all, caller, 0, now);
 }
 
 void caller_set_buffered(struct connections *all, struct caller *caller, size_t bytes)

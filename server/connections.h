@@ -12,6 +12,7 @@
 
 enum {
 	DEFAULT_CONNECTIONS = 65536,
+	TRUSTED_PER_SESSION = 16, /* a mount needs two */
 	STRANGER_MS = 5000,	  /* for a whole request and its reply, however the bytes trickle */
 	TRUSTED_MS = 300 * 1000,  /* the same for a mount, idle time included */
 	SMALL_BODY_BYTES = 4096,  /* a keepalive fits, so it never competes for the budget */
@@ -25,6 +26,7 @@ TAILQ_HEAD(caller_list, caller);
 struct caller {
 	int fd;
 	bool trusted, dropped;
+	struct quota *quota; /* its session's, while it is trusted and open */
 	int64_t deadline;
 	size_t buffered;	   /* its share of the budget */
 	struct caller_list *queue; /* NULL while its request is being served, and once it is dropped */
@@ -35,6 +37,7 @@ struct connections {
 	unsigned count, limit; /* dropped ones do not count */
 	size_t buffered;
 	struct caller_list waiting[2], buffering[2]; /* indexed by `trusted`; oldest first */
+	struct quota *quotas;
 	uint64_t drops[DROP_CAUSES];
 };
 
@@ -42,11 +45,12 @@ void connections_init(struct connections *all, unsigned limit);
 /* Drops those past their deadlines. To drop is to shut the socket down; its owner then closes it. */
 void connections_expire(struct connections *all, int64_t now);
 
-/* May drop another peer, or this one. */
+/* May drop another caller, or this one. */
 void caller_open(struct connections *all, struct caller *caller, int fd, int64_t now);
 void caller_close(struct connections *all, struct caller *caller);
-/* It now holds this much of a request or a reply in memory. May drop any peer that holds a large one. */
+/* It now holds this much of a request or a reply in memory. May drop any caller that holds a large one. */
 void caller_set_buffered(struct connections *all, struct caller *caller, size_t bytes);
 /* Its request is complete: there is no deadline until the answer. */
 void caller_serve(struct connections *all, struct caller *caller);
-void caller_answered(struct connections *all, struct caller *caller, bool renewed_lease, int64_t now);
+/* `renewed_session` is 0 unless the request renewed a lease. */
+void caller_answered(struct connections *all, struct caller *caller, uint64_t renewed_session, int64_t now);

@@ -34,7 +34,7 @@ struct directory_store {
 	pthread_t writer;
 	bool has_writer;
 	int write_wanted; /* an eventfd that wakes the writer */
-	atomic_bool writing, closing;
+	atomic_bool writing, failing, closing;
 
 	/* Event thread only. */
 	bool begun, awaiting_writer;
@@ -47,17 +47,17 @@ struct directory_store {
 static void write_until_durable(struct directory_store *store)
 {
 	char error[STORE_ERROR_BYTES];
-	bool failed = false;
 	while (state_directory_write(&store->directory, &store->state, error) < 0) {
-		if (!failed)
+		if (!store->failing)
 			log_error("%s; until it can, no mount joins and no dead mount's locks pass on", error);
-		failed = true;
+		store->failing = true;
 		if (store->closing)
 			return;
 		poll(&(struct pollfd){ .fd = store->write_wanted, .events = POLLIN }, 1, WRITE_RETRY_MS);
 	}
-	if (failed)
+	if (store->failing)
 		log_info("the state directory %s can be written again", store->directory.path);
+	store->failing = false;
 	store->writing = false;
 	eventfd_write(store->store.fd, 1);
 }
@@ -211,6 +211,7 @@ static int step(struct store *base, struct authority *authority, int64_t now, ch
 			break;
 		}
 	}
+	base->failing = store->failing;
 	return 0;
 }
 

@@ -26,6 +26,7 @@ latchd_sources = files(
   'daemon.c',
   'directory_store.c',
   'http.c',
+  'http_call.c',
   'listener.c',
   'main.c',
   'metrics.c',

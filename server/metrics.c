@@ -94,6 +94,7 @@ static void write_all(FILE *out, const struct daemon *daemon)
 	authority_report(daemon->authority, clock_now_ms(), &report);
 	write_state(out, &report);
 	gauge(out, "draining", daemon->draining, "1 once it has been told to hand its slots over.");
+	gauge(out, "state_unwritable", daemon->store->failing, "1 while the state directory cannot be written.");
 	write_counters(out, &report.counters);
 	write_http(out, http_statistics(daemon->http));
 	counter(out, "unauthorized_total", daemon->unauthorized, "Requests with a missing or wrong key or proof.");
