@@ -70,6 +70,7 @@ static void retire_for_memory(struct cluster *cluster, struct authority *authori
 {
 	notice(cluster, true, "out of memory: giving up this member's slots, and joining again");
 	retire(cluster, authority, now);
+	cluster->not_before = now + POLL_MS;
 }
 
 static void raise_least_epoch(struct cluster *cluster, uint64_t epoch)
