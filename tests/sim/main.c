@@ -17,7 +17,7 @@ static const char usage[] = "Usage: simulate [--store NAME] [--first SEED] [--co
 			    "       simulate [--store NAME] --replay SEED\n"
 			    "Runs N schedules (1000) until N have failed (1), or prints each step of one.\n";
 
-static const struct store_model *const stores[] = { &directory_model };
+static const struct store_model *const stores[] = { &directory_model, &cluster_model };
 
 struct plan {
 	const struct store_model *store;

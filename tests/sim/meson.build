@@ -3,7 +3,9 @@ simulate = executable(
   'agreement.c',
   'callers.c',
   'calls.c',
+  'cluster_model.c',
   'directory_model.c',
+  'etcd_model.c',
   'freshness.c',
   'hosts.c',
   'ledger.c',
@@ -17,6 +19,7 @@ simulate = executable(
   'weather.c',
   'world.c',
   authority_sources,
+  cluster_logic_sources,
   session_sources,
   dependencies: [core, allocation_faults],
 )

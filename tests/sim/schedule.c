@@ -1,5 +1,6 @@
 #include "tests/sim/schedule.h"
 
+#include "core/timing.h"
 #include "tests/sim/agreement.h"
 #include "tests/sim/callers.h"
 #include "tests/sim/freshness.h"
@@ -31,9 +32,9 @@ static void run_until(const char *stage, const char *(*missing)(void))
 {
 	int64_t deadline = world.now + MS(PATIENCE_LEASES * servers_longest_lease());
 	TRACE(NULL, "NEXT: %s", stage);
-	for (int64_t span = MS(10); missing(); span += span / 2) {
+	for (int64_t span = MS(10); missing(); span = earlier(span + span / 2, MS(293))) {
 		CHECK(world.now < deadline, "stuck (%s): %s", stage, missing());
-		run_for(span < MS(300) ? span : MS(293));
+		run_for(span);
 	}
 }
 
