@@ -57,6 +57,10 @@ static void retire(struct cluster *cluster, struct authority *authority, int64_t
 	if (cluster->serving && authority) {
 		authority_drop_slots(authority, authority_owned_slots(authority), now);
 		authority_set_valid_until(authority, now, now);
+		/* Mounts may hear of the next incarnation first, and take an answer from this one as proof of its end.
+		 */
+		if (!cluster->leaving)
+			authority_begin(authority, cluster->service, 0, true, now);
 	}
 	roster_drop_tasks(&cluster->roster);
 	cluster->former = cluster->server;
