@@ -58,8 +58,7 @@ enum event_kind {
 	EVENT_OFFER,	/* slots, epoch, blind: this server owns the slots, and awaits a claim */
 	EVENT_WITHDRAW, /* slots */
 	EVENT_EDGE,	/* edge */
-	EVENT_EDGES_END,
-	EVENT_ONEHOST, /* call: it waits because another host uses a onehost file */
+	EVENT_ONEHOST,	/* call: it waits because another host uses a onehost file */
 };
 
 struct event {

@@ -43,8 +43,7 @@ static const char *const op_kinds[] = {
 static const char *const event_kinds[] = {
 	[EVENT_GRANTED] = "granted",   [EVENT_CONFLICT] = "conflict", [EVENT_FREE] = "free",
 	[EVENT_REFUSED] = "refused",   [EVENT_RECALL] = "recall",     [EVENT_OFFER] = "offer",
-	[EVENT_WITHDRAW] = "withdraw", [EVENT_EDGE] = "edge",	      [EVENT_EDGES_END] = "edges_end",
-	[EVENT_ONEHOST] = "onehost",
+	[EVENT_WITHDRAW] = "withdraw", [EVENT_EDGE] = "edge",	      [EVENT_ONEHOST] = "onehost",
 };
 static const char *const statuses[] = {
 	[STATUS_RETRY] = "retry", [STATUS_OK] = "ok",		[STATUS_ELSEWHERE] = "elsewhere",

@@ -41,7 +41,8 @@ struct lock_call {
 
 	/* Set for the caller. */
 	/* 0, -EAGAIN, -EDEADLK, -ENOLCK, or the reason given to cancel. A release gives 0, but for an unlock of a part
-	 * of a file, which gives -ENOLCK if there is no room to split a lock. */
+	 * of a file, which gives -ENOLCK if there is no room to split a lock, and for an unlock in doubt, which gives
+	 * -EIO if the lock turns out to have been lost. */
 	int result;
 	enum publish_level needs;
 	struct lock found; /* a query's answer, or what refused a try; MODE_NONE if nothing is in the way */
@@ -60,7 +61,7 @@ struct lock_call {
 		int64_t deadline_ms, retry_ms, backoff_ms;
 		int cancelled;
 		uint8_t stage;
-		bool upgrading;
+		bool upgrading, unlocks_in_doubt;
 		TAILQ_ENTRY(lock_call) by_stage, by_session;
 		UT_hash_handle hh;
 	} state;

@@ -41,18 +41,10 @@ static int call_guard(struct lock_client *client, const struct key_rename *renam
 	return result == -EAGAIN ? -EBUSY : result;
 }
 
-static bool has_locks_to_move(struct lock_client *client, const struct key_rename *rename)
+static int perform_and_move(struct lock_client *client, const struct key_rename *rename, const char *first_guard)
 {
 	pthread_mutex_lock(&client->mutex);
-	bool uses = session_uses(client->session, rename->from, rename->directory);
-	pthread_mutex_unlock(&client->mutex);
-	return uses;
-}
-
-static int perform_and_move(struct lock_client *client, const struct key_rename *rename)
-{
-	pthread_mutex_lock(&client->mutex);
-	bool is_guarded = session_guards(client->session, rename->from, clock_now_ms());
+	bool is_guarded = session_guards(client->session, first_guard, clock_now_ms());
 	pthread_mutex_unlock(&client->mutex);
 	int result = is_guarded ? rename->perform(rename->context) : -ENOLCK;
 	if (result < 0)
@@ -67,17 +59,19 @@ static int perform_and_move(struct lock_client *client, const struct key_rename 
 
 int lock_client_rename(struct lock_client *client, const struct key_rename *rename)
 {
-	int result = call_guard(client, rename, CALL_LOCK, rename->from);
-	if (result < 0)
-		return result;
-	/* Replacing a file that another host has locked is harmless, unless locks of ours would land on it. */
-	bool guards_target = rename->exchange || has_locks_to_move(client, rename);
-	if (guards_target)
-		result = call_guard(client, rename, CALL_LOCK, rename->to);
+	const char *keys[2];
+	pthread_mutex_lock(&client->mutex);
+	size_t count = session_keys_to_guard(client->session, rename->from, rename->to, rename->directory,
+					     rename->exchange, keys);
+	pthread_mutex_unlock(&client->mutex);
+
+	int result = 0;
+	size_t taken = 0;
+	while (taken < count && (result = call_guard(client, rename, CALL_LOCK, keys[taken])) == 0)
+		taken++;
 	if (result == 0)
-		result = perform_and_move(client, rename);
-	if (guards_target)
-		call_guard(client, rename, CALL_UNLOCK, rename->to);
-	call_guard(client, rename, CALL_UNLOCK, rename->from);
+		result = perform_and_move(client, rename, keys[0]);
+	while (taken)
+		call_guard(client, rename, CALL_UNLOCK, keys[--taken]);
 	return result;
 }

@@ -91,6 +91,13 @@ static void report_lost(void *context, const struct held_lock *held)
 	session->hooks.lost(session->hooks.context, held, session->doom);
 }
 
+static void finish_lost_release(struct session *session, struct lock_call *call)
+{
+	if (call->state.unlocks_in_doubt)
+		report_lost(session, &(struct held_lock){ call->state.key->name, call->handle, call->pid, 0 });
+	call_finish(session, call, call->action == CALL_LOCK ? -ENOLCK : call->state.unlocks_in_doubt ? -EIO : 0);
+}
+
 /* Calls that wait go on in the next session. The old one says no goodbye: its holders are fenced only from now on, so
  * its locks must not pass on before its lease is over. */
 static void start_anew(struct session *session)
@@ -99,7 +106,7 @@ static void start_anew(struct session *session)
 	for (struct lock_call *call = TAILQ_FIRST(&session->calls), *next; call; call = next) {
 		next = TAILQ_NEXT(call, state.by_session);
 		if (call->state.stage == STAGE_RELEASING)
-			call_finish(session, call, call->action == CALL_LOCK ? -ENOLCK : 0);
+			finish_lost_release(session, call);
 		else
 			call_set_stage(session, call, STAGE_HELD);
 	}

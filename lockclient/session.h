@@ -88,11 +88,12 @@ int64_t session_next_doubt(const struct session *session, int64_t after);
 /* Visits what is in doubt at `now`; with NEVER, everything that is held. A handle may be visited more than once. */
 void session_each_in_doubt(const struct session *session, int64_t now, held_lock_visitor *visit, void *context);
 
-/* Renames with path keys. The caller takes a guard (CLASS_NAME or CLASS_TREE, MODE_WRITE, WHOLE_FILE) on `from`,
- * and on `to` if session_uses(from). It then renames, calls session_move, and unlocks the guards. It submits no
- * other call on those keys meanwhile. */
-bool session_uses(const struct session *session, const char *key, bool tree);
-/* Whether this mount has a guard on the key that is not in doubt. */
+/* Renames with path keys. The caller takes a guard (CLASS_NAME or CLASS_TREE, MODE_WRITE, WHOLE_FILE) on each of the
+ * one or two keys that this gives, in order. It then renames, calls session_move, and unlocks the guards. It submits
+ * no other call on those keys meanwhile. */
+size_t session_keys_to_guard(const struct session *session, const char *from, const char *to, bool tree, bool exchange,
+			     const char *ret_keys[2]);
+/* Whether this mount has a guard on the key that is not in doubt. If the first stands, so does the second. */
 bool session_guards(const struct session *session, const char *key, int64_t now);
 void session_move(struct session *session, const char *from, const char *to, bool tree, int64_t now);
 /* The same for RENAME_EXCHANGE, with a guard on both. */

@@ -159,6 +159,10 @@ static int unlock(struct session *session, struct key_state *key, struct lock_ca
 	if (lock_table_lower(&session->table, holding, range, MODE_NONE) < 0)
 		return -ENOLCK;
 	release_report(session, key, OP_UNLOCK, &call->lock);
+	/* Only the server can say whether the lock stood until now, so ask it even under a delegation. */
+	call->state.unlocks_in_doubt = is_in_doubt(session, key->slot) && !class_is_guard(call->lock.class);
+	if (call->state.unlocks_in_doubt && key->delegation)
+		key_resync(session, key);
 	return 0;
 }
 

@@ -51,9 +51,25 @@ static struct key_state *next_used(const struct session *session, const struct k
 	return key;
 }
 
-bool session_uses(const struct session *session, const char *key, bool tree)
+/* As if each key ended in '/', so that no key falls between a directory and what is below it. */
+static bool sorts_before(const char *a, const char *b)
 {
-	return next_used(session, NULL, key, tree) != NULL;
+	size_t i = 0;
+	while (a[i] && a[i] == b[i])
+		i++;
+	return (a[i] ? a[i] : '/') < (b[i] ? b[i] : '/');
+}
+
+/* Replacing a file that another host has locked is harmless, unless locks of ours would land on it. Every host keeps
+ * to one order, or two renames could each hold the guard that the other waits for. */
+size_t session_keys_to_guard(const struct session *session, const char *from, const char *to, bool tree, bool exchange,
+			     const char *ret_keys[2])
+{
+	bool both = exchange || next_used(session, NULL, from, tree);
+	bool swapped = both && sorts_before(to, from);
+	ret_keys[swapped] = from;
+	ret_keys[!swapped] = to;
+	return 1 + both;
 }
 
 static struct key_state *target_of(struct session *session, const char *to, const char *suffix)
@@ -141,10 +157,10 @@ static void land(struct session *session, struct parcel *parcel)
 	}
 	/* Only a delegation makes the next host wait for pages, and a shared one would not cover a write lock. */
 	key->unpublished |= parcel->unpublished;
-	if (key->unpublished || key->delegation) {
+	if (key->unpublished || key->delegation)
 		delegation_accept(session, key, MODE_WRITE);
-		session->refresh_counter++;
-	}
+	/* Whatever the server says of this name's freshness was about another file. */
+	session->refresh_counter++;
 }
 
 static bool is_guarded(const struct session *session, const char *name)
@@ -171,14 +187,27 @@ static void deliver(struct session *session, struct parcel *parcels)
 	}
 }
 
+/* The locks cannot follow, so they are lost. A wait must not go on, for a name that is no longer its file's. */
+static void give_up(struct session *session, const char *from, const char *to, bool exchange, const char *cause)
+{
+	session_doom(session, cause);
+	for (struct lock_call *call = TAILQ_FIRST(&session->calls), *next; call; call = next) {
+		next = TAILQ_NEXT(call, state.by_session);
+		const char *name = call->state.key->name;
+		if (call->state.stage < STAGE_RELEASING &&
+		    (key_is_within(name, from) || (exchange && key_is_within(name, to))))
+			call_finish(session, call, -ENOLCK);
+	}
+}
+
 static void move(struct session *session, const char *from, const char *to, bool tree, bool exchange, int64_t now)
 {
 	session_enter(session, now);
 	struct parcel *parcels = NULL;
 	if (!pack(session, from, to, tree, &parcels) || (exchange && !pack(session, to, from, tree, &parcels)))
-		session_doom(session, no_memory);
+		give_up(session, from, to, exchange, no_memory);
 	else if (parcels && !(is_guarded(session, from) && is_guarded(session, to)))
-		session_doom(session, "the session was lost during a rename");
+		give_up(session, from, to, exchange, "the session was lost during a rename");
 	else
 		deliver(session, parcels);
 	for (struct parcel *next; parcels; parcels = next) {

@@ -113,8 +113,6 @@ static void handle_event(struct session *session, struct link *link, const struc
 	case EVENT_EDGE:
 		probe_on_edge(session, link, event);
 		break;
-	case EVENT_EDGES_END:
-		break;
 	}
 }
 

@@ -110,27 +110,27 @@ static int assert_lock(struct authority *authority, struct peer *peer, const str
 }
 
 /* A delegated key's table is out of date, so it would show edges that are not there. */
-static void add_edges_of(struct wait_graph *graph, const struct key *key)
+static void add_edges_of(const struct authority *authority, struct wait_graph *graph, const struct key *key)
 {
 	if (!LIST_EMPTY(&key->reservations))
 		return;
 	for (const struct lock_wait *wait = key->queue.waits; wait; wait = wait->next)
-		if (waiter_of(wait)->stamp && !wait->brief && graph->count < LIMIT_WAIT_EDGES)
+		if (waiter_of(wait)->stamp && !wait->brief && !peer_is_absent(authority, peer_of(wait->party)) &&
+		    graph->count < LIMIT_WAIT_EDGES)
 			wait_graph_add_wait(graph, &key->file, wait, waiter_of(wait)->stamp);
 }
 
-/* With too little memory the answer is cut short, or missing; the mount asks again later. */
+/* With too little memory the answer is cut short; the mount asks again later. */
 static void send_edges(struct authority *authority, struct peer *peer)
 {
 	struct wait_graph graph = { 0 };
 	const struct key *key;
 	TAILQ_FOREACH(key, &authority->key_lists[KEYS_CONTENDED], entry)
-		add_edges_of(&graph, key);
+		add_edges_of(authority, &graph, key);
 	for (size_t i = 0; i < graph.count; i++)
 		if (event_send(authority, peer, (struct event){ .kind = EVENT_EDGE, .edge = graph.edges[i] }) < 0)
 			break;
 	wait_graph_clear(&graph);
-	event_send(authority, peer, (struct event){ .kind = EVENT_EDGES_END });
 }
 
 static void act_on_call(struct authority *authority, struct peer *peer, const struct op *op)

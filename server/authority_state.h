@@ -143,6 +143,12 @@ static inline bool is_valid(const struct authority *authority)
 	return authority->server && authority->now < authority->valid_until_ms;
 }
 
+/* Whether its mount may be dead, so that its waiters count for nothing. */
+static inline bool peer_is_absent(const struct authority *authority, const struct peer *peer)
+{
+	return peer->ended || peer->hung_up || authority->now - peer->heard_ms > WAITER_ABSENT_MS;
+}
+
 /* authority.c: every entry point starts and ends with these. */
 void authority_enter(struct authority *authority, int64_t now);
 void authority_leave(struct authority *authority);

@@ -74,8 +74,8 @@ static void fill_events(struct authority *authority, struct peer *peer, struct r
 	STAILQ_FOREACH(queued, &peer->events, entry) {
 		text += strlen(queued->key);
 		if (reply->event_count == LIMIT_BATCH || text > LIMIT_BATCH_TEXT) {
-			/* The mount must not take an op for done before it has seen what came ahead of it. */
-			reply->applied = queued->event.after;
+			/* The mount must not take an op for done before it has seen all that the op caused. */
+			reply->applied = queued->event.after ? queued->event.after - 1 : 0;
 			break;
 		}
 		authority->batch[reply->event_count++] = queued->event;

@@ -186,9 +186,8 @@ bool waiter_judge(struct authority *authority, struct waiter *waiter)
 static bool judge_in_turn(void *context, struct lock_wait *wait)
 {
 	struct authority *authority = context;
-	const struct peer *peer = peer_of(wait->party);
 	/* A lock granted to a dead mount would be out of reach for a whole lease. */
-	bool absent = peer->ended || peer->hung_up || authority->now - peer->heard_ms > WAITER_ABSENT_MS;
+	bool absent = peer_is_absent(authority, peer_of(wait->party));
 	bool granted = false;
 	if (!absent && waiter_of(wait)->style != WAIT_POLL)
 		judge(authority, waiter_of(wait), &granted);

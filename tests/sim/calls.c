@@ -24,7 +24,9 @@ static void trace(const struct call *call, const char *what)
 static void on_released(void *context, const struct hold *hold)
 {
 	const struct call *call = context;
-	freshness_owe(hold, call->work);
+	/* Nothing is promised for a lock that may be lost, or that another thread took while this call waited. */
+	if (!call->in_doubt && !(call->submitted && call->action == CALL_LOCK && hold->since >= call->began))
+		freshness_owe(hold, call->work);
 	verdicts_note_release(hold, call);
 }
 
@@ -70,6 +72,7 @@ void calls_on_granted(void *host, struct lock_call *inner)
 {
 	struct call *call = (struct call *)inner;
 	calls_note_releases(host);
+	call->granted = true;
 	if (!class_is_guard(call->claim.class))
 		ledger_grant(&call->claim, on_released, call);
 }
@@ -144,6 +147,7 @@ void call_submit(struct call *call)
 					  .done = on_done };
 	call->upgrading = call->action == CALL_LOCK && is_upgrade(call);
 	host->upgrades += call->upgrading;
+	call->in_doubt = machine_clock(&host->machine) >= session_safe_until(host->session);
 	host->releasing = call->action > CALL_QUERY ? call : NULL;
 	if (session_submit(host->session, &call->inner, machine_clock(&host->machine)) == CALL_NEEDS_PUBLISH) {
 		host->releasing = NULL;

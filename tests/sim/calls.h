@@ -13,7 +13,8 @@ struct call {
 	void *context;
 
 	struct work work; /* written before it began */
-	bool submitted, interrupted;
+	bool submitted, interrupted, granted;
+	bool in_doubt;	/* when it was submitted */
 	bool upgrading; /* it has yet to give up its flock, or to have it replaced */
 	int result;
 	int64_t began, ended; /* NEVER until it has */

@@ -50,7 +50,7 @@ static void on_lost(void *context, const struct held_lock *held, const char *cau
 	CHECK(world.weather == WEATHER_STORM, "a lock was lost for no good reason: %s", cause);
 	freshness_drop_pages(host, file_of_key(held->key));
 	if (held->handle) {
-		ledger_lose(host, file_of_key(held->key), held->handle);
+		ledger_lose(host, held->handle);
 		callers_fence(held->handle);
 	}
 }

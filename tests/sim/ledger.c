@@ -137,9 +137,11 @@ void ledger_release(const struct claim *claim, void (*released)(void *context, c
 	sweep(claim->file);
 }
 
-void ledger_lose(struct host *host, struct file *file, uint64_t handle)
+void ledger_lose(struct host *host, uint64_t handle)
 {
-	ledger_release(&(struct claim){ .host = host, .file = file, .handle = handle, .cells = ALL_CELLS }, NULL, NULL);
+	FOR_EACH_FILE(file)
+		ledger_release(&(struct claim){ .host = host, .file = file, .handle = handle, .cells = ALL_CELLS },
+			       NULL, NULL);
 }
 
 void ledger_forget(struct host *host)

@@ -61,7 +61,7 @@ enum standing hold_standing(const struct hold *hold);
 void ledger_grant(const struct claim *claim, void (*released)(void *context, const struct hold *hold), void *context);
 /* Drops the owner's locks on the cells or, if `owner` is 0, all that were set through the handle. */
 void ledger_release(const struct claim *claim, void (*released)(void *context, const struct hold *hold), void *context);
-void ledger_lose(struct host *host, struct file *file, uint64_t handle);
+void ledger_lose(struct host *host, uint64_t handle);
 /* The host has crashed. */
 void ledger_forget(struct host *host);
 /* Marks other hosts' locks on the file as overtaken, by a rename. */

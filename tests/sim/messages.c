@@ -135,8 +135,8 @@ static void print_op(uint64_t number, const struct op *op)
 
 static void print_event(uint64_t number, const struct event *event)
 {
-	static const char *const kinds[] = { "GRANTED", "CONFLICT", "FREE", "REFUSED",	 "RECALL",
-					     "OFFER",	"WITHDRAW", "EDGE", "EDGES_END", "ONEHOST" };
+	static const char *const kinds[] = { "GRANTED", "CONFLICT", "FREE", "REFUSED", "RECALL",
+					     "OFFER",	"WITHDRAW", "EDGE", "ONEHOST" };
 	printf("%24sevent %" PRIu64 " %s %s %s", "", number, event->kind < COUNT_OF(kinds) ? kinds[event->kind] : "?",
 	       key_text(event->key), event->lock.mode ? lock_text(&event->lock) : "");
 	print_number("after", event->after);

@@ -16,10 +16,10 @@ struct sequel {
 
 static struct rename {
 	struct host *host; /* NULL if none is under way */
-	uint64_t session;
 	bool tree, exchange;
 	struct file *names[2];
-	unsigned guards;
+	const char *guarded[2];
+	size_t guards, guards_needed;
 	struct moves moves;
 	unsigned affected; /* a bit for each file */
 	struct sequel *sequels;
@@ -60,11 +60,13 @@ bool renames_hold_up(struct host *host, const struct file *file, void (*then)(vo
 
 static void submit_guard(struct rename *rename, enum call_action action, void (*then)(struct call *call))
 {
-	struct claim claim = {
-		rename->host, rename->names[rename->guards],	      GUARD_OWNER,
-		GUARD_OWNER,  rename->tree ? CLASS_TREE : CLASS_NAME, action == CALL_LOCK ? MODE_WRITE : MODE_NONE,
-		ALL_CELLS
-	};
+	struct claim claim = { rename->host,
+			       rename->names[rename->guarded[rename->guards] == rename->names[1]->key],
+			       GUARD_OWNER,
+			       GUARD_OWNER,
+			       rename->tree ? CLASS_TREE : CLASS_NAME,
+			       action == CALL_LOCK ? MODE_WRITE : MODE_NONE,
+			       ALL_CELLS };
 	call_submit(call_new(action, &claim, then, rename));
 }
 
@@ -87,18 +89,14 @@ static void wind_up(struct rename *rename)
 	rename->host = NULL;
 }
 
-static void move_everything(struct rename *rename)
+static void follow(void *context)
 {
+	struct rename *rename = context;
 	struct host *host = rename->host;
+	if (!host)
+		return;
 	TRACE(&host->machine, "%s %s and %s", rename->exchange ? "EXCHANGES" : "RENAMES",
 	      key_text(rename->names[0]->key), key_text(rename->names[1]->key));
-	FOR_EACH_FILE(file) {
-		if (!rename->moves.to[file->index])
-			continue;
-		ledger_overtake_all(host, file);
-		if (rename->guards == 2)
-			ledger_overtake_all(host, rename->moves.to[file->index]);
-	}
 	freshness_move(host, &rename->moves);
 	ledger_move(host, &rename->moves);
 	callers_move(host, &rename->moves);
@@ -107,31 +105,37 @@ static void move_everything(struct rename *rename)
 							     rename->names[1]->key, rename->tree,
 							     machine_clock(&host->machine));
 	host_collect(host);
+	wind_up(rename);
 }
 
-/* The rename is a write like any other, so it must pass the fence. */
-static void perform(void *context)
+/* The rename is a write like any other, so it must pass the fence. The locks follow when the backing has answered. */
+static void perform(struct rename *rename)
 {
-	struct rename *rename = context;
 	struct host *host = rename->host;
-	if (!host)
+	if (!session_guards(host->session, rename->guarded[0], machine_clock(&host->machine))) {
+		wind_up(rename);
 		return;
-	if (host->session_id == rename->session && machine_clock(&host->machine) < session_safe_until(host->session))
-		move_everything(rename);
-	wind_up(rename);
+	}
+	FOR_EACH_FILE(file) {
+		if (!rename->moves.to[file->index])
+			continue;
+		ledger_overtake_all(host, file);
+		if (rename->guards == 2)
+			ledger_overtake_all(host, rename->moves.to[file->index]);
+	}
+	bool slow = world.weather == WEATHER_STORM && !world.healed && chance(10);
+	world_schedule(&host->machine, random_scale(20, MS(slow ? 2 * servers_longest_lease() : 20)), follow, rename);
 }
 
 static void after_guard(struct call *call)
 {
 	struct rename *rename = call->context;
-	struct host *host = rename->host;
 	if (call->result < 0)
 		wind_up(rename);
-	else if (++rename->guards == 1 &&
-		 (rename->exchange || session_uses(host->session, rename->names[0]->key, rename->tree)))
+	else if (++rename->guards < rename->guards_needed)
 		submit_guard(rename, CALL_LOCK, after_guard);
 	else
-		world_schedule(&host->machine, random_scale(20, MS(20)), perform, rename);
+		perform(rename);
 }
 
 static void plan_move(struct rename *rename, unsigned from, unsigned to)
@@ -149,7 +153,7 @@ bool renames_start(struct host *host, void (*then)(void *context), void *context
 	if (rename->host)
 		return false;
 	any_started = true;
-	*rename = (struct rename){ .host = host, .session = host->session_id, .tree = chance(40) };
+	*rename = (struct rename){ .host = host, .tree = chance(40) };
 	rename->exchange = chance(20);
 	unsigned count = rename->tree ? 2 : volume.file_count;
 	unsigned from = random_below(count), to = (from + 1 + random_below(count - 1)) % count;
@@ -157,6 +161,8 @@ bool renames_start(struct host *host, void (*then)(void *context), void *context
 	rename->names[1] = &(rename->tree ? directories : volume.files)[to];
 	for (unsigned base = 0; base < volume.file_count; base += count)
 		plan_move(rename, base + from, base + to);
+	rename->guards_needed = session_keys_to_guard(host->session, rename->names[0]->key, rename->names[1]->key,
+						      rename->tree, rename->exchange, rename->guarded);
 	add_sequel(rename, then, context);
 	submit_guard(rename, CALL_LOCK, after_guard);
 	return true;

@@ -135,7 +135,8 @@ static void check_giving_up(const struct call *call)
 	if (call->blocking && config->maxwait_ms && has_lasted(call, config->maxwait_ms))
 		return;
 	CHECK(world.weather == WEATHER_STORM, "a call failed with ENOLCK for no good reason");
-	CHECK(!call->blocking || weather_was_short_of_memory(call->began), "a blocking call did not wait");
+	CHECK(!call->blocking || call->granted || renames_have_happened() || weather_was_short_of_memory(call->began),
+	      "a blocking call did not wait");
 }
 
 static void check_timing(const struct call *call)
@@ -157,14 +158,17 @@ static void check_timing(const struct call *call)
 void verdicts_check(const struct call *call)
 {
 	bool asks = call->action == CALL_LOCK || call->action == CALL_QUERY;
-	CHECK(asks || call->result == 0 || (call->action == CALL_UNLOCK && weather_was_short_of_memory(call->began)),
-	      "a release failed");
+	CHECK(asks || call->result == 0 || call->action == CALL_UNLOCK, "a close failed");
 	if (call->result == -EAGAIN || (call->action == CALL_QUERY && !call->result && call->inner.found.mode))
 		check_refusal(call);
 	else if (call->action == CALL_QUERY && call->result == 0)
 		check_nothing_was_missed(call);
 	else if (call->result == -EDEADLK)
 		check_deadlock(call);
+	else if (call->result == -EIO)
+		CHECK(call->action == CALL_UNLOCK && call->in_doubt, "a call reported a loss that it did not have");
+	else if (call->result == -ENOLCK && call->action == CALL_UNLOCK)
+		CHECK(weather_was_short_of_memory(call->began), "an unlock failed");
 	else if (call->result == -ENOLCK)
 		check_giving_up(call);
 	else
