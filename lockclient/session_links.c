@@ -93,6 +93,13 @@ static void retire_omitted(struct session *session, const struct reply *reply)
 	}
 }
 
+/* A server sends its list only to a link that shows another epoch. */
+static void ask_for_list_again(struct session *session)
+{
+	FOR_EACH_LINK(link, session)
+		link->epoch = 0;
+}
+
 /* An older list is trusted only about its sender, which may be continuing a service whose state was lost. */
 bool links_learn(struct session *session, const struct ticket *ticket, const struct reply *reply)
 {
@@ -109,5 +116,7 @@ bool links_learn(struct session *session, const struct ticket *ticket, const str
 		if (member->server && (is_current || member->server == reply->server))
 			complete &= add_link(session, reply, member->server, address) != NULL;
 	}
+	if (is_current && !complete)
+		ask_for_list_again(session);
 	return complete;
 }
