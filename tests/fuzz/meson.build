@@ -5,11 +5,12 @@ fuzz_targets = {
   'etcd': [true, [], [cluster]],
   'keyfile': [false, [], [support]],
   'marker': [true, [], [support]],
-  'mount_options': [false, files('../../fs/options.c'), [libfuse, transport]],
+  'mount_options': [false, [], [mount_options, transport]],
   'mountinfo': [false, [], [support]],
   'reply': [true, [], [core]],
   'request': [true, [], [core]],
   'seal': [false, [], [support]],
+  'server_options': [false, files('../../server/options.c'), [state_file, support]],
   'state': [true, [], [state_file]],
 }
 
