@@ -6,8 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-#define FAMILY "latchfs-key-v"
-#define PREFIX FAMILY "1:"
+#define PREFIX KEY_FAMILY "1:"
 #define BOM "\xef\xbb\xbf"
 
 enum {
@@ -42,8 +41,8 @@ static bool starts_with(const char *text, size_t length, const char *start)
 static const char *parse_key(const char *line, size_t length, struct shared_key *ret_key)
 {
 	if (memcmp(line, PREFIX, length < SECRET_AT ? length : SECRET_AT) != 0)
-		return starts_with(line, length, FAMILY) ? "is a key in a newer format: upgrade latchfs"
-							 : "is not a key: make one with \"latchctl keygen\"";
+		return starts_with(line, length, KEY_FAMILY) ? "is a key in a newer format: upgrade latchfs"
+							     : "is not a key: make one with \"latchctl keygen\"";
 	if (length < LINE_LENGTH)
 		return "is a truncated key: copy the whole line again";
 	if (length > LINE_LENGTH)

@@ -3,6 +3,8 @@
 
 #include "support/keyring.h"
 
+#define KEY_FAMILY "latchfs-key-v"
+
 enum {
 	KEY_SECRET_BYTES = 32,
 	KEY_ID_DIGITS = 8,

@@ -33,7 +33,11 @@ struct keyring {
 static int fail(int code, const char *path, const char *cause, char error[KEYRING_ERROR_BYTES])
 {
 	char shown[256];
-	snprintf(error, KEYRING_ERROR_BYTES, "key file %s: %.200s", text_escape(shown, sizeof shown, path), cause);
+	if (code == -ENOENT && strstr(path, KEY_FAMILY))
+		strcpy(error, "a key was given in place of a key file's name: put it in a file, and name that");
+	else
+		snprintf(error, KEYRING_ERROR_BYTES, "key file %s: %.200s", text_escape(shown, sizeof shown, path),
+			 cause);
 	return code;
 }
 

@@ -107,8 +107,7 @@ def locks(world: World, runs: int, peers: bool = True) -> Report:
 
 
 def keys(world: World, runs: int) -> Report:
-    key = world.root / "key"
-    world.latchctl("keygen", key, check=True)
+    key = world.key()
     results = medians(2 * runs + 1, {
         "no key": lockbench(world, _volume(world, "open", world.server()), "turns"),
         "key": lockbench(world, _volume(world, "sealed", world.server("--key-file", key), f"keyfile={key}"), "turns"),

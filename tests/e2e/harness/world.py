@@ -22,6 +22,7 @@ from .mounts import force_unmount, mount_points
 from .network import Host, Network
 from .process import Process
 from .proxy import Proxy
+from .relay import Relay
 
 SSHFS_OPTIONS = "dir_cache=no,attr_timeout=0,entry_timeout=0"
 
@@ -47,7 +48,7 @@ class World:
         self._mounts: list[Mount] = []
         self._servers: list[Server] = []
         self._services: list[Process] = []
-        self._links: list[Proxy | Network] = []
+        self._links: list[Proxy | Relay | Network] = []
 
     def directory(self, name: str) -> Path:
         """Make `root`/NAME."""
@@ -77,6 +78,14 @@ class World:
             mount.start()
         return mount
 
+    def refusal(self, server: Any, *options: str) -> str:
+        """The one line with which such a mount fails."""
+        mount = self.mount(server, *options, start=False)
+        mount.launch()
+        assert mount.wait() != 0 and not mount.mounted
+        [line] = mount.log().splitlines()
+        return line
+
     def pair(self, *options: str, server: Any = None, sshfs: bool = False) -> tuple[Mount, Mount]:
         """Two mounts of `backing`, each through an sshfs of its own if `sshfs`. The default server is a new one."""
         server = server or self.server()
@@ -95,6 +104,16 @@ class World:
         """A proxy to a server, or to a port on loopback."""
         self._links.append(proxy := Proxy(server if isinstance(server, int) else server.port))
         return proxy
+
+    def relay(self, server: Server) -> Relay:
+        self._links.append(relay := Relay(server.port))
+        return relay
+
+    def key(self) -> Path:
+        """A new key file."""
+        path = self.root / self._name("key")
+        self.latchctl("keygen", path, check=True)
+        return path
 
     def network(self) -> Network:
         self._links.append(network := Network())
@@ -128,7 +147,7 @@ class World:
         assert status == 0 or not check, f"{process.argv} exited with {status}:\n{result.stdout}{result.stderr}"
         return result
 
-    def latchctl(self, *arguments: object, server: Server | Proxy | None = None,
+    def latchctl(self, *arguments: object, server: Server | Proxy | Relay | None = None,
                  **run: Any) -> subprocess.CompletedProcess[str]:
         return self.run(program("latchctl"), *(["--server", server.address] if server else []), *arguments, **run)
 
