@@ -30,3 +30,14 @@ bool fuzz_is_printable(const char *text)
 	free(shown);
 	return same;
 }
+
+void fuzz_each_line(const uint8_t *data, size_t size, size_t most,
+		    void (*visit)(void *context, const char *line, size_t length), void *context)
+{
+	for (size_t at = 0; at < size && most; most--) {
+		const uint8_t *newline = memchr(data + at, '\n', size - at);
+		size_t length = newline ? (size_t)(newline - data) - at : size - at;
+		visit(context, (const char *)data + at, length);
+		at += length + 1;
+	}
+}

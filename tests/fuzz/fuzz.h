@@ -16,3 +16,7 @@ char *fuzz_string(const uint8_t *data, size_t size);
 
 /* Whether `text`, which may be NULL, could go to a log or a terminal as it is. */
 bool fuzz_is_printable(const char *text);
+
+/* Visits the first `most` lines. */
+void fuzz_each_line(const uint8_t *data, size_t size, size_t most,
+		    void (*visit)(void *context, const char *line, size_t length), void *context);

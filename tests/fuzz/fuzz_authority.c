@@ -7,7 +7,6 @@
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { LEASE_MS = 1000, PAUSE_MS = 300, MOST_LINES = 64, SERVER = 1 };
 
@@ -58,8 +57,9 @@ static void store(struct scene *scene)
 	}
 }
 
-static void play(struct scene *scene, const char *line, size_t length)
+static void play(void *context, const char *line, size_t length)
 {
+	struct scene *scene = context;
 	char error[WIRE_ERROR_BYTES];
 	struct request *request;
 	if (wire_decode_request(line, length, &request, error) == 0) {
@@ -86,12 +86,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct scene scene = { .now = 1 };
 	begin(&scene);
-	for (size_t at = 0, lines = 0; at < size && lines < MOST_LINES; lines++) {
-		const uint8_t *newline = memchr(data + at, '\n', size - at);
-		size_t length = newline ? (size_t)(newline - data) - at : size - at;
-		play(&scene, (const char *)data + at, length);
-		at += length + 1;
-	}
+	fuzz_each_line(data, size, MOST_LINES, play, &scene);
 	authority_free(scene.authority);
 	for (size_t i = 0; i < scene.requests; i++)
 		REQUIRE(scene.replies[i] == 1);

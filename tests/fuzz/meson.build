@@ -11,6 +11,7 @@ fuzz_targets = {
   'request': [true, [], [core]],
   'seal': [false, [], [support]],
   'server_options': [false, files('../../server/options.c'), [state_file, support]],
+  'session': [true, session_sources, [core]],
   'state': [true, [], [state_file]],
 }
 
