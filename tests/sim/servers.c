@@ -11,11 +11,24 @@ unsigned server_count;
 
 static const struct store_model *store;
 static struct authority_hooks hooks[MAX_SERVERS];
-static int64_t longest_lease_ms;
+static int64_t longest_lease_ms, last_recovery;
 
 int64_t servers_longest_lease(void)
 {
 	return longest_lease_ms;
+}
+
+int64_t servers_last_recovery(void)
+{
+	return last_recovery;
+}
+
+static void watch_slots(struct server *server)
+{
+	uint64_t granting = authority_owned_slots(server->authority) & ~authority_recovering_slots(server->authority);
+	if (granting & ~server->granting_slots)
+		last_recovery = world.now;
+	server->granting_slots = granting;
 }
 
 static void on_notice(void *context, enum authority_notice notice, uint64_t session, const char *host, const char *text)
@@ -34,8 +47,10 @@ static void run_server(struct machine *machine)
 	if (authority_tick_due(server->authority) <= now)
 		authority_tick(server->authority, now);
 	int64_t due = store->step(server, now);
-	if (machine->up)
-		machine_set_alarm(machine, earlier(due, authority_tick_due(server->authority)));
+	if (!machine->up)
+		return;
+	watch_slots(server);
+	machine_set_alarm(machine, earlier(due, authority_tick_due(server->authority)));
 }
 
 static void start_again(void *server)
@@ -93,6 +108,7 @@ void server_crash(struct server *server, int64_t downtime)
 void servers_setup(const struct store_model *model)
 {
 	store = model;
+	last_recovery = 0;
 	longest_lease_ms = random_lease();
 	int64_t lease_ms = longest_lease_ms;
 	server_count = store->setup();

@@ -14,6 +14,7 @@ struct server {
 	struct authority *authority; /* NULL while it is down */
 	int64_t lease_ms;	     /* of this life */
 	struct delivery *unanswered;
+	uint64_t granting_slots;
 };
 
 /* A store lives for one schedule. It may crash, pause or isolate servers only as world.weather allows; the
@@ -49,3 +50,5 @@ void server_crash(struct server *server, int64_t downtime);
 void server_start(struct server *server);
 /* The longest lease that any server has had in this schedule. */
 int64_t servers_longest_lease(void);
+/* When a server last began to grant in a slot. */
+int64_t servers_last_recovery(void);

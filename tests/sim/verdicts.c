@@ -4,6 +4,7 @@
 #include "tests/sim/callers.h"
 #include "tests/sim/messages.h"
 #include "tests/sim/renames.h"
+#include "tests/sim/servers.h"
 #include "tests/sim/weather.h"
 
 #include <errno.h>
@@ -150,6 +151,7 @@ static void check_timing(const struct call *call)
 		return;
 	int64_t free_since =
 		later(later(call->began, host->connected_at), last_obstacle((struct search){ .call = call }));
+	free_since = later(free_since, servers_last_recovery());
 	int64_t allowed = PROMPT + (host->config.poll ? MS(2 * host->config.backoff_max_ms) : 0);
 	CHECK(world.now - allowed <= free_since, "slept on: %s was granted long after it came free",
 	      key_text(call->claim.file->key));
