@@ -1,5 +1,7 @@
 scdoc = find_program('scdoc', native: true)
 pages = [
+  'latchctl',
+  'latchd',
   'latchfs',
 ]
 foreach page : pages

@@ -26,3 +26,5 @@ install_data('completion.bash', rename: 'latchctl', install_dir: completions)
 foreach program : ['latchd', 'latchfs']
   install_symlink(program, pointing_to: 'latchctl', install_dir: completions)
 endforeach
+
+install_data('latchd.rules.yml', install_dir: get_option('datadir') / 'latchfs')

@@ -111,7 +111,7 @@ class Speaker:
             assert self.exchange(park_ms=100)["status"] == "ok"
         return str(self.events.pop(0)["event"])
 
-    def lock(self, name: str, start: int = 0, end: int = END, **fields: object) -> str:
+    def lock(self, name: str, start: int = 0, end: int = END, **fields: Any) -> str:
         """A try: "granted", "conflict" or "refused"."""
         assert self.exchange(lock_op(name, start, end, **fields))["status"] == "ok"
         return self.answer()

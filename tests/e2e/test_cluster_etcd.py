@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from harness import free_port, need, program, wait_until
+from harness import free_port, program, wait_until
+from harness.certificates import make_certificate
 from harness.cluster import Cluster, Etcd
 
 MAP = "/latchfs/records/map"
@@ -125,15 +126,6 @@ def test_bad_options_are_named(world, flags, cause):
     result = world.run(program("latchd"), "--listen", "127.0.0.1:0", "--etcd", f"127.0.0.1:{free_port()}",
                        "--advertise", "127.0.0.1:7", *flags)
     assert result.returncode != 0 and cause in result.stderr
-
-
-def make_certificate(world, name, issuer=None):
-    need("openssl")
-    files = world.root / f"{name}.crt", world.root / f"{name}.key"
-    signing = ["-CA", issuer[0], "-CAkey", issuer[1], "-addext", "subjectAltName=IP:127.0.0.1"] if issuer else []
-    world.run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", 2,
-              "-subj", f"/O={name}", "-out", files[0], "-keyout", files[1], *signing, check=True)
-    return files
 
 
 def test_tls_with_a_client_certificate(world):

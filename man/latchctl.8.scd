@@ -1,0 +1,133 @@
+latchctl(8)
+
+# NAME
+
+latchctl - inspect and repair a latchfs lock service
+
+# SYNOPSIS
+
+*latchctl* [_OPTION_]... _COMMAND_ [_OPERAND_]...
+
+# DESCRIPTION
+
+*latchctl* talks to *latchd*(8). Given a _PATH_ inside a *latchfs*(8) mount, it
+uses that mount's servers, key file and CA, unless options name others. Any
+member of a cluster leads it to the rest.
+
+Bytes that are not printable UTF-8 are shown as \\x_NN_. A table with no rows
+prints nothing.
+
+# COMMANDS
+
+*status* [_PATH_]
+	Show each server, and the state and counters of the mount that _PATH_ is in.
+	The mount is shown even if no server answers. Fails unless every server is
+	granting and the mount is live.
+
+*locks* [_PATH_]
+	List the holders and waiters of a file, of the files below a directory, or
+	of the whole service. WAITS-FOR names one holder in a waiter's way, as
+	host:pid(command). A path runs from the volume's root, and is the one that
+	the file had when it was locked.
+
+	It first recalls the delegations, so that the locks under them show. A host
+	that does not answer has its files listed as _delegated_. A long list is
+	fetched in pages, so locks that change meanwhile may be missed or repeated.
+
+*sessions* [_PATH_]
+	List the mounts that the service knows, and how long each has been silent.
+	An _expired_ session keeps its locks until another host needs one.
+
+*evict* _HOST_ [_PATH_]
+	Revoke each session of _HOST_, or the one session with that id. Its holders
+	are fenced and get EIO. Its locks pass on when its lease has run out, which
+	is after the command returns. This is no ban: a mount that is still running
+	starts a new session.
+
+*drain*
+	Make the cluster member named by *--server* hand its slots to the others and
+	exit. Returns when it has. A single server, or the last member, refuses.
+
+*keygen* _FILE_
+	Write a new key, with mode 0600. It never overwrites a file.
+
+*doctor* _DIR_ [_DIR_]
+	Say whether a directory is fit to be a backing, and which of its mount
+	options to change. Given two mounts of one volume, also test exclusion and
+	freshness between them. It works in a scratch directory, which it removes.
+
+# OPTIONS
+
+*--server* _HOST_:_PORT_
+	A server of the service; 127.0.0.1:7390 by default. It may be a URL. If it is
+	repeated, the first that answers is used.
+
+*--key-file* _FILE_
+	The shared key or the admin key. On a server with keys, *evict* and *drain*
+	need the admin key, and the other commands take either.
+
+*--ca-file* _FILE_
+	The CA of an https server.
+
+*--timeout* _SECONDS_
+	How long to wait for each reply; 10 by default.
+
+*--no-recall*
+	Make *locks* leave delegations alone, and list them instead of the locks
+	under them. Use it in a script that polls: a recall slows the mounts down
+	for two seconds.
+
+*--json*
+	Print one JSON object. Later versions add fields, and keep those that
+	monitoring.md lists. Errors still go to standard error, as text.
+
+*-h*, *--help*
+	Show the commands and options.
+
+*-V*, *--version*
+	Show the version.
+
+# EXIT STATUS
+
+*0*
+	Done.
+
+*1*
+	The command failed, nothing matched _HOST_, or something is not healthy.
+
+*2*
+	Bad usage.
+
+*3*
+	A server is unreachable. What the others said is still printed.
+
+*4*
+	A key or certificate is missing or was refused.
+
+# EXAMPLES
+
+Find out why a job is stuck:
+
+```
+# latchctl locks /mnt/shared/jobs.db
+HOST    PID  COMMAND  TYPE   MODE   RANGE  STATE      AGE  WAITS-FOR           PATH
+node1  4121  backup   flock  write  0-EOF  held     2h01m  -                   /jobs.db
+node2   877  report   flock  read   0-EOF  waiting  4m10s  node1:4121(backup)  /jobs.db
+```
+
+Take that host's locks away:
+
+```
+latchctl --key-file /etc/latchfs/admin.key evict node1 /mnt/shared
+```
+
+List the hosts that have waiters:
+
+```
+latchctl --json sessions /mnt/shared | jq -r '.sessions[] | select(.waiters > 0).host'
+```
+
+# SEE ALSO
+
+*latchd*(8), *latchfs*(8), *lslocks*(8), and monitoring.md in the latchfs
+documentation.

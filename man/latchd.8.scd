@@ -1,0 +1,191 @@
+latchd(8)
+
+# NAME
+
+latchd - the lock server for latchfs mounts
+
+# SYNOPSIS
+
+*latchd* [_OPTION_]...
+
+# DESCRIPTION
+
+*latchd* decides which host holds each file lock of the *latchfs*(8) mounts that
+use it. It stays in the foreground. One server, or one cluster of them, is a
+_service_. A volume belongs to the service that it was first mounted with, and a
+service can have many volumes.
+
+Locks live in memory. Only the service's id and its list of sessions are
+stored. After a restart the mounts hand their locks in again, and *latchd*
+grants once all of them have, or after one lease. A restart loses no lock of a
+mount that can reach the server.
+
+*GET /healthz* answers 200 while it grants locks, and 503 otherwise.
+*GET /metrics* serves Prometheus. Neither needs a key.
+
+# OPTIONS
+
+*--listen* _HOST_:_PORT_
+	Where to listen; 127.0.0.1:7390 by default. Write an IPv6 address in
+	brackets. Port 0 picks a free port, which the log names. An address beyond
+	loopback needs *--key-file* or *--insecure*.
+
+*--state-dir* _DIR_
+	Where the service's state is kept; /var/lib/latchfs by default. An empty or
+	missing directory starts a new service. See *STATE*. With *--etcd* there is
+	no default, and a single server's state found here is imported.
+
+*--lease* _SECONDS_
+	How long a silent mount keeps its locks, from 0.5 to 3600; 10 by default.
+	A shorter lease frees a dead host's locks sooner. It also lets a shorter
+	pause cost a live host its locks.
+
+*--adopt* _SERVICE_ID_
+	Continue a service whose state is gone. The id is in each volume's .latchfs
+	file, and in the error of a refused mount. *latchd* grants nothing for one
+	lease, which must be at least as long as the lost server's. Make sure that
+	the lost server is not running.
+
+*--key-file* _FILE_
+	Serve only requests that are sealed with a key in _FILE_. *latchctl keygen*
+	writes one. The file may hold several keys, one to a line, and other users
+	must not be able to read it.
+
+*--admin-key-file* _FILE_
+	The keys for *latchctl evict* and *latchctl drain*. A server with
+	*--key-file* refuses both without one. A key that is also in *--key-file*
+	does not count.
+
+*--tls-cert* _FILE_
+	Serve https, with TLS 1.2 or later and this PEM certificate chain. TLS hides
+	the traffic; it does not replace the key.
+
+*--tls-key* _FILE_
+	The certificate's private key, in PEM and not encrypted.
+
+*--insecure*
+	Listen beyond loopback with no key. Anyone who reaches the port can then
+	block every host, or take its locks away.
+
+*--max-connections* _N_
+	How many connections to keep open; 65536 by default, or what the hard limit
+	on open files allows. A mount uses two. See *LIMITS*.
+
+*--log-level* _LEVEL_
+	*error*, *warning*, *info* (the default) or *debug*.
+
+*--syslog*
+	Log to syslog, with the facility daemon, instead of standard error.
+
+*-h*, *--help*
+	Show the options.
+
+*-V*, *--version*
+	Show the version.
+
+# CLUSTER OPTIONS
+
+Members of a cluster share out the files, and take over from one that fails.
+They keep the service's state in etcd. Give each the same lease and keys.
+
+*--etcd* _URL_[,_URL_...]
+	etcd's client URLs, which are tried in turn. *latchd* waits for an etcd that
+	is not up yet.
+
+*--advertise* _HOST_:_PORT_
+	Where mounts reach this member. It may be an https URL. Required with
+	*--etcd*.
+
+*--etcd-prefix* _PREFIX_
+	Where in etcd the service lives; /latchfs by default.
+
+*--etcd-cacert* _FILE_
+	The CA of etcd's certificate.
+
+*--etcd-cert* _FILE_
+	A client certificate for etcd.
+
+*--etcd-key* _FILE_
+	That certificate's private key.
+
+*--etcd-user* _NAME_
+	Log in to etcd as this user.
+
+*--etcd-password-file* _FILE_
+	The file that holds the user's password.
+
+*--etcd-ttl* _SECONDS_
+	How long a silent member keeps its slots; 3 by default.
+
+# STATE
+
+The state directory holds one file, _state_, which is replaced atomically. A
+lock on the directory keeps a second *latchd* out. Keep it on a local disk.
+
+A damaged file, or one from a newer *latchd*, stops the server and is left as it
+is. Move a damaged one away and use *--adopt*. Do that too rather than restore a
+backup: an old copy lacks the latest sessions, and *latchd* finds out only when
+a mount that knows of a later restart reaches it.
+
+While the directory cannot be written, mounts that have a session go on locking.
+No new mount joins and no dead mount's locks pass on.
+
+# LIMITS
+
+A request may have about 8 KiB of headers and 1 MiB of body. Bodies and replies
+over 4 KiB share 64 MiB while they are under way.
+
+A connection is a stranger's until it has renewed a lease. A stranger has 5
+seconds for each request, and a mount 5 minutes. When connections or memory run
+short, the oldest stranger is dropped first. A session can have 16 connections
+that count as a mount's.
+
+Under overload, keepalives and */healthz* are served first, and lock calls wait
+their turn. security.md lists the limits on sessions, locks and waiters.
+
+# SIGNALS
+
+*SIGHUP*
+	Reread the key files and the certificate. What cannot be read stays as it
+	was, and the log says why. Open connections stay open.
+
+*SIGTERM*, *SIGINT*
+	Stop. A cluster member first hands its slots to the others, for up to 5
+	seconds or until a second signal.
+
+# ENVIRONMENT
+
+*NOTIFY_SOCKET*
+	Where to report readiness, as in *sd_notify*(3). *latchd* is ready once it
+	listens, even if it still waits for etcd or for mounts.
+
+# EXIT STATUS
+
+0 after a signal or a drain, 1 after a failure, and 2 for bad usage.
+
+# EXAMPLES
+
+Serve a network:
+
+```
+latchctl keygen /etc/latchfs/key
+latchctl keygen /etc/latchfs/admin.key
+latchd --listen 0.0.0.0:7390 --key-file /etc/latchfs/key \\
+       --admin-key-file /etc/latchfs/admin.key
+```
+
+latchd.service runs as the user latchd, who must own the key files. It takes its
+options from *LATCHD_OPTIONS* in /etc/default/latchd.
+
+Run one member of a cluster:
+
+```
+latchd --listen 0.0.0.0:7390 --advertise lock1:7390 \\
+       --key-file /etc/latchfs/key \\
+       --etcd http://etcd1:2379,http://etcd2:2379,http://etcd3:2379
+```
+
+# SEE ALSO
+
+*latchctl*(8), *latchfs*(8), and monitoring.md, security.md, failures.md and
+cluster.md in the latchfs documentation.
