@@ -95,18 +95,20 @@ static void run_then(void *context)
 static void on_done(struct lock_call *inner)
 {
 	struct call *call = (struct call *)inner;
-	if (call->claim.host->unmounting)
+	struct host *host = call->claim.host;
+	if (host->unmounting)
 		return;
 	call->result = inner->result;
 	if (world.tracing)
 		trace(call, call->result ? strerror(-call->result) : "done");
 	verdicts_check(call);
 	if (call->action == CALL_LOCK && call->result == 0 && !class_is_guard(call->claim.class)) {
-		freshness_check_grant(&call->claim, inner->refresh);
-		weather_provoke(call->claim.host);
+		if (machine_clock(&host->machine) < session_safe_until(host->session))
+			freshness_check_grant(&call->claim, inner->refresh);
+		weather_provoke(host);
 	}
 	end(call);
-	world_schedule(&call->claim.host->machine, 0, run_then, call);
+	world_schedule(&host->machine, 0, run_then, call);
 }
 
 struct call *call_new(enum call_action action, const struct claim *claim, void (*then)(struct call *call),

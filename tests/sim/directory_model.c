@@ -1,4 +1,5 @@
-/* A single server's store: a disk whose writes are slow, fail, are cut short by a crash, or are lost altogether. */
+/* The steps of server/directory_store.c, on a disk whose writes are slow, fail, are cut short by a crash, or are lost
+ * altogether. */
 #include "core/key.h"
 #include "core/timing.h"
 #include "tests/sim/servers.h"
@@ -20,9 +21,12 @@ static struct disk {
 } disk;
 
 static struct process {
-	enum { STAGE_WRITING, STAGE_STARTING, STAGE_REPORTING, STAGE_IDLE } stage;
-	bool recovered;
-	uint64_t incarnation;
+	enum { STAGE_WRITING, STAGE_LOADING, STAGE_SERVING } stage;
+	uint64_t incarnation, served_epoch;
+
+	/* The batch being written. */
+	uint64_t next_epoch;
+	bool ends_caution;
 	struct roster_task tasks[MAX_BATCH];
 	size_t task_count, reported;
 } process;
@@ -41,7 +45,8 @@ static int64_t write_time(void)
 {
 	if (world.healed || world.weather != WEATHER_STORM)
 		return random_scale(100, MS(4));
-	return later(disk.full_until - world.now, 0) + random_scale(100, MS(chance(10) ? 2000 : 10));
+	return later(disk.full_until - world.now, 0) +
+	       (chance(disk.blind ? 25 : 8) ? random_scale(MS(100), MS(3000)) : random_scale(100, MS(10)));
 }
 
 static void apply(const struct roster_task *task)
@@ -59,45 +64,59 @@ static void apply(const struct roster_task *task)
 
 static void end_write(void *context)
 {
-	process.stage = STAGE_REPORTING;
+	process.stage = STAGE_SERVING;
 }
 
 /* A crash can come between a write and the news of it. */
-static void write_tasks(void *context)
+static void write_batch(void *context)
 {
+	const struct server *server = context;
+	if (process.next_epoch) {
+		disk.epoch = process.next_epoch;
+		disk.blind = true;
+	} else if (process.ends_caution) {
+		disk.longest_lease_ms = server->lease_ms;
+		disk.blind = false;
+	}
 	for (size_t i = 0; i < process.task_count; i++)
 		apply(&process.tasks[i]);
 	world_schedule(&servers[0].machine, write_time(), end_write, NULL);
 }
 
-static void write_epoch(void *context)
+static void end_first_write(void *context)
 {
 	struct server *server = context;
-	disk.epoch = later(disk.epoch, authority_epoch_shown(server->authority)) + 1;
+	disk.epoch++;
 	disk.longest_lease_ms = later(disk.longest_lease_ms, server->lease_ms);
-	process.stage = STAGE_STARTING;
-	process.incarnation = 0x100 + random_below(0xff00);
+	process.stage = STAGE_LOADING;
+	process.incarnation = 0x100 + random_below(0xffff00);
 	authority_begin(server->authority, SERVICE_ID, process.incarnation, false, machine_clock(&server->machine));
 }
 
 static void start(struct server *server)
 {
 	process = (struct process){ .stage = STAGE_WRITING };
-	world_schedule(&server->machine, write_time(), write_epoch, server);
+	world_schedule(&server->machine, write_time(), end_first_write, server);
+}
+
+static bool load_roster(struct server *server, int64_t now)
+{
+	authority_set_valid_until(server->authority, NEVER, now);
+	for (size_t i = 0; i < disk.count; i++)
+		if (disk.entries[i].state != ROSTER_ABSENT &&
+		    authority_roster(server->authority, disk.entries[i].session, disk.entries[i].state, now) < 0)
+			return false;
+	return true;
 }
 
 static bool begin_tenure(struct server *server, int64_t now)
 {
 	struct member self = { process.incarnation, "" };
+	struct tenure tenure = { ALL_SLOTS, disk.epoch, disk.longest_lease_ms, disk.blind };
 	if (authority_set_members(server->authority, disk.epoch, &self, 1, now) < 0)
 		return false;
-	for (size_t i = 0; i < disk.count; i++)
-		if (disk.entries[i].state != ROSTER_ABSENT &&
-		    authority_roster(server->authority, disk.entries[i].session, disk.entries[i].state, now) < 0)
-			return false;
-	authority_set_valid_until(server->authority, NEVER, now);
-	struct tenure tenure = { ALL_SLOTS, disk.epoch, disk.longest_lease_ms, disk.blind };
 	authority_take_slots(server->authority, &tenure, now);
+	process.served_epoch = disk.epoch;
 	return true;
 }
 
@@ -111,34 +130,32 @@ static bool report_tasks(struct server *server, int64_t now)
 	return true;
 }
 
-static void take_tasks(struct server *server)
+static void gather_batch(struct server *server, int64_t now)
 {
 	process.task_count = process.reported = 0;
 	while (process.task_count < MAX_BATCH &&
 	       authority_next_task(server->authority, &process.tasks[process.task_count]))
 		process.task_count++;
-	process.stage = process.task_count ? STAGE_WRITING : STAGE_IDLE;
-	if (process.task_count)
-		world_schedule(&server->machine, write_time(), write_tasks, NULL);
+	uint64_t shown = authority_epoch_shown(server->authority);
+	process.next_epoch = shown > disk.epoch ? shown + 1 : 0;
+	if (process.next_epoch)
+		authority_drop_slots(server->authority, ALL_SLOTS, now);
+	process.ends_caution = !process.next_epoch && !authority_recovering_slots(server->authority) &&
+			       (disk.blind || disk.longest_lease_ms != server->lease_ms);
+	process.stage =
+		process.task_count || process.next_epoch || process.ends_caution ? STAGE_WRITING : STAGE_SERVING;
+	if (process.stage == STAGE_WRITING)
+		world_schedule(&server->machine, write_time(), write_batch, server);
 }
 
 static int64_t step(struct server *server, int64_t now)
 {
 	if (process.stage == STAGE_WRITING)
 		return NEVER;
-	if ((process.stage == STAGE_STARTING && !begin_tenure(server, now)) || !report_tasks(server, now))
+	if ((process.stage == STAGE_LOADING && !load_roster(server, now)) || !report_tasks(server, now) ||
+	    (process.served_epoch != disk.epoch && !begin_tenure(server, now)))
 		return now + RETRY_MS;
-	if (authority_epoch_shown(server->authority) > disk.epoch) {
-		authority_drop_slots(server->authority, ALL_SLOTS, now);
-		start(server);
-		return NEVER;
-	}
-	if (!process.recovered && !authority_recovering_slots(server->authority)) {
-		process.recovered = true;
-		disk.blind = false;
-		disk.longest_lease_ms = server->lease_ms;
-	}
-	take_tasks(server);
+	gather_batch(server, now);
 	return NEVER;
 }
 
@@ -159,7 +176,8 @@ static void disturb(void)
 	} else {
 		server_crash(&servers[0], random_scale(MS(1), MS(servers_longest_lease())));
 		TRACE(&servers[0].machine, "the STATE IS LOST, and will be adopted");
-		disk = (struct disk){ .blind = true };
+		/* The first epoch comes from the date, which may be wrong. */
+		disk = (struct disk){ .epoch = chance(70) ? disk.epoch + 100 : 0, .blind = true };
 	}
 }
 

@@ -169,9 +169,13 @@ void ledger_move(const struct host *host, const struct moves *moves)
 		}
 		sweep(file);
 	}
-	for (const struct hold *hold = lifted; hold < lifted + count; hold++) {
+	for (struct hold *hold = lifted; hold < lifted + count; hold++) {
 		ledger_release(&hold->claim, NULL, NULL);
 		hold->claim.file->merged = true;
+		FOR_EACH_HOLD(other, hold->claim.file)
+			if (other->claim.host != host && !other->overtaken &&
+			    claims_conflict(&other->claim, &hold->claim))
+				overtake(hold);
 		add(hold);
 	}
 }

@@ -21,6 +21,7 @@ simulate = executable(
   authority_sources,
   cluster_logic_sources,
   session_sources,
+  c_args: ['-include', meson.current_source_dir() / 'limits_override.h'],
   dependencies: [core, allocation_faults],
 )
 test('simulation', simulate, args: ['--count', '5000'], suite: 'sim', timeout: 300)

@@ -4,6 +4,7 @@
 #include "tests/sim/agreement.h"
 #include "tests/sim/callers.h"
 #include "tests/sim/freshness.h"
+#include "tests/sim/limits_override.h"
 #include "tests/sim/network.h"
 #include "tests/sim/renames.h"
 #include "tests/sim/verdicts.h"
@@ -11,6 +12,8 @@
 #include "tests/unit/allocation.h"
 
 enum { MOST_STEPS = 2000000, PATIENCE_LEASES = 20 };
+
+struct schedule_limits schedule_limits;
 
 static void on_deadline(void *reached)
 {
@@ -43,12 +46,29 @@ static const char *callers_remaining(void)
 	return callers_have_left() ? NULL : "a call never returns";
 }
 
+static void choose_limits(void)
+{
+	schedule_limits = real_limits;
+	if (world.weather == WEATHER_CALM || chance(70))
+		return;
+	schedule_limits.batch_text = random_scale(64, 512);
+	schedule_limits.unread_events = random_scale(1, 64);
+	schedule_limits.delegations = random_scale(1, 8);
+	schedule_limits.refuse_calls = world.weather == WEATHER_STORM && chance(30);
+	if (schedule_limits.refuse_calls) {
+		schedule_limits.locks = random_between(8, 12);
+		schedule_limits.waiters = random_between(1, 3);
+	}
+	TRACE(NULL, "limits are low");
+}
+
 static void set_up(uint64_t seed, const struct store_model *store)
 {
 	world_reset(seed);
 	world.weather = chance(70) ? WEATHER_STORM : chance(50) ? WEATHER_BENIGN : WEATHER_CALM;
 	TRACE(NULL, "the weather is %s", (const char *[]){ "calm", "benign", "stormy" }[world.weather]);
 	allocations = (struct allocation_faults){ 0 };
+	choose_limits();
 	ledger_setup();
 	freshness_setup();
 	verdicts_setup();

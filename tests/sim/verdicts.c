@@ -2,6 +2,7 @@
 
 #include "core/timing.h"
 #include "tests/sim/callers.h"
+#include "tests/sim/limits_override.h"
 #include "tests/sim/messages.h"
 #include "tests/sim/renames.h"
 #include "tests/sim/servers.h"
@@ -130,13 +131,18 @@ static bool has_lasted(const struct call *call, int64_t limit_ms)
 	return world.now - call->began >= MS(limit_ms - 2) * 95 / 100;
 }
 
+static bool had_no_room(const struct call *call)
+{
+	return schedule_limits.refuse_calls || weather_was_short_of_memory(call->began);
+}
+
 static void check_giving_up(const struct call *call)
 {
 	const struct session_config *config = &call->claim.host->config;
 	if (call->blocking && config->maxwait_ms && has_lasted(call, config->maxwait_ms))
 		return;
 	CHECK(world.weather == WEATHER_STORM, "a call failed with ENOLCK for no good reason");
-	CHECK(!call->blocking || call->granted || renames_have_happened() || weather_was_short_of_memory(call->began),
+	CHECK(!call->blocking || call->granted || renames_have_happened() || had_no_room(call),
 	      "a blocking call did not wait");
 }
 
@@ -170,7 +176,7 @@ void verdicts_check(const struct call *call)
 	else if (call->result == -EIO)
 		CHECK(call->action == CALL_UNLOCK && call->in_doubt, "a call reported a loss that it did not have");
 	else if (call->result == -ENOLCK && call->action == CALL_UNLOCK)
-		CHECK(weather_was_short_of_memory(call->began), "an unlock failed");
+		CHECK(had_no_room(call), "an unlock failed");
 	else if (call->result == -ENOLCK)
 		check_giving_up(call);
 	else

@@ -164,8 +164,8 @@ int64_t weather_setup(const struct store_model *store)
 	for (unsigned count = 1 + random_below(6); count; count--)
 		climate.faults |= 1U << random_below(kinds);
 	climate.faults |= chance(world.weather == WEATHER_BENIGN ? 80 : 20);
-	climate.provocations = random_below(4);
-	for (unsigned count = 1 + random_below(6); count; count--)
+	climate.provocations = random_below(6);
+	for (unsigned count = 1 + random_below(chance(25) ? 20 : 5); count; count--)
 		world_schedule(NULL, random_between(MS(20), span), strike, NULL);
 	return span + MS(servers_longest_lease()) * random_below(2);
 }
