@@ -92,7 +92,6 @@ struct request {
 	uint64_t serial;	    /* rises with each request, so that a replay renews nothing */
 	uint64_t epoch;		    /* of the member list that the mount has */
 	int64_t join;		    /* a recent `clock` of this server, while the session is not yet enrolled */
-	bool in_doubt;
 	struct introduction introduction;
 	int64_t park_ms; /* hold the reply for up to this long while there is no event */
 	uint64_t seen;	 /* the last event handled */
@@ -106,6 +105,7 @@ enum reply_status {
 	STATUS_OK,	  /* the lease is renewed for `slots` */
 	STATUS_ELSEWHERE, /* this is not the incarnation that was asked for; see `members` */
 	STATUS_LOST,	  /* the session has ended */
+	STATUS_STRANGER,  /* the roster was lost; the session may join again */
 	STATUS_REFUSED,	  /* this mount may not use this server */
 };
 

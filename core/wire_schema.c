@@ -46,8 +46,9 @@ static const char *const event_kinds[] = {
 	[EVENT_WITHDRAW] = "withdraw", [EVENT_EDGE] = "edge",	      [EVENT_ONEHOST] = "onehost",
 };
 static const char *const statuses[] = {
-	[STATUS_RETRY] = "retry", [STATUS_OK] = "ok",		[STATUS_ELSEWHERE] = "elsewhere",
-	[STATUS_LOST] = "lost",	  [STATUS_REFUSED] = "refused",
+	[STATUS_RETRY] = "retry",	  [STATUS_OK] = "ok",
+	[STATUS_ELSEWHERE] = "elsewhere", [STATUS_LOST] = "lost",
+	[STATUS_STRANGER] = "stranger",	  [STATUS_REFUSED] = "refused",
 };
 
 enum need { NEEDS_KEY = 1, NEEDS_CALL = 2, NEEDS_MODE = 4, NEEDS_RANGE = 8 };
@@ -156,7 +157,6 @@ static const struct wire_field request_fields[] = {
 	FIELD("serial", serial, NUMBER),
 	FIELD("epoch", epoch, NUMBER),
 	FIELD("join", join, NUMBER),
-	FIELD("in_doubt", in_doubt, WIRE_FLAG),
 	FIELD("host", introduction.host, LABEL),
 	FIELD("mountpoint", introduction.mountpoint, LABEL),
 	FIELD("volume", introduction.volume, LABEL),

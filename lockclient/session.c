@@ -34,6 +34,7 @@ struct session *session_new(const struct session_config *config, const struct se
 static void forget_locks(struct session *session)
 {
 	probe_reset(session);
+	session->unvouched_slots = 0;
 	FOR_EACH_LINK(link, session)
 		link_reset_stream(session, link);
 	for (unsigned slot = 0; slot < SLOT_COUNT; slot++) {

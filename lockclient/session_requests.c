@@ -53,7 +53,6 @@ static void fill_request(struct session *session, struct link *link, enum lane l
 {
 	static const struct op close_op = { .kind = OP_CLOSE };
 	request->seen = link->stream.events_seen;
-	request->in_doubt = session->now >= session_safe_until(session);
 	if (!session->enrolled && !session->closing)
 		request->join = later(link->clock, 1);
 	if (!link->stream.introduced)
@@ -168,11 +167,15 @@ static void hear_from_owner(struct session *session, struct link *link, const st
 			    const struct reply *reply)
 {
 	link->clock = reply->clock;
-	if (reply->status == STATUS_LOST && session->closing) {
+	if ((reply->status == STATUS_LOST || reply->status == STATUS_STRANGER) && session->closing) {
 		link_retire(session, link);
 	} else if (reply->status == STATUS_LOST) {
 		session_doom(session, reply->reason);
 		back_off(session, link, ticket->lane);
+	} else if (reply->status == STATUS_STRANGER) {
+		slots_distrust(session);
+		session->enrolled = false;
+		fail(session, link, ticket->lane);
 	} else if (reply->status == STATUS_OK && reply->lease_ms > 0 && !session->closing) {
 		accept_reply(session, link, ticket, reply);
 	} else {

@@ -112,6 +112,7 @@ struct session {
 	size_t next_seed;
 	struct slot slots[SLOT_COUNT];
 	uint64_t held_slots;
+	uint64_t unvouched_slots; /* last bound before the roster was lost */
 
 	struct lock_table table;
 	struct key_state *keys;	       /* hash */
@@ -192,6 +193,8 @@ void stream_receive(struct session *session, struct link *link, const struct rep
 void slots_offer(struct session *session, struct link *link, const struct event *event);
 void slots_withdraw(struct session *session, struct link *link, uint64_t slots);
 void slots_renew(struct session *session, struct link *link, const struct ticket *ticket, const struct reply *reply);
+/* The roster was lost, so from now on no server can say that a lapsed lease cost nothing. */
+void slots_distrust(struct session *session);
 void slots_claim(struct session *session, struct link *link);
 
 /* session_keys.c. A key stays in memory until session_leave. */

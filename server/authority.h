@@ -87,7 +87,7 @@ struct tenure {
 	uint64_t slots;
 	uint64_t epoch;		  /* durable, and above that of every earlier tenure of these slots */
 	int64_t longest_lease_ms; /* that an earlier owner may have given */
-	bool blind; /* the roster was lost: wait a whole lease, and enrol sessions that are not in doubt */
+	bool blind;		  /* the roster was lost: wait a whole lease, and let sessions join again */
 };
 
 /* Starts recovering slots. Their last owner has stopped for good, and a roster read after that has been reported. */

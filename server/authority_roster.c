@@ -114,6 +114,11 @@ static struct peer *meet(struct authority *authority, const struct request *requ
 	if (!is_valid(authority) || !(authority->owned || authority->shared) ||
 	    HASH_COUNT(authority->peers) >= MOST_RECORDS || (request->join && !is_recent(authority, request->join)))
 		return NULL;
+	/* It must know before it is listed, as a later server would take the entry for proof that its locks stood. */
+	if (!request->join && authority->now < authority->blind_until_ms) {
+		*ret_refusal = (struct reply){ .status = STATUS_STRANGER, .reason = "the server has lost its roster" };
+		return NULL;
+	}
 	const char *reason = request->join ? reason_to_refuse(authority, &request->introduction) : NULL;
 	if (reason) {
 		*ret_refusal = (struct reply){ .status = STATUS_REFUSED, .reason = reason };
@@ -122,9 +127,8 @@ static struct peer *meet(struct authority *authority, const struct request *requ
 		return NULL;
 	}
 	struct peer *peer = peer_new(authority, request->session);
-	bool adopted = authority->now < authority->blind_until_ms && !request->in_doubt;
 	if (peer)
-		ask_store(authority, peer, request->join || adopted ? ROSTER_ENROL : ROSTER_CHECK);
+		ask_store(authority, peer, request->join ? ROSTER_ENROL : ROSTER_CHECK);
 	return peer;
 }
 

@@ -158,16 +158,16 @@ void request_trace(const struct machine *machine, const char *what, unsigned num
 		return;
 	world_print(machine,
 		    "%s #%u: session %" PRIx64 " server %" PRIx64 " epoch %" PRIu64 " seen %" PRIu64 " park %" PRId64
-		    "%s%s",
+		    "%s",
 		    what, number, request->session, request->server, request->epoch, request->seen, request->park_ms,
-		    request->join ? " join" : "", request->in_doubt ? " in doubt" : "");
+		    request->join ? " join" : "");
 	for (size_t i = 0; i < request->op_count; i++)
 		print_op(request->first_op + i, &request->ops[i]);
 }
 
 void reply_trace(const struct machine *machine, const char *what, unsigned number, const struct reply *reply)
 {
-	static const char *const statuses[] = { "RETRY", "OK", "ELSEWHERE", "LOST", "REFUSED" };
+	static const char *const statuses[] = { "RETRY", "OK", "ELSEWHERE", "LOST", "STRANGER", "REFUSED" };
 	if (!world.tracing)
 		return;
 	world_print(machine,

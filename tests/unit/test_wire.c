@@ -32,7 +32,7 @@ static const struct op full_op = {
 	.epoch = 9,
 };
 static const struct request full_request = {
-	1, 2, 3, { 4, [15] = 5 }, 6, 7, 8, true, { "host", "/mnt", "v", 9 }, 10, 11, 12, 1, &full_op,
+	1, 2, 3, { 4, [15] = 5 }, 6, 7, 8, { "host", "/mnt", "v", 9 }, 10, 11, 12, 1, &full_op,
 };
 static const struct event full_event = {
 	EVENT_CONFLICT, 1, 2, "k", true, MODE_WRITE,	       { 0, { 3, 4 }, CLASS_TREE, MODE_READ, true },
@@ -151,7 +151,7 @@ static void bad_requests_name_their_fault(void **state)
 		{ REQUEST("\"serial\":-1"), "\"serial\" must be a whole number" },
 		{ REQUEST("\"serial\":1.5"), "\"serial\" must be a whole number" },
 		{ REQUEST("\"first_op\":9223372036854775807"), "\"first_op\" must be a whole number" },
-		{ REQUEST("\"in_doubt\":1"), "true or false" },
+		{ OP("\"op\":\"waits\",\"first\":1"), "true or false" },
 		{ REQUEST("\"host\":null"), "\"host\" must be a string" },
 		{ REQUEST("\"host\":\"a\\u0000\""), "not JSON" },
 		{ REQUEST("\"later\":[[[[[[[[]]]]]]]]"), "nested more than 8" },
