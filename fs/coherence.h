@@ -11,6 +11,8 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
+enum { WATCHED_APPENDERS = 8 };
+
 struct coherence {
 	pthread_mutex_t refreshing; /* one refresh at a time; taken first */
 	atomic_ullong refreshed;    /* the lock client's counter, as read before the last complete refresh */
@@ -18,10 +20,14 @@ struct coherence {
 	atomic_bool stopped;
 	atomic_uint notifying; /* threads that may be waiting for the kernel */
 
+	/* A file that was wrongly taken for replaced has two caches, so a write then calls for a refresh here too. */
+	atomic_uint retired;		  /* open files that were taken for replaced */
+	atomic_ullong suspected, cleared; /* such writes; those before the last complete refresh */
+
 	pthread_mutex_t mutex;
-	LIST_HEAD(node_list, node) cached; /* mutex: open files with pages in the kernel */
-	TAILQ_HEAD(, handle) dirty;	   /* mutex: handles with writes that may not have left this host */
-	atomic_size_t dirty_count;
+	LIST_HEAD(, node) cached; /* this and the rest: mutex. Open files with pages in the kernel */
+	size_t cached_count;
+	struct node *appenders[WATCHED_APPENDERS]; /* the open files last appended to; the latest first */
 };
 
 void coherence_init(struct filesystem *filesystem);
@@ -52,12 +58,13 @@ int coherence_refresh(struct filesystem *filesystem, struct handle *handle, uint
 /* For file operations. */
 
 uint64_t coherence_generation(struct filesystem *filesystem);
-/* A regular file is being opened, with these attributes. Returns whether the kernel may keep its pages. */
-bool coherence_open(struct filesystem *filesystem, struct handle *handle, const struct stat *attributes);
-void coherence_close(struct filesystem *filesystem, struct handle *handle);
-/* Before each read or write of the backing. Returns 0 or -errno. */
-int coherence_before_io(struct filesystem *filesystem, struct handle *handle);
-/* After each change through a descriptor, before the reply. */
-void coherence_after_write(struct filesystem *filesystem, struct handle *handle);
-/* For close and fsync. Returns 0, or the error of this or an earlier publish of the handle. */
-int coherence_publish_handle(struct filesystem *filesystem, struct handle *handle);
+/* Makes the kernel ask for the attributes again. Never blocks. */
+void coherence_drop_attributes(struct filesystem *filesystem, struct node *node);
+/* An open file was found to have been replaced. */
+void coherence_note_retired(struct filesystem *filesystem, struct node *node);
+/* Before each read of `size` bytes, or with 0 before a write. Returns 0 or -errno. */
+int coherence_before_io(struct filesystem *filesystem, struct handle *handle, off_t offset, size_t size);
+/* After each change through a descriptor, before the reply. The kernel now takes the file to reach at least `end`. */
+void coherence_after_write(struct filesystem *filesystem, struct handle *handle, off_t end);
+/* Replies to an append that landed elsewhere than at `offset`, where the kernel has cached it. Kernel. */
+void coherence_reply_misplaced(fuse_req_t request, struct handle *handle, off_t offset, size_t size, bool had_pages);

@@ -12,13 +12,14 @@ struct handle {
 	int fd;
 	int flags; /* that the backing was opened with */
 	uid_t uid;
-	pid_t opener; /* a thread */
 	struct handle_locks locks;
 
 	atomic_uint references;
 	atomic_bool flushed;	  /* some descriptor of it has been closed */
 	atomic_ullong generation; /* in which the backing's cache of it was last refreshed */
-	bool dropped_pages;	  /* its open told the kernel to drop them */
+	atomic_ullong drained;	  /* the same, for what the backing has read ahead */
+	atomic_ullong appended;	  /* the generation of its last append */
+	unsigned spoiled;	  /* node_pages.spoiled at its open */
 	struct listing *listing;  /* of a directory */
 
 	struct handle_writes {
@@ -26,25 +27,23 @@ struct handle {
 		atomic_bool listed;
 		atomic_int error; /* of a publish, until close or fsync reports it */
 		pthread_mutex_t publishing;
-		TAILQ_ENTRY(handle) entry; /* the coherence mutex */
+		LIST_ENTRY(handle) entry; /* the dirty handles' mutex */
 	} writes;
 
-	LIST_ENTRY(handle) entry; /* both: the table's mutex */
-	UT_hash_handle hh;
+	struct user_share *share; /* these three: the table's mutex */
+	LIST_ENTRY(handle) node_entry, entry;
 };
 
 struct handle_table {
 	pthread_mutex_t mutex;
 	pthread_cond_t closed;
-	struct handle *by_id; /* this and the rest: mutex */
+	LIST_HEAD(, handle) all; /* this and the rest: mutex */
 	struct user_share *users;
 	uint64_t last_id;
 	size_t count, limit;
 };
 
-/* Returns 0 or -errno. */
-int handles_init(struct filesystem *filesystem);
-void handles_free(struct filesystem *filesystem);
+void handles_init(struct filesystem *filesystem);
 
 static inline struct handle *handle_of(const struct fuse_file_info *info)
 {
@@ -54,11 +53,10 @@ static inline struct handle *handle_of(const struct fuse_file_info *info)
 /* Sets a descriptor aside for the caller, before anything is opened or created. Returns 0, -ENOMEM, -EMFILE if the
  * user has had a fair share, or -ENFILE. End it with handle_unref. */
 int handle_reserve(struct filesystem *filesystem, fuse_req_t request, struct handle **ret_handle);
-/* Makes a handle that has its `fd` one of the node's, where others can find it. Returns 0 or -ENOMEM. */
-int handle_attach(struct filesystem *filesystem, struct handle *handle, struct node *node);
+/* Makes a handle that has its `fd` one of the node's, where others can find it. */
+void handle_attach(struct filesystem *filesystem, struct handle *handle, struct node *node);
 
 /* Each returns a new reference, which keeps the descriptor open and the node alive, or NULL. */
-struct handle *handle_find(struct filesystem *filesystem, uint64_t id);
 struct handle *handle_latest(struct filesystem *filesystem, struct node *node);
 struct handle *handle_any(struct filesystem *filesystem);
 

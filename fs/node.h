@@ -6,9 +6,9 @@
 #pragma once
 
 #include "fs/locks.h"
+#include "fs/recipe.h"
 
 #include <pthread.h>
-#include <sys/stat.h>
 
 struct file_identity {
 	dev_t device;
@@ -16,17 +16,20 @@ struct file_identity {
 };
 
 struct node {
-	struct file_identity identity; /* on the backing; constant, like the next two */
+	struct file_identity identity; /* on the backing, or invented if it has none; constant, like the next two */
+	uint64_t birth;
 	mode_t type;
-	uint64_t serial;
+	atomic_bool privileged; /* it was last seen with a set-id bit */
 	struct node_locks locks;
 
 	/* The tree's mutex. */
 	uint64_t references;	 /* the kernel's lookups, handles, names below it, and node_ref */
 	LIST_HEAD(, name) names; /* the latest first */
-	struct stat attributes;	 /* as last seen */
+	struct node *origin;	 /* the node that it was linked from, if the backing has no identity */
+	unsigned links;		 /* its names, and those of the nodes whose origin it is */
 	bool hashed;		 /* it can be found by its identity */
-	TAILQ_ENTRY(node) entry; /* among all nodes */
+	struct stat attributes;	 /* as last presented */
+	LIST_ENTRY(node) entry;	 /* among all nodes */
 	UT_hash_handle hh;
 
 	LIST_HEAD(, handle) handles; /* the handle table's mutex; the latest first */
@@ -35,31 +38,44 @@ struct node {
 		uint64_t generation; /* both: the promises' mutex */
 		int64_t until_ms;
 	} promise;
-	atomic_int locker; /* of a directory: a thread that has locked a file in it */
 
 	struct node_pages {
-		atomic_bool listed;    /* the kernel may have cached some since they were last dropped */
-		atomic_uint dropping;  /* threads that are dropping them now */
-		atomic_uint mappers;   /* handles that allow a shared, writable mapping */
-		atomic_int error;      /* of a write-back, until a publish reports it */
-		atomic_ullong sized;   /* the generation in which the kernel last learnt the size */
-		atomic_llong size;     /* what the kernel takes the size to be */
-		unsigned opens;	       /* this and the rest: the coherence mutex */
-		bool stale;	       /* each open must drop them */
-		uint64_t generation;   /* in which it was last closed */
-		struct timespec stamp; /* its ctime at the last open; 0 if too recent to tell changes apart */
+		atomic_bool touched;  /* the kernel may have cached some since a drop last began */
+		atomic_bool listed;   /* that, or a drop is still in progress; changed under the coherence mutex */
+		atomic_bool was_read; /* ever; a partial write alone caches no page */
+		atomic_uint mappers;  /* handles that allow a shared, writable mapping */
+		atomic_int error;     /* of a write-back, until a publish reports it */
+		atomic_ullong sized;  /* the generation in which the kernel's size was last checked */
+		atomic_llong size;    /* what the kernel takes the size to be; -1 if that is not certain */
+
+		unsigned opens, dropping;  /* these and the rest: the coherence mutex */
+		unsigned spoiled, cleaned; /* while they differ, each open tells the kernel to drop the pages */
+		bool retired;		   /* counted in coherence.retired */
+		uint64_t generation;	   /* no cached page is older */
+		uint64_t stamp;		   /* of the contents at the last open; 0 if too recent to tell changes apart */
 		LIST_ENTRY(node) entry;
 	} pages;
 };
 
 struct node_tree {
 	pthread_rwlock_t renaming; /* shared while a path is in use; exclusive while a rename changes paths */
-	pthread_mutex_t mutex;
+	atomic_ullong bindings;	   /* counts the names recorded so far */
 	struct node *root;
+
+	pthread_mutex_t mutex;
 	struct node *by_identity; /* this and the rest: mutex */
 	struct name *by_name;
-	TAILQ_HEAD(, node) all;
-	uint64_t last_serial;
+	LIST_HEAD(, node) all;
+};
+
+/* What the backing has said of a name. */
+struct finding {
+	struct node *parent;
+	const char *name;
+	struct attributes attributes;
+	uint64_t generation; /* both from before it was asked */
+	uint64_t bindings;
+	struct node *link_source; /* if the name has just been made by link(2) */
 };
 
 /* Returns 0 or -errno. */
@@ -73,33 +89,40 @@ void node_ref(struct filesystem *filesystem, struct node *node);
 void node_unref(struct filesystem *filesystem, struct node *node);
 void node_forget(struct filesystem *filesystem, struct node *node, uint64_t references);
 
+/* Whether the backing's `attributes` are those of this node's file, as far as they can tell. */
+bool node_matches(const struct filesystem *filesystem, const struct node *node, const struct attributes *attributes);
+
+/* Each returns a new reference, or NULL. */
+struct node *node_child(struct filesystem *filesystem, struct node *parent, const char *name);
+struct node *node_parent(struct filesystem *filesystem, struct node *node);
+struct node *node_find(struct filesystem *filesystem, const struct finding *finding); /* as node_link would */
+
+/* Records that a name leads to a file, and returns its node with a new reference. `ret_known` says whether the node
+ * existed. Returns 0, -ENOMEM, -ELOOP for a directory inside itself, or -EAGAIN if the finding has been overtaken. */
+int node_link(struct filesystem *filesystem, const struct finding *finding, struct node **ret_node, bool *ret_known);
+/* Records that a name leads nowhere. Returns 0, or -EAGAIN if the finding has been overtaken. */
+int node_missing(struct filesystem *filesystem, const struct finding *finding);
+/* Records that this mount has removed a name. If `deleted`, the file is gone and its number may be reused. */
+void node_unlink(struct filesystem *filesystem, struct node *parent, const char *name, bool deleted);
+/* Records a rename. If memory is short the name is forgotten, and the kernel looks it up again. */
+void node_rename(struct filesystem *filesystem, struct node *from_parent, const char *from, struct node *to_parent,
+		 const char *to, bool exchange);
+/* Drops the latest name, if the node has another. Returns whether it did. */
+bool node_try_next_name(struct filesystem *filesystem, struct node *node);
+/* No name and no number leads to this node any more. */
+void node_retire(struct filesystem *filesystem, struct node *node);
+
+/* Keeps the backing's `attributes`, and changes them into what the kernel is shown. */
+void node_present(struct filesystem *filesystem, struct node *node, struct stat *attributes);
+/* The attributes last presented. */
+void node_recall(struct filesystem *filesystem, struct node *node, struct stat *ret_attributes);
+/* The inode number to list for a name that the backing lists with `inode`. */
+ino_t node_listed_number(struct filesystem *filesystem, struct node *parent, const char *name, ino_t inode);
+
 /* "/DIR/NAME" from the volume's root, by the last known name if it has none now. To free; NULL if memory is short. */
 char *node_volume_path(struct filesystem *filesystem, struct node *node);
 /* The same, for a name in a directory. */
 char *node_child_volume_path(struct filesystem *filesystem, struct node *parent, const char *name);
 /* The path from the backing directory, which is itself ".". Returns 0, -ENOMEM, or -ESTALE if it has no name. */
 int node_backing_path(struct filesystem *filesystem, struct node *node, char **ret_path);
-
-/* Whether the backing's `attributes` are those of this node's file, as far as the backing can tell. */
-bool node_matches(const struct filesystem *filesystem, const struct node *node, const struct stat *attributes);
-
-/* Records that `name` leads to the file with these attributes, and returns its node with a new reference.
- * `ret_known` says whether it led there before. Returns 0, -ENOMEM, or -ELOOP for a directory inside itself. */
-int node_link(struct filesystem *filesystem, struct node *parent, const char *name, const struct stat *attributes,
-	      struct node **ret_node, bool *ret_known);
-/* Records that `name` leads nowhere. */
-void node_unlink(struct filesystem *filesystem, struct node *parent, const char *name);
-/* Records that `name` is gone from the node. Returns whether it has another. */
-bool node_drop_latest_name(struct filesystem *filesystem, struct node *node);
-/* Records a rename. If memory is short the name is forgotten, and the kernel looks it up again. */
-void node_rename(struct filesystem *filesystem, struct node *from_parent, const char *from, struct node *to_parent,
-		 const char *to, bool exchange);
-
-/* Each returns a new reference, or NULL. */
-struct node *node_child(struct filesystem *filesystem, struct node *parent, const char *name);
-struct node *node_parent(struct filesystem *filesystem, struct node *node);
-
-/* Keeps the backing's `attributes`, and changes them into what the kernel is shown. */
-void node_present(struct filesystem *filesystem, struct node *node, struct stat *attributes);
-/* The attributes last presented. */
-void node_recall(struct filesystem *filesystem, struct node *node, struct stat *ret_attributes);
+bool node_has_name(struct filesystem *filesystem, struct node *node);

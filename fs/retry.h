@@ -13,15 +13,14 @@ struct retries {
 	atomic_uint count;
 };
 
-void retries_init(struct filesystem *filesystem);
 /* Forgets retries that never came or, with `all`, every one. */
 void retries_sweep(struct filesystem *filesystem, bool all);
 
 /* The caller's open of `node` is about to fail with ESTALE. */
-void retry_expect(struct filesystem *filesystem, fuse_req_t request, struct node *node, int flags);
+void retry_expect(fuse_req_t request, struct node *node, int flags);
 /* Whether this lookup is such a second try; if so, with which flags it will open. */
-bool retry_is_expected(struct filesystem *filesystem, fuse_req_t request, const char *name, int *ret_flags);
+bool retry_is_expected(fuse_req_t request, const char *name, int *ret_flags);
 /* Takes over the reference to an attached handle. */
-void retry_keep(struct filesystem *filesystem, fuse_req_t request, struct handle *handle);
-/* Ends the caller's retry. Returns the handle that was kept for this very open, or NULL. */
-struct handle *retry_take(struct filesystem *filesystem, fuse_req_t request, struct node *node, int flags);
+void retry_keep(fuse_req_t request, struct handle *handle);
+/* Ends the caller's retry. Returns whether this open is one, and the handle that was kept for it, if any. */
+bool retry_take(fuse_req_t request, struct node *node, int flags, struct handle **ret_handle);

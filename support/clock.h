@@ -12,3 +12,13 @@ static inline int64_t clock_now_ms(void)
 		abort(); /* no lease can be judged */
 	return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
+
+/* For a timed wait on `clock`. */
+static inline struct timespec clock_deadline(clockid_t clock, int64_t wait_ms)
+{
+	struct timespec at;
+	if (clock_gettime(clock, &at) < 0)
+		abort();
+	int64_t nanoseconds = at.tv_nsec + wait_ms * 1000000;
+	return (struct timespec){ .tv_sec = at.tv_sec + nanoseconds / 1000000000, .tv_nsec = nanoseconds % 1000000000 };
+}
