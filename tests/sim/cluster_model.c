@@ -64,7 +64,10 @@ static struct authority *authority_of(const struct member_process *process)
 static uint64_t served_slots(const struct member_process *process)
 {
 	const struct server *server = process->server;
-	bool valid = process->cluster && machine_clock(&server->machine) < process->valid_until_ms;
+	if (!process->cluster)
+		return 0;
+	int64_t now = machine_clock(&server->machine);
+	bool valid = now < process->valid_until_ms || authority_is_granting(server->authority, now);
 	return valid ? authority_owned_slots(server->authority) : 0;
 }
 
@@ -279,7 +282,7 @@ static void lose_history(void)
 static void break_something(struct member_process *process, int64_t duration)
 {
 	const char *name = process->server->machine.name;
-	switch (random_below(5)) {
+	switch (model.loses_history && chance(40) ? 2 : random_below(5)) {
 	case 0:
 		TRACE(NULL, "etcd has NO QUORUM until %" PRId64, (world.now + duration) / MS(1));
 		model.down_until = world.now + duration;
@@ -312,6 +315,12 @@ static void disturb(void)
 	}
 }
 
+static void disturb_unless_healed(void *context)
+{
+	if (!world.healed)
+		disturb();
+}
+
 static unsigned setup(void)
 {
 	bool storm = world.weather == WEATHER_STORM;
@@ -319,6 +328,9 @@ static unsigned setup(void)
 	model = (struct model){ .loses_history = storm && chance(40) };
 	model.loss_percent = chance(50) ? random_scale(1, 16) : 0;
 	model.late_percent = chance(50) ? random_scale(1, 32) : 0;
+	/* The weather alone would seldom combine the store's faults with its own. */
+	for (unsigned count = storm ? random_below(3) : 0; count; count--)
+		world_schedule(NULL, random_between(MS(20), MS(3000)), disturb_unless_healed, NULL);
 	for (unsigned i = 0; i < MAX_SERVERS; i++) {
 		processes[i].server = &servers[i];
 		processes[i].cut_until = 0;
