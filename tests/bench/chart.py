@@ -7,13 +7,14 @@ from html import escape
 
 from report import number
 
-COLUMNS, WIDTH, LABEL_WIDTH, BAR_WIDTH, LINE, MARGIN = 2, 430, 130, 200, 21, 16
+COLUMNS, WIDTH, LABEL_WIDTH, BAR_WIDTH, LINE, MARGIN = 2, 450, 90, 200, 21, 16
 
 
 @dataclasses.dataclass
 class Panel:
     title: str
-    bars: dict[str, float | None]  # None: it lost updates, so its speed means nothing
+    bars: dict[str, float]
+    notes: dict[str, str]
 
 
 def _text(x: float, y: float, text: str, style: str = "") -> str:
@@ -26,14 +27,14 @@ def _colour(name: str) -> str:
 
 def _draw_panel(panel: Panel, x: int, y: int) -> list[str]:
     parts = [_text(x, y + LINE / 2, panel.title, ' font-weight="bold"')]
-    longest = max(value or 0 for value in panel.bars.values()) or 1
+    longest = max(panel.bars.values()) or 1
     left = x + LABEL_WIDTH
     for line, (name, value) in enumerate(panel.bars.items(), 1):
-        top, length = y + line * LINE, BAR_WIDTH * (value or 0) / longest
+        top, length = y + line * LINE, BAR_WIDTH * value / longest
         parts += [
             _text(left - 8, top + 12, name, ' text-anchor="end"'),
             f'<rect x="{left}" y="{top}" width="{length:.1f}" height="15" fill="{_colour(name)}"/>',
-            _text(left + length + 6, top + 12, "loses updates" if value is None else number(value)),
+            _text(left + length + 6, top + 12, number(value) + panel.notes.get(name, "")),
         ]
     return parts
 

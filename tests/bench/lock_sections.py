@@ -37,7 +37,9 @@ def _peer(world: World, name: str) -> Iterator[tuple[Path, Path]]:
     progress(f"starting {name}")
     try:
         world.run(script, "up", name, directory, check=True, timeout=STEP_SECONDS)
-        yield directory / "a", directory / "b"
+        mounts = directory / "a", directory / "b"
+        lockbench(world, mounts, "counter")()  # a new MooseFS stalls its first shared writes for seconds
+        yield mounts
     finally:
         subprocess.run([script, "down", name, directory], timeout=STEP_SECONDS, start_new_session=True, check=False)
 
@@ -54,24 +56,23 @@ def _volume(world: World, name: str, server: object, *options: str) -> tuple[Mou
     return a, b
 
 
-def _valid(figures: Figures, figure: str) -> float | None:
-    return None if figure.startswith("counter") and figures["counter_lost"] else figures[figure]
-
-
 def _cells(results: dict[str, Figures], figure: str) -> Row:
-    return ["" if figure not in each else "loses updates" if _valid(each, figure) is None else number(each[figure])
-            for each in results.values()]
+    return [number(each[figure]) if figure in each else "" for each in results.values()]
 
 
 def _against_peers(results: dict[str, Figures], figure: str) -> Row:
+    """The other peers lose about half of the counter's updates, so their speed there means nothing."""
     title, wanted = TARGETS[figure]
-    ours = _valid(results["latchfs"], figure)
-    theirs = [value for name in PEERS if name in results and (value := _valid(results[name], figure))]
-    if ours is None:
-        outcome = verdict(False, "updates were lost")
-    else:
-        outcome = at_least(min(speedup(figure, ours, value) for value in theirs), wanted) if theirs else "no peer"
-    return [title, *_cells(results, figure), f"{wanted}× the best peer", outcome]
+    rivals, target = (["MooseFS"], "MooseFS") if figure == "counter_per_s" else (list(PEERS), "the best peer")
+    ratios = [speedup(figure, results["latchfs"][figure], results[name][figure]) for name in rivals if name in results]
+    return [title, *_cells(results, figure), f"{wanted}× {target}", at_least(min(ratios), wanted) if ratios else ""]
+
+
+def _panel(results: dict[str, Figures], figure: str) -> chart.Panel:
+    losers = [name for name, each in results.items() if figure == "counter_per_s" and each.get("counter_lost")]
+    return chart.Panel(f"{TARGETS[figure][0]} ({'more' if figure.endswith('_per_s') else 'less'} is better)",
+                       {name: each[figure] for name, each in results.items() if figure in each},
+                       dict.fromkeys(losers, " (loses updates)"))
 
 
 def _lock_report(results: dict[str, Figures]) -> Report:
@@ -84,11 +85,10 @@ def _lock_report(results: dict[str, Figures]) -> Report:
         ["counter fairness", *_cells(results, "counter_fairness"), "0.8 or more",
          verdict(ours["counter_fairness"] >= 0.8)],
         ["counter, updates lost", *(f"{each['counter_lost']:,.0f}" if "counter_lost" in each else ""
-                                    for each in results.values()), "none", verdict(not ours["counter_lost"])],
+                                    for each in results.values()), "none",
+         verdict(not ours["counter_lost"] and not results["nodelegate"]["counter_lost"])],
     ]
-    panels = [chart.Panel(f"{title} ({'more' if figure.endswith('_per_s') else 'less'} is better)",
-                          {name: _valid(each, figure) for name, each in results.items() if figure in each})
-              for figure, (title, _) in TARGETS.items()]
+    panels = [_panel(results, figure) for figure in TARGETS]
     return Report(rows, chart.draw("Lock workloads on latchfs and on other file systems", panels))
 
 
