@@ -44,19 +44,12 @@ mount_options = declare_dependency(
   dependencies: support,
 )
 
-# The program links once every layer below it is listed.
-layers = run_command(
-  'grep', '-hE', '^int (filesystem_mount|locks_start|lock_client_start)\\(', '/dev/null', filesystem_sources, client_sources,
-  check: false,
+executable(
+  'latchfs',
+  files('arguments.c', 'background.c', 'main.c', 'places.c', 'volume.c'),
+  dependencies: [filesystem, mount_options],
+  install: true,
 )
-if layers.stdout().split('\n').length() > 3
-  executable(
-    'latchfs',
-    files('arguments.c', 'background.c', 'main.c', 'places.c', 'volume.c'),
-    dependencies: [filesystem, mount_options],
-    install: true,
-  )
-endif
 
 # For `mount -t latchfs`, and for the type that the kernel shows.
 mount_helpers = ['mount.latchfs', 'mount.fuse.latchfs']
