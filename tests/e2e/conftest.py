@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from harness import Mount, Server, World, sanitizer
+from harness.machine import install
 
 os.environ["PATH"] += ":/usr/sbin:/sbin"
 
@@ -45,6 +46,12 @@ def server(world: World) -> Server:
 def pair(world: World, server: Server) -> tuple[Mount, Mount]:
     """Two mounts of `world.backing` on `server`, with default options."""
     return world.pair(server=server)
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The root of a tree that `meson install --destdir` has filled."""
+    return install(tmp_path_factory.mktemp("installed"))
 
 
 @pytest.fixture(params=[pytest.param(kind, marks=() if kind.endswith("delegate") else pytest.mark.plain_only)
