@@ -1,10 +1,12 @@
-core_sources = files(
+table_sources = files(
   'conflict.c',
   'deadlock.c',
   'interval.c',
   'key.c',
   'queue.c',
   'table.c',
+)
+core_sources = table_sources + files(
   'text.c',
   'wire_arena.c',
   'wire_decode.c',

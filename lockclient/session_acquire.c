@@ -78,12 +78,20 @@ static bool is_brief(const struct lock_call *call)
 	return call->state.wait.brief || call->state.upgrading;
 }
 
+static bool is_covered(const struct session *session, const struct lock_call *call)
+{
+	const struct lock *lock = &call->lock;
+	return call->action == CALL_LOCK &&
+	       lock_holding_covers(holding_for(session, call->state.key, lock), lock->range, lock->mode);
+}
+
+/* A rename can leave locks of two files on one key. They must not keep each other from a downgrade. */
 static bool judge_locally(struct session *session, struct lock_call *call)
 {
 	struct conflict conflict;
 	enum conflict_kind kind =
 		conflict_find(&call->state.key->file, &session->party, &call->lock, session->now, &conflict);
-	if (kind == CONFLICT_NONE && call->action == CALL_LOCK)
+	if (kind == CONFLICT_NONE ? call->action == CALL_LOCK : is_covered(session, call))
 		return take_locally(session, call);
 	if (kind == CONFLICT_NONE) {
 		call_finish(session, call, 0);
@@ -175,11 +183,9 @@ static bool advance_shared(struct session *session, struct lock_call *call)
 {
 	struct key_state *key = call->state.key;
 	struct conflict conflict;
-	bool is_covered = call->action == CALL_LOCK && lock_holding_covers(holding_for(session, key, &call->lock),
-									   call->lock.range, call->lock.mode);
 	if (is_in_doubt(session, key->slot))
 		send_or_hold(session, call);
-	else if (is_covered)
+	else if (is_covered(session, call))
 		return take_locally(session, call);
 	else if (is_brief(call) &&
 		 conflict_find(&key->file, &session->party, &call->lock, session->now, &conflict) == CONFLICT_HELD)

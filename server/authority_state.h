@@ -146,7 +146,8 @@ static inline bool is_valid(const struct authority *authority)
 /* Whether its mount may be dead, so that its waiters count for nothing. */
 static inline bool peer_is_absent(const struct authority *authority, const struct peer *peer)
 {
-	return peer->ended || peer->hung_up || authority->now - peer->heard_ms > WAITER_ABSENT_MS;
+	return peer->ended || peer->hung_up || authority->now >= peer->expires_ms ||
+	       authority->now - peer->heard_ms > WAITER_ABSENT_MS;
 }
 
 /* authority.c: every entry point starts and ends with these. */

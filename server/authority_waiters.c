@@ -103,7 +103,8 @@ static enum verdict weigh(struct authority *authority, const struct waiter *wait
 	enum conflict_kind kind = conflict_find(&key->file, wait->party, &wait->lock, authority->now, ret_conflict);
 	if (kind == CONFLICT_NONE)
 		return VERDICT_FREE;
-	bool passing = peer_is_in_the_way(authority, peer_of(ret_conflict->holding->owner->party));
+	const struct lock_party *holder = ret_conflict->holding->owner->party;
+	bool passing = holder != wait->party && peer_is_in_the_way(authority, peer_of(holder));
 	return passing || kind == CONFLICT_CLOSING ? VERDICT_UNKNOWN : VERDICT_TAKEN;
 }
 

@@ -106,7 +106,7 @@ static const char *check_host(const struct host *host)
 	if (report.phase != PHASE_LIVE)
 		return complaint(host, "it is not connected", NULL);
 	const char *missing = NULL;
-	for (unsigned i = 0; i < server_count && !missing; i++)
+	for (unsigned i = 0; i < server_count && !missing && !host->config.local; i++)
 		missing = compare(&servers[i], host, &waiters);
 	return missing || waiters <= open_calls ? missing : complaint(host, "the server has a stray waiter", NULL);
 }

@@ -206,6 +206,7 @@ static void work(struct thread *thread)
 		claim.cells = chance(50) ? ALL_CELLS : claim.cells;
 		call_submit(begin(thread, CALL_UNLOCK, &claim));
 	} else if (claim.class == CLASS_FCNTL && chance(12)) {
+		claim.mode = chance(15) ? MODE_NONE : claim.mode;
 		call_submit(begin(thread, CALL_QUERY, &claim));
 	} else {
 		lock(thread, &claim);
@@ -310,6 +311,9 @@ bool callers_have_left(void)
 void callers_fence(uint64_t handle)
 {
 	handles[handle].fenced = true;
+	FOR_EACH_CALL(call)
+		if (call->claim.handle == handle && call->ended == NEVER && chance(70))
+			call_fail_soon(call);
 }
 
 int64_t callers_closed_at(uint64_t handle)

@@ -115,7 +115,12 @@ struct call *call_new(enum call_action action, const struct claim *claim, void (
 		      void *context)
 {
 	struct call *call = world_allocate(sizeof *call);
-	*call = (struct call){ .action = action,
+	*call = (struct call){ .inner = { .action = action,
+					  .handle = claim->handle,
+					  .pid = (int32_t)claim->owner,
+					  .uid = 1000,
+					  .done = on_done },
+			       .action = action,
 			       .claim = *claim,
 			       .then = then,
 			       .context = context,
@@ -138,15 +143,9 @@ void call_submit(struct call *call)
 		return;
 	if (!class_is_guard(call->claim.class) && renames_hold_up(host, call->claim.file, submit_again, call))
 		return;
-	call->inner = (struct lock_call){ .action = call->action,
-					  .key = call->claim.file->key,
-					  .lock = lock_of_claim(&call->claim),
-					  .handle = call->claim.handle,
-					  .pid = (int32_t)call->claim.owner,
-					  .uid = 1000,
-					  .blocking = call->blocking,
-					  .published = call->inner.published,
-					  .done = on_done };
+	call->inner.blocking = call->blocking;
+	call->inner.key = call->claim.file->key;
+	call->inner.lock = lock_of_claim(&call->claim);
 	call->upgrading = call->action == CALL_LOCK && is_upgrade(call);
 	host->upgrades += call->upgrading;
 	call->in_doubt = machine_clock(&host->machine) >= session_safe_until(host->session);
@@ -171,18 +170,30 @@ static void interrupt(void *context)
 	struct host *host = call->claim.host;
 	if (call->ended != NEVER)
 		return;
-	if (!call->submitted) {
-		call_interrupt_after(call, MS(20));
-		return;
-	}
 	trace(call, "interrupted");
 	call->interrupted = true;
+	call->inner.blocking = call->blocking;
 	session_cancel(host->session, &call->inner, -EINTR, machine_clock(&host->machine));
 }
 
 void call_interrupt_after(struct call *call, int64_t delay)
 {
 	world_schedule(&call->claim.host->machine, delay, interrupt, call);
+}
+
+static void fail(void *context)
+{
+	struct call *call = context;
+	struct host *host = call->claim.host;
+	if (call->ended != NEVER)
+		return;
+	call->fenced = true;
+	session_cancel(host->session, &call->inner, -EIO, machine_clock(&host->machine));
+}
+
+void call_fail_soon(struct call *call)
+{
+	world_schedule(&call->claim.host->machine, random_below(200), fail, call);
 }
 
 void calls_move(const struct host *host, const struct moves *moves)

@@ -13,7 +13,8 @@ struct call {
 	void *context;
 
 	struct work work; /* written before it began */
-	bool submitted, interrupted, granted;
+	bool submitted, granted;
+	bool interrupted, fenced;
 	bool in_doubt;	/* when it was submitted */
 	bool upgrading; /* it has yet to give up its flock, or to have it replaced */
 	int result;
@@ -31,6 +32,8 @@ struct call *call_new(enum call_action action, const struct claim *claim, void (
 		      void *context);
 void call_submit(struct call *call);
 void call_interrupt_after(struct call *call, int64_t delay);
+/* As the mount does with the calls of a handle that has lost a lock. */
+void call_fail_soon(struct call *call);
 /* The session's `granted` hook. */
 void calls_on_granted(void *host, struct lock_call *inner);
 /* Brings the ledger up to date with the release being submitted, and with flocks given up for an upgrade. */

@@ -86,6 +86,18 @@ static bool pages_are_fenced(const struct host *host, struct file *file)
 	return host_standing(host, file->key, 0) == STANDING_CUT_OFF;
 }
 
+/* Counts only rise, so work that is gone is treated as work that everybody has seen. */
+static void drop_pages(const struct host *host, const struct file *file)
+{
+	struct cache *cache = &caches[host->index];
+	uint32_t written = cache->written.pages[file->index];
+	if (written == cache->pushed.pages[file->index])
+		return;
+	cache->pushed.pages[file->index] = written;
+	for (unsigned other = 0; other < MAX_HOSTS; other++)
+		caches[other].seen[host->index].pages[file->index] = written;
+}
+
 static void end_publish(void *context)
 {
 	struct publish *publish = context;
@@ -93,7 +105,7 @@ static void end_publish(void *context)
 	uint32_t *pages = &pushed->pages[publish->file->index];
 	raise_to(&pushed->descriptors, publish->work.descriptors);
 	if (publish->work.pages > *pages && pages_are_fenced(publish->host, publish->file))
-		freshness_drop_pages(publish->host, publish->file);
+		drop_pages(publish->host, publish->file);
 	else
 		raise_to(pages, publish->work.pages);
 	owe_what_is_pushed(publish->host);
@@ -111,21 +123,10 @@ void freshness_publish(struct host *host, struct file *file, enum publish_level 
 	world_schedule(&host->machine, random_scale(20, MS(slow ? servers_longest_lease() : 8)), end_publish, publish);
 }
 
-/* Counts only rise, so work that is gone is treated as work that everybody has seen. */
-static void write_off(struct host *host, uint32_t *written, uint32_t *pushed)
+void freshness_drop_all_pages(struct host *host)
 {
-	if (*written == *pushed)
-		return;
-	*pushed = *written;
-	ptrdiff_t which = pushed - &caches[host->index].pushed.descriptors;
-	for (unsigned other = 0; other < MAX_HOSTS; other++)
-		(&caches[other].seen[host->index].descriptors)[which] = *written;
-}
-
-void freshness_drop_pages(struct host *host, struct file *file)
-{
-	struct cache *cache = &caches[host->index];
-	write_off(host, &cache->written.pages[file->index], &cache->pushed.pages[file->index]);
+	FOR_EACH_FILE(file)
+		drop_pages(host, file);
 }
 
 static void refresh_now(struct cache *cache)
@@ -139,8 +140,7 @@ static void refresh_now(struct cache *cache)
 
 void freshness_forget(struct host *host)
 {
-	FOR_EACH_FILE(file)
-		freshness_drop_pages(host, file);
+	freshness_drop_all_pages(host);
 	caches[host->index].refreshed = 0;
 }
 
@@ -161,7 +161,7 @@ void freshness_move(struct host *host, const struct moves *moves)
 	struct cache *cache = &caches[host->index], before = *cache;
 	FOR_EACH_FILE(file)
 		if (moves->to[file->index])
-			freshness_drop_pages(host, file);
+			drop_pages(host, file);
 	FOR_EACH_FILE(file)
 		if (moves->to[file->index])
 			move_pages(cache, &before, file->index, moves->to[file->index]->index);

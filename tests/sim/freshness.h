@@ -16,8 +16,8 @@ struct work freshness_written(const struct host *host, const struct file *file);
 /* Pushes what has been written so far, which takes a while, and then runs `done` on the host. */
 void freshness_publish(struct host *host, struct file *file, enum publish_level level, void (*done)(void *context),
 		       void *context);
-/* The application has been told that the file's unpublished pages are gone. */
-void freshness_drop_pages(struct host *host, struct file *file);
+/* The applications have been told that their unpublished pages are gone. */
+void freshness_drop_all_pages(struct host *host);
 void freshness_forget(struct host *host);
 /* Unpublished pages, and the debts on them, follow a rename. */
 void freshness_move(struct host *host, const struct moves *moves);

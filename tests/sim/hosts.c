@@ -5,6 +5,7 @@
 #include "tests/sim/calls.h"
 #include "tests/sim/messages.h"
 #include "tests/sim/network.h"
+#include "tests/sim/weather.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -47,8 +48,7 @@ static void on_lost(void *context, const struct held_lock *held, const char *cau
 {
 	struct host *host = context;
 	TRACE(&host->machine, "LOST %s handle %" PRIu64 ": %s", key_text(held->key), held->handle, cause);
-	CHECK(world.weather == WEATHER_STORM, "a lock was lost for no good reason: %s", cause);
-	freshness_drop_pages(host, file_of_key(held->key));
+	CHECK(weather_may_cost_locks(), "a lock was lost for no good reason: %s", cause);
 	if (held->handle) {
 		ledger_lose(host, held->handle);
 		callers_fence(held->handle);
@@ -62,6 +62,8 @@ static void on_notice(void *context, enum session_notice notice, const char *tex
 	TRACE(&host->machine, "notice: %s %s", names[notice], text);
 	if (notice == NOTICE_CONNECTED)
 		host->connected_at = world.now;
+	if (notice == NOTICE_LOST)
+		freshness_drop_all_pages(host);
 }
 
 void host_collect(struct host *host)
@@ -183,6 +185,7 @@ static void configure(struct host *host)
 		.backoff_max_ms = 200,
 	};
 	host->config.maxwait_ms = chance(10) ? random_scale(100, 3000) : 0;
+	host->config.local = host_count == 1 && chance(40);
 	host->config.poll = chance(20);
 	host->config.delegate = chance(70);
 	host->hooks = (struct session_hooks){ host,	new_identity, jitter,	 wall_clock_us,
@@ -194,9 +197,9 @@ void host_start(struct host *host)
 	if (host->machine.up || shut_down)
 		return;
 	configure(host);
-	TRACE(&host->machine, "STARTS: timeout %" PRId64 ", maxwait %" PRId64 ", wait=%s, %sdelegate",
+	TRACE(&host->machine, "STARTS: timeout %" PRId64 ", maxwait %" PRId64 ", wait=%s, %sdelegate%s",
 	      host->config.timeout_ms, host->config.maxwait_ms, host->config.poll ? "poll" : "wake",
-	      host->config.delegate ? "" : "no");
+	      host->config.delegate ? "" : "no", host->config.local ? ", local" : "");
 	host->session = session_new(&host->config, &host->hooks, machine_clock(&host->machine));
 	if (!host->session) {
 		world_schedule(NULL, MS(10), start_again, host);
@@ -276,7 +279,7 @@ void hosts_setup(void)
 {
 	shut_down = false;
 	identities = 0;
-	host_count = chance(10) ? MAX_HOSTS : 2 + random_below(2);
+	host_count = chance(6) ? 1 : chance(10) ? MAX_HOSTS : 2 + random_below(2);
 	for (unsigned i = 0; i < host_count; i++) {
 		hosts[i].index = i;
 		hosts[i].session_id = 0;

@@ -3,6 +3,7 @@
 #include "tests/sim/callers.h"
 #include "tests/sim/calls.h"
 #include "tests/sim/messages.h"
+#include "tests/sim/weather.h"
 
 #include <string.h>
 
@@ -123,7 +124,9 @@ static void perform(struct rename *rename)
 		if (rename->guards == 2)
 			ledger_overtake_all(host, rename->moves.to[file->index]);
 	}
-	bool slow = world.weather == WEATHER_STORM && !world.healed && chance(10);
+	bool slow = world.weather == WEATHER_STORM && !world.healed && chance(20);
+	if (slow)
+		weather_provoke(host);
 	world_schedule(&host->machine, random_scale(20, MS(slow ? 2 * servers_longest_lease() : 20)), follow, rename);
 }
 

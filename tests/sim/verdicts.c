@@ -14,6 +14,8 @@
 enum {
 	/* In calm weather: a few round trips and publishes. */
 	PROMPT = MS(80),
+	/* A call that is given up returns before the server knows. */
+	CANCEL_DELAY = MS(12),
 	MAX_WAITS = 256,
 };
 
@@ -61,7 +63,7 @@ static int64_t last_obstacle(struct search search)
 	FOR_EACH_CALL(other)
 		if (other->action == CALL_LOCK && other->submitted && other->result != -EAGAIN &&
 		    matches(&search, &other->claim))
-			last = later(last, other->ended);
+			last = later(last, other->result < 0 ? other->ended + CANCEL_DELAY : other->ended);
 	return last;
 }
 
@@ -86,6 +88,19 @@ static void check_nothing_was_missed(const struct call *call)
 			      hold_standing(hold) == STANDING_CUT_OFF,
 		      "a query missed the lock of %s on %s", hold->claim.host->machine.name,
 		      key_text(call->claim.file->key));
+}
+
+static void check_own_lock(const struct call *call)
+{
+	const struct lock *found = &call->inner.found;
+	bool holds = false, matches_one = false;
+	FOR_EACH_HOLD(hold, call->claim.file) {
+		if (!same_owner(&hold->claim, &call->claim) || !(hold->claim.cells & call->claim.cells))
+			continue;
+		holds = true;
+		matches_one |= found->mode == hold->claim.mode && cells_of_range(found->range) & hold->claim.cells;
+	}
+	CHECK(holds ? matches_one : !found->mode, "a query for the owner's own lock was answered wrongly");
 }
 
 static bool is_fcntl_wait_since(const struct call *call, int64_t since)
@@ -167,14 +182,17 @@ void verdicts_check(const struct call *call)
 {
 	bool asks = call->action == CALL_LOCK || call->action == CALL_QUERY;
 	CHECK(asks || call->result == 0 || call->action == CALL_UNLOCK, "a close failed");
-	if (call->result == -EAGAIN || (call->action == CALL_QUERY && !call->result && call->inner.found.mode))
+	if (call->action == CALL_QUERY && !call->claim.mode && !call->result)
+		check_own_lock(call);
+	else if (call->result == -EAGAIN || (call->action == CALL_QUERY && !call->result && call->inner.found.mode))
 		check_refusal(call);
 	else if (call->action == CALL_QUERY && call->result == 0)
 		check_nothing_was_missed(call);
 	else if (call->result == -EDEADLK)
 		check_deadlock(call);
 	else if (call->result == -EIO)
-		CHECK(call->action == CALL_UNLOCK && call->in_doubt, "a call reported a loss that it did not have");
+		CHECK(call->fenced || (call->action == CALL_UNLOCK && call->in_doubt),
+		      "a call reported a loss that it did not have");
 	else if (call->result == -ENOLCK && call->action == CALL_UNLOCK)
 		CHECK(had_no_room(call), "an unlock failed");
 	else if (call->result == -ENOLCK)

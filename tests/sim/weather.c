@@ -2,6 +2,7 @@
 
 #include "core/timing.h"
 #include "tests/sim/ledger.h"
+#include "tests/sim/limits_override.h"
 #include "tests/sim/network.h"
 #include "tests/unit/allocation.h"
 
@@ -136,12 +137,13 @@ static void disturb_store(struct host *host)
 	climate.store->disturb();
 }
 
+/* The benign ones come first, and then the mere outages. */
 static void (*const faults[])(struct host *host) = {
-	disturb_store, recall,	     host_unmount, crash_host,	   pause_host, isolate_host,
-	cut_link,      crash_server, pause_server, isolate_server, evict,      run_short_of_memory,
+	disturb_store, recall,	       host_unmount, pause_host,   isolate_host, cut_link,
+	pause_server,  isolate_server, crash_host,   crash_server, evict,	 run_short_of_memory,
 };
 
-enum { BENIGN_FAULTS = 3 };
+enum { BENIGN_FAULTS = 3, OUTAGES = 0x1f << BENIGN_FAULTS };
 
 static void strike(void *victim)
 {
@@ -164,6 +166,8 @@ int64_t weather_setup(const struct store_model *store)
 	for (unsigned count = 1 + random_below(6); count; count--)
 		climate.faults |= 1U << random_below(kinds);
 	climate.faults |= chance(world.weather == WEATHER_BENIGN ? 80 : 20);
+	if (world.weather == WEATHER_STORM && host_count == 1 && chance(50))
+		climate.faults = OUTAGES;
 	climate.provocations = random_below(6);
 	for (unsigned count = 1 + random_below(chance(25) ? 20 : 5); count; count--)
 		world_schedule(NULL, random_between(MS(20), span), strike, NULL);
@@ -194,6 +198,13 @@ void weather_heal(void)
 		hosts[i].machine.isolated_until = 0;
 		host_start(&hosts[i]);
 	}
+}
+
+/* An outage with no competitor costs nothing, unless it makes another server take over. */
+bool weather_may_cost_locks(void)
+{
+	bool is_mere_outage = host_count == 1 && climate.store == &directory_model && !(climate.faults & ~OUTAGES);
+	return world.weather == WEATHER_STORM && (!is_mere_outage || schedule_limits.refuse_calls);
 }
 
 bool weather_was_short_of_memory(int64_t since)

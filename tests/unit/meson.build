@@ -8,9 +8,24 @@ foreach function : ['calloc', 'free', 'malloc', 'realloc', 'strdup', 'strndup']
 endforeach
 allocation_faults = declare_dependency(sources: files('allocation.c'), link_args: wrapped, include_directories: top)
 
+# The protocol logic, with a call that test_cost counts at the start of each basic block.
+counted = declare_dependency(
+  link_with: static_library(
+    'counted',
+    table_sources,
+    authority_sources,
+    session_sources,
+    c_args: '-fsanitize-coverage=trace-pc',
+    include_directories: top,
+  ),
+  include_directories: top,
+)
+
 unit_tests = {
+  'authority': [['authority_rig.c', authority_sources], [core]],
   'backing': [[], [support]],
   'cluster_map': [[], [cluster]],
+  'cost': [['authority_rig.c'], [counted]],
   'deadlock': [[], [core, allocation_faults]],
   'interval': [[], [core]],
   'key': [[], [core]],
