@@ -56,6 +56,17 @@ static bool is_lasting(void *context, const struct lock_span *span, bool onehost
 	return span->holding->closing_until_ms <= finding->now;
 }
 
+/* Write locks are searched first, but Linux names the lowest of an owner's locks, and programs walk a file by that. */
+static void prefer_lower_reader(const struct lock_file *file, const struct lock_party *party, const struct lock *lock,
+				struct finding *finding)
+{
+	struct range below = { lock->range.first, finding->span->in_file.range.first - 1 };
+	struct finding lower = { .now = finding->now };
+	struct search search = { party, lock->owner, is_lasting, &lower };
+	if (below.first <= below.last && interval_find(file->spans[lock->class][0], below, visit_if_foreign, &search))
+		*finding = lower;
+}
+
 enum conflict_kind conflict_find(const struct lock_file *file, const struct lock_party *party, const struct lock *lock,
 				 int64_t now, struct conflict *ret_conflict)
 {
@@ -63,6 +74,8 @@ enum conflict_kind conflict_find(const struct lock_file *file, const struct lock
 	bool lasting = conflict_each(file, party, lock, is_lasting, &finding);
 	if (!finding.span)
 		return CONFLICT_NONE;
+	if (lasting && !finding.onehost && lock->mode == MODE_WRITE)
+		prefer_lower_reader(file, party, lock, &finding);
 	ret_conflict->holding = finding.span->holding;
 	ret_conflict->lock = finding.onehost ? (struct lock){ 0, WHOLE_FILE, lock->class, MODE_WRITE, true }
 					     : lock_around_span(finding.span);

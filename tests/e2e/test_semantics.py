@@ -48,6 +48,13 @@ def test_ranges_split_merge_and_convert(hosts):
     assert q.probe(g, READ, 47, 1) == (WRITE, 10, 40)  # through whichever descriptor
 
 
+def test_a_query_names_the_lowest_of_an_owners_locks(hosts):
+    (p, f), (q, g) = (opened(host / "f") for host in hosts)
+    held = [(READ, 1, 5), (WRITE, 10, 5), (READ, 15, 5), (WRITE, 30, 0)]
+    assert [p.lock(f, *lock) for lock in reversed(held)] == [OK] * 4
+    assert [q.probe(g, WRITE, start) for start in (0, 6, 15, 20)] == held
+
+
 def test_ranges_at_the_edges(hosts):
     (p, f), (q, g) = (opened(host / "f") for host in hosts)
     assert [p.lock(f, WRITE, LAST, 1), q.probe(g, READ), q.lock(g, WRITE, 0, LAST)] == [OK, (WRITE, LAST, 0), OK]
