@@ -19,6 +19,7 @@ from pathlib import Path
 
 import pytest
 
+import cluster_section
 import lock_sections
 from data_section import data
 from harness import SOURCE, World
@@ -35,7 +36,10 @@ SECTIONS: dict[str, Callable[[World, int], Report]] = {
     "idle": lock_sections.idle,
     "data": data,
     "server": server,
+    "failover": cluster_section.failover,
+    "owners": cluster_section.owners,
 }
+OTHER_PAGES = dict.fromkeys(("failover", "owners"), SOURCE / "docs/cluster.md")
 BUSY_LOAD = 0.5
 
 
@@ -85,7 +89,8 @@ def run_section(name: str, arguments: argparse.Namespace) -> None:
     text = report.markdown() + caption(arguments.runs, busy)
     print(f"\n## {name}\n\n{text}", flush=True)
     if arguments.write:
-        PAGE.write_text(place(PAGE.read_text(), name, text))
+        page = OTHER_PAGES.get(name, PAGE)
+        page.write_text(place(page.read_text(), name, text))
     if report.chart:
         chart = CHART if arguments.write else Path(os.environ["LATCHFS_BUILD"], CHART.name)
         chart.write_text(report.chart)
