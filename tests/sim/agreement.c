@@ -132,6 +132,8 @@ const char *agreement_leftovers(void)
 		if (host->machine.up)
 			return complaint(host, "it cannot close its session", NULL);
 		for (unsigned i = 0; i < server_count; i++) {
+			if (!servers[i].authority)
+				return "a server is down";
 			struct session_view left = standing_at(&servers[i], host);
 			if (left.locks || left.waiters || left.delegations)
 				return complaint(host, "its closed session has left something behind", NULL);
