@@ -1,0 +1,51 @@
+"""scripts/demo, on the build under test."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import SOURCE, build_dir, need
+from harness.mounts import mount_points
+
+pytestmark = pytest.mark.plain_only
+
+
+def start_demo(world):
+    need("bindfs", "sqlite3", "flock")
+    environment = os.environ | {"LATCHFS_BUILD": str(build_dir()), "TMPDIR": str(world.directory("tmp"))}
+    return world.spawn(SOURCE / "scripts/demo", env=environment,
+                       preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+
+
+def members_of_session(session):
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            name, fields = path.read_text().rsplit(") ", 1)
+        except (FileNotFoundError, ProcessLookupError):
+            continue
+        if fields.split()[3] == str(session) and fields[0] != "Z":
+            yield name
+
+
+def assert_left_nothing(world, demo):
+    assert [path for path in mount_points() if path.is_relative_to(world.root)] == []
+    assert [os.listdir(world.root / "tmp"), list(members_of_session(demo.pid))] == [[], []]
+
+
+def test_the_demo_shows_that_latchfs_loses_nothing(world):
+    demo = start_demo(world)
+    assert demo.wait(110) == 0
+    rows = [line for line in demo.log().splitlines() if line.startswith(("SQLite transactions", "flock(1) increments"))]
+    assert [row.endswith("400 of 400 (0 lost)") for row in rows] == [True, True]
+    assert_left_nothing(world, demo)
+
+
+@pytest.mark.parametrize("stage", ["Starting a lock server", "on two latchfs mounts"])
+def test_ctrl_c_leaves_nothing(world, stage):
+    demo = start_demo(world)
+    demo.wait_for_log(stage, 90)
+    os.killpg(demo.pid, signal.SIGINT)
+    assert demo.wait() == 130
+    assert_left_nothing(world, demo)
