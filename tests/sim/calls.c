@@ -68,13 +68,18 @@ void calls_note_releases(struct host *host)
 	}
 }
 
-void calls_on_granted(void *host, struct lock_call *inner)
+void calls_on_granted(void *context, struct lock_call *inner)
 {
+	struct host *host = context;
 	struct call *call = (struct call *)inner;
 	calls_note_releases(host);
 	call->granted = true;
-	if (!class_is_guard(call->claim.class))
-		ledger_grant(&call->claim, on_released, call);
+	if (class_is_guard(call->claim.class))
+		return;
+	call->refresh = session_refresh_counter(host->session);
+	ledger_grant(&call->claim, on_released, call);
+	freshness_check_grant(&call->claim, call->refresh);
+	weather_provoke(host);
 }
 
 static void end(struct call *call)
@@ -102,11 +107,8 @@ static void on_done(struct lock_call *inner)
 	if (world.tracing)
 		trace(call, call->result ? strerror(-call->result) : "done");
 	verdicts_check(call);
-	if (call->action == CALL_LOCK && call->result == 0 && !class_is_guard(call->claim.class)) {
-		if (machine_clock(&host->machine) < session_safe_until(host->session))
-			freshness_check_grant(&call->claim, inner->refresh);
-		weather_provoke(host);
-	}
+	CHECK(call->action != CALL_LOCK || call->result || (call->granted && inner->refresh >= call->refresh),
+	      "a lock call succeeded with no grant, or with no word of its refresh");
 	end(call);
 	world_schedule(&host->machine, 0, run_then, call);
 }

@@ -15,8 +15,9 @@ struct call {
 	struct work work; /* written before it began */
 	bool submitted, granted;
 	bool interrupted, fenced;
-	bool in_doubt;	/* when it was submitted */
-	bool upgrading; /* it has yet to give up its flock, or to have it replaced */
+	bool in_doubt;	  /* when it was submitted */
+	bool upgrading;	  /* it has yet to give up its flock, or to have it replaced */
+	uint64_t refresh; /* the mount's counter at the grant */
 	int result;
 	int64_t began, ended; /* NEVER until it has */
 	struct call *older;

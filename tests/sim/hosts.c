@@ -160,7 +160,9 @@ static void run_host(struct machine *machine)
 		due = run_lanes(host, now);
 	start_publish(host);
 	machine_set_alarm(machine, earlier(due, session_tick_due(host->session)));
-	ledger_check_mirror(host);
+	/* A difference lasts, and this check is the dearest. */
+	if (world.steps % 4 == 0)
+		ledger_check_mirror(host);
 	if (host->unmounting && has_closed(host, now))
 		host_crash(host, random_scale(MS(1), MS(200)));
 }
