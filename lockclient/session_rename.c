@@ -184,6 +184,9 @@ static void deliver(struct session *session, struct parcel *parcels)
 	for (struct parcel *parcel = parcels; parcel; parcel = parcel->next) {
 		key_resync(session, parcel->target);
 		key_resync(session, parcel->source);
+		/* A repair would come too late: the guard is about to go. */
+		if (parcel->target->dirty)
+			session_doom(session, no_memory);
 	}
 }
 

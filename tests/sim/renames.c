@@ -125,8 +125,7 @@ static void perform(struct rename *rename)
 			ledger_overtake_all(host, rename->moves.to[file->index]);
 	}
 	bool slow = world.weather == WEATHER_STORM && !world.healed && chance(20);
-	if (slow)
-		weather_provoke(host);
+	weather_provoke(host);
 	world_schedule(&host->machine, random_scale(20, MS(slow ? 2 * servers_longest_lease() : 20)), follow, rename);
 }
 
