@@ -74,7 +74,15 @@ static int judge(struct check *check)
 	if (!lock_client_is_safe(client))
 		lock_client_each_in_doubt(client, visit_doubt, check);
 	int result = check->state->closed ? -EIO : judge_losses(check);
-	return result == 0 && check->in_doubt ? -EAGAIN : result;
+	if (result == 0 && check->in_doubt)
+		result = -EAGAIN;
+	return result == -EAGAIN && check->state->closing ? -EIO : result;
+}
+
+void fence_stop_waiting(struct filesystem *filesystem)
+{
+	lock_state_of(filesystem)->closing = true;
+	fence_wake(filesystem);
 }
 
 void fence_wake(struct filesystem *filesystem)

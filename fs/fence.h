@@ -22,6 +22,10 @@ int fence_check_writeback(struct filesystem *filesystem, struct node *node);
 /* Before a read, and for the source of copy_file_range. */
 int fence_check_read(struct filesystem *filesystem, fuse_req_t request, struct handle *handle);
 
+/* From now on, what would wait fails. Call it before the last publish, which needs the pages that a waiting read or
+ * write keeps locked. */
+void fence_stop_waiting(struct filesystem *filesystem);
+
 /* For the lock code. */
 
 /* As fence_check_change, but returns -EAGAIN in place of waiting. */

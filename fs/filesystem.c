@@ -1,4 +1,5 @@
 #include "fs/caller.h"
+#include "fs/fence.h"
 #include "fs/handshake.h"
 #include "fs/operations.h"
 #include "fs/reach.h"
@@ -138,6 +139,7 @@ void filesystem_stop(struct filesystem *filesystem)
 void filesystem_free(struct filesystem *filesystem)
 {
 	filesystem->closing = true;
+	fence_stop_waiting(filesystem);
 	int r = coherence_publish_everything(filesystem);
 	if (r < 0 && r != -ENODEV)
 		log_error("some data did not reach the backing before the unmount: %s", strerror(-r));

@@ -34,7 +34,7 @@ static int submit(struct lock_state *state, struct node *node, struct lock_call 
 		  int *error)
 {
 	struct filesystem *filesystem = state->filesystem;
-	call->published = publish_level_reached(filesystem, node);
+	publish_assess(filesystem, node, call);
 	for (;;) {
 		int result = file_key_begin(state, node, key, &call->lock.onehost);
 		if (result < 0)
@@ -46,12 +46,11 @@ static int submit(struct lock_state *state, struct node *node, struct lock_call 
 			return result;
 		put_key(state, *key);
 		*key = NULL;
-		result = publish_up_to(filesystem, node, call->needs);
+		result = publish_for_call(filesystem, node, call);
 		if (result < 0 && call->action == CALL_LOCK)
 			return result;
 		if (*error == 0)
 			*error = result;
-		call->published = call->needs;
 	}
 }
 

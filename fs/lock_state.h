@@ -45,8 +45,8 @@ struct lock_state {
 	struct filesystem *filesystem;
 	struct lock_client_hooks hooks;
 	struct pool pool;
-	pthread_mutex_t renaming; /* one rename at a time; taken before any other */
-	atomic_bool closed;
+	pthread_mutex_t renaming;    /* one rename at a time; taken before any other */
+	atomic_bool closing, closed; /* the fence no longer waits; the locks are gone */
 	atomic_uint lost_holders;
 	atomic_ullong fenced_calls, failed_publishes;
 

@@ -13,11 +13,19 @@ struct node_set {
 	bool incomplete;
 };
 
-enum publish_level publish_level_reached(struct filesystem *filesystem, struct node *node)
+/* The kernel writes mapped pages back before it sends a FLUSH. Doing it again would drop the cache, and would make
+ * the close wait for any I/O on the file that is waiting in the fence. */
+static bool has_pages_to_write(struct node *node, const struct lock_call *call)
+{
+	return call->action == CALL_FLUSH ? node->pages.error != 0 : coherence_may_have_dirty_pages(node);
+}
+
+void publish_assess(struct filesystem *filesystem, struct node *node, struct lock_call *call)
 {
 	if (coherence_has_dirty_descriptors(filesystem))
-		return PUBLISHED_NOTHING;
-	return coherence_may_have_dirty_pages(node) ? PUBLISHED_DESCRIPTORS : PUBLISHED_ALL;
+		call->published = PUBLISHED_NOTHING;
+	else
+		call->published = has_pages_to_write(node, call) ? PUBLISHED_DESCRIPTORS : PUBLISHED_ALL;
 }
 
 /* Any other errno could be taken for an answer about the lock, as EAGAIN and ENOSYS are. */
@@ -33,11 +41,13 @@ static int reported(struct filesystem *filesystem, struct node *node, int result
 	return result == -ENOSPC || result == -EDQUOT || result == -EFBIG ? result : -EIO;
 }
 
-int publish_up_to(struct filesystem *filesystem, struct node *node, enum publish_level level)
+int publish_for_call(struct filesystem *filesystem, struct node *node, struct lock_call *call)
 {
+	bool has_pages = has_pages_to_write(node, call);
+	call->published = has_pages ? call->needs : PUBLISHED_ALL;
 	return reported(filesystem, node,
-			level == PUBLISHED_ALL ? coherence_publish_node(filesystem, node)
-					       : coherence_publish_descriptors(filesystem));
+			has_pages && call->needs == PUBLISHED_ALL ? coherence_publish_node(filesystem, node)
+								  : coherence_publish_descriptors(filesystem));
 }
 
 static void add_node(void *context, struct node *node)
@@ -68,9 +78,9 @@ static void add_key(void *context, const struct held_lock *held)
 static void publish_set(struct node_set *set)
 {
 	struct filesystem *filesystem = set->state->filesystem;
-	publish_up_to(filesystem, NULL, PUBLISHED_DESCRIPTORS);
+	reported(filesystem, NULL, coherence_publish_descriptors(filesystem));
 	for (size_t i = 0; i < set->count; i++) {
-		int result = publish_up_to(filesystem, set->nodes[i], PUBLISHED_ALL);
+		int result = reported(filesystem, set->nodes[i], coherence_publish_node(filesystem, set->nodes[i]));
 		if (result < 0)
 			set->nodes[i]->locks.unreported = result;
 		node_unref(filesystem, set->nodes[i]);

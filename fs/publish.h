@@ -3,10 +3,10 @@
 
 #include "fs/lock_state.h"
 
-/* How much needs no work. It reads only atomics. */
-enum publish_level publish_level_reached(struct filesystem *filesystem, struct node *node);
-/* Returns 0, or an error that is fit to answer a lock call. */
-int publish_up_to(struct filesystem *filesystem, struct node *node, enum publish_level level);
+/* Sets `published` to what needs no work. It reads only atomics. */
+void publish_assess(struct filesystem *filesystem, struct node *node, struct lock_call *call);
+/* Raises `published` to `needs`, even if it fails. Returns 0, or an error that is fit to answer a lock call. */
+int publish_for_call(struct filesystem *filesystem, struct node *node, struct lock_call *call);
 
 /* No caller waits for these two, so the next unlock or close of the file reports a failure. */
 void publish_key(struct lock_state *state, const char *text);
