@@ -209,10 +209,3 @@ int fence_check_writeback(struct filesystem *filesystem, struct node *node)
 		node->locks.gave_up_ms = clock_now_ms();
 	return counted(check.state, result < 0 ? -EIO : 0);
 }
-
-void fence_await_standing(struct filesystem *filesystem, struct handle *handle)
-{
-	if (handle->locks.holder && !lock_client_is_safe(filesystem->locks.client))
-		await_verdict(&(struct check){ .state = lock_state_of(filesystem), .handle = handle },
-			      clock_now_ms() + filesystem->config->session.timeout_ms);
-}

@@ -30,7 +30,5 @@ void fence_stop_waiting(struct filesystem *filesystem);
 
 /* As fence_check_change, but returns -EAGAIN in place of waiting. */
 int fence_peek_change(struct filesystem *filesystem, fuse_req_t request);
-/* Waits up to `timeout` to learn whether the handle's locks still stand. */
-void fence_await_standing(struct filesystem *filesystem, struct handle *handle);
 /* Has every waiting check look again. */
 void fence_wake(struct filesystem *filesystem);

@@ -1,5 +1,4 @@
 /* FUSE's lock requests. A call that must wait is left with the lock client, and holds no worker. */
-#include "fs/fence.h"
 #include "fs/file_key.h"
 #include "fs/holder.h"
 #include "fs/loss.h"
@@ -240,8 +239,6 @@ static void start_release(fuse_req_t fuse, struct handle *handle, const struct l
 
 static void start_lock_call(fuse_req_t fuse, struct handle *handle, const struct lock_call *call)
 {
-	if (call->action == CALL_UNLOCK)
-		fence_await_standing(filesystem_of(fuse), handle);
 	if (handle->locks.lost)
 		fuse_reply_err(fuse, EIO);
 	else if (call->action == CALL_UNLOCK)
