@@ -1,0 +1,151 @@
+"""A lock stays with its file, whatever happens to the names."""
+
+import ctypes
+import os
+
+import pytest
+
+from actors import BUSY, EXCLUSIVE, OK, RELEASE, UNLOCK, WRITE, Actor, opened, soon
+from harness import need_root, wait_until
+
+AT_FDCWD, RENAME_EXCHANGE = -100, 2
+
+
+@pytest.fixture(params=["delegate", "nodelegate"])
+def by_path(request, world):
+    return world.pair("keys=path", request.param)
+
+
+def tried(path):
+    """What a new process gets for each kind of lock."""
+    actor, fd = opened(path)
+    results = actor.lock(fd, WRITE), actor.flock(fd, EXCLUSIVE)
+    actor.close(fd)
+    actor.kill()
+    return results
+
+
+def locked(path):
+    actor, fd = opened(path)
+    assert (actor.lock(fd, WRITE, wait=True), actor.flock(fd, EXCLUSIVE, wait=True)) == (OK, OK)
+    return actor, fd
+
+
+def exchange(one, other):
+    assert ctypes.CDLL(None).renameat2(AT_FDCWD, bytes(one), AT_FDCWD, bytes(other), RENAME_EXCHANGE) == 0
+
+
+def test_own_locks_follow_a_renamed_file(by_path):
+    a, b = by_path
+    p, f = locked(a / "old")
+    os.rename(a / "old", a / "new")
+    assert (tried(b / "new"), tried(a / "new"), tried(b / "old")) == ((BUSY, BUSY), (BUSY, BUSY), (OK, OK))
+    assert (p.lock(f, UNLOCK), p.flock(f, RELEASE), tried(b / "new")) == (OK, OK, (OK, OK))
+
+
+def test_own_locks_follow_a_renamed_directory_and_outlive_a_restart(by_path):
+    a, b = by_path
+    os.makedirs(a / "old/deep")
+    name = os.fsdecode(b"deep/\xff %")
+    (p, f), _ = locked(a / "old" / name), locked(a / "older")
+    os.rename(a / "old", a / "new")
+    a.server.restart()
+    assert (tried(b / "new" / name), tried(b / "older")) == ((BUSY, BUSY), (BUSY, BUSY))
+    assert (p.close(f), tried(b / "new" / name)) == (OK, (OK, OK))
+
+
+def test_what_another_host_has_locked_cannot_be_renamed(by_path):
+    a, b = by_path
+    os.mkdir(a / "d")
+    p, f = locked(a / "d/f")
+    q = Actor()
+    assert (q.rename(b / "d/f", b / "g"), q.rename(b / "d", b / "e")) == ("EBUSY", "EBUSY")
+    assert (p.lock(f, UNLOCK), p.flock(f, RELEASE)) == (OK, OK)
+    assert (q.rename(b / "d/f", b / "d/g"), q.rename(b / "d", b / "e")) == (OK, OK)
+
+
+def test_a_locked_file_cannot_replace_one_that_another_host_has_locked(by_path):
+    a, b = by_path
+    (p, _), _ = locked(a / "mine"), locked(b / "theirs")
+    assert p.rename(a / "mine", a / "theirs") == "EBUSY"
+    assert tried(b / "mine") == (BUSY, BUSY)
+
+
+def test_a_failed_rename_moves_nothing(by_path):
+    a, b = by_path
+    os.makedirs(a / "full/inside")
+    os.mkdir(a / "d")
+    p, _ = locked(a / "d/f")
+    assert p.rename(a / "d", a / "full") == "ENOTEMPTY"
+    assert (tried(b / "d/f"), tried(b / "full/f")) == ((BUSY, BUSY), (OK, OK))
+
+
+def test_an_exchange_swaps_the_locks(by_path):
+    a, b = by_path
+    (p, f), (q, g) = opened(a / "one"), opened(a / "two")
+    assert (p.lock(f, WRITE), q.flock(g, EXCLUSIVE)) == (OK, OK)
+    exchange(a / "one", a / "two")
+    assert (tried(b / "two"), tried(b / "one")) == ((BUSY, OK), (OK, BUSY))
+    assert (p.lock(f, UNLOCK), tried(b / "two"), tried(b / "one")) == (OK, (OK, OK), (OK, BUSY))
+
+
+def test_a_waiter_follows_a_rename(by_path):
+    a, b = by_path
+    (p, f), (q, g) = locked(a / "old"), opened(a / "old")
+    q.begin("lock", g, WRITE, wait=True)
+    wait_until(lambda: a.status()["waiters"])
+    os.rename(a / "old", a / "new")
+    assert q.blocked(0.1)
+    assert (p.close(f), q.result()) == (OK, OK)
+    assert (tried(b / "new")[0], tried(b / "old")) == (BUSY, (OK, OK))
+
+
+def test_closing_a_replaced_file_does_not_unlock_its_successor(by_path):
+    a, b = by_path
+    p, old = locked(a / "f")
+    new = p.open(a / "f.new")
+    assert (p.lock(new, WRITE), p.flock(new, EXCLUSIVE), p.rename(a / "f.new", a / "f"), p.close(old)) == (OK,) * 4
+    assert tried(b / "f") == (BUSY, BUSY)
+    assert (p.close(new), soon(lambda: tried(b / "f")[1])) == (OK, OK)
+
+
+def test_with_no_server_a_rename_fails_and_changes_nothing(world, server):
+    a = world.mount(server, "keys=path", "timeout=0.5")
+    (a / "old").touch()
+    server.kill()
+    assert Actor().rename(a / "old", a / "new") == "ENOLCK"
+    assert os.listdir(a) == ["old"]
+
+
+def test_with_inode_keys_a_rename_or_a_first_link_changes_nothing(pair):
+    a, b = pair
+    p, f = locked(a / "f")
+    key = a.status("f")["key"]
+    os.rename(b / "f", b / "g")
+    os.link(b / "g", b / "h")
+    assert (tried(b / "g"), tried(b / "h"), b.status("h")["key"]) == ((BUSY, BUSY), (BUSY, BUSY), key)
+
+
+@pytest.mark.parametrize("keys", ["inode", "path"])
+def test_a_lock_on_an_unlinked_file_holds_and_is_released(world, keys):
+    a, b = world.pair(f"keys={keys}")
+    (p, f), (q, g) = opened(a / "f"), opened(b / "f")
+    assert (p.lock(f, WRITE, ofd=True), p.unlink(a / "f"), q.lock(g, WRITE)) == (OK, OK, BUSY)
+    assert (p.close(f), q.lock(g, WRITE, wait=True)) == (OK, OK)
+
+
+def test_a_file_on_another_device_has_no_inode_key(world, server):
+    need_root()
+    world.run("mount", "-t", "tmpfs", "none", world.directory("backing/nested"), check=True)
+    a = world.mount(server)
+    assert tried(a / "nested/f") == ("ENOLCK", "ENOLCK")
+    assert "cannot lock /nested/f" in a.log() and a.status("nested/f")["key"] is None
+
+
+def test_the_status_names_the_server_and_a_files_key(world, server):
+    a = world.mount(server, "keys=path")
+    name = os.fsdecode(b'"\xff\n')
+    locked(a / name)
+    status = a.status(name)
+    assert (status["servers"], status["state"], status["locks"]) == ([server.address], "live", 2)
+    assert (status["path"], status["key"]) == ('/"\\xff\\x0a', f"{status['volume']}:path:/%22%FF%0A")
