@@ -1,0 +1,103 @@
+#!/usr/bin/python3
+"""Three hosts in network namespaces count and write to SQLite while links are cut and daemons are stopped and killed.
+Then a checker reads the history. It needs root, and LATCHFS_BUILD as the end-to-end tests do."""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import contextlib
+import os
+import shutil
+import sqlite3
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path[1:1] = [str(Path(__file__).resolve().parents[1] / name) for name in ("e2e", "tools")]
+
+from checker import Verdict, check  # noqa: E402
+from faults import Saboteur  # noqa: E402
+from harness import World  # noqa: E402
+from history import COUNTERS, DATABASE, OK, Outcome, load_faults, load_holds  # noqa: E402
+from site_under_test import Site  # noqa: E402
+
+
+def make_files(backing: Path) -> None:
+    for name in COUNTERS:
+        for suffix in ("", ".ledger", ".lock"):
+            (backing / f"{name}{suffix}").touch()
+    with contextlib.closing(sqlite3.connect(backing / DATABASE)) as database:
+        database.executescript("CREATE TABLE counter(value); INSERT INTO counter VALUES (0);"
+                               "CREATE TABLE log(value, tag)")
+
+
+def read_outcome(backing: Path) -> Outcome:
+    counters = {name: (backing / name).read_text().strip().partition(" ")[2] for name in COUNTERS}
+    ledgers = {name: (backing / f"{name}.ledger").read_text().split() for name in COUNTERS}
+    try:
+        with contextlib.closing(sqlite3.connect(backing / DATABASE)) as database:
+            integrity = database.execute("PRAGMA integrity_check").fetchone()[0]
+            rows = database.execute("SELECT * FROM log ORDER BY rowid").fetchall()
+            return Outcome(counters, ledgers, integrity, rows)
+    except sqlite3.Error as error:
+        return Outcome(counters, ledgers, str(error), [])
+
+
+def report(history: Path, verdict: Verdict, site: Site) -> None:
+    holds = load_holds(history)
+    results = collections.Counter(write.result for hold in holds for write in hold.writes)
+    commits = sum(write.result == OK for hold in holds if hold.name == DATABASE for write in hold.writes)
+    faults = collections.Counter(f"{fault.kind} {fault.target.rstrip('0123456789')}" for fault in load_faults(history))
+    print(f"holds: {len(holds)}; SQLite commits: {commits}; writes by result: {dict(results)}")
+    print(f"faults: {faults.total()} {dict(sorted(faults.items()))}")
+    print(f"losses logged: {sum(each.mount.log().count('lost the lock') for each in site.clients)}")
+    print(f"writes that had passed the fence when their daemon was stopped: {len(verdict.excuses)}")
+    for line in [*verdict.excuses, *verdict.excused_effects]:
+        print(f"  excused: {line}")
+    print(f"violations: {len(verdict.violations)}", *verdict.violations[:20], sep="\n  ")
+
+
+def run(world: World, options: argparse.Namespace, history: Path) -> list[str]:
+    make_files(world.backing)
+    site = Site(world, history, options.seed, options.lease, options.cluster, options.sshfs)
+    saboteur = Saboteur(site, options.seed, history / "faults.jsonl")
+    deadline = time.monotonic() + options.seconds
+    while time.monotonic() < deadline:
+        saboteur.strike()
+        site.check_daemons()
+    site.finish()
+    verdict = check(load_holds(history), load_faults(history), read_outcome(world.backing))
+    report(history, verdict, site)
+    return verdict.violations
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seed", default=os.urandom(4).hex(), help="fixes the faults, but not their timing")
+    parser.add_argument("--lease", type=float, default=1)
+    parser.add_argument("--cluster", action="store_true", help="three latchd and three etcd")
+    parser.add_argument("--sshfs", action="store_true", help="each host has its own sshfs mount, and so path keys")
+    options = parser.parse_args()
+    print(f"seed: {options.seed}", flush=True)
+
+    world, problems = World(), ["the run did not finish"]
+    os.environ.update(world.sanitizer_environment())
+    evidence = Path(tempfile.mkdtemp(prefix="latchfs-chaos."))
+    try:
+        problems = run(world, options, evidence)
+    finally:
+        shutil.copytree(world.logs, evidence / "logs")
+        if teardown := world.close():
+            print(*teardown, sep="\n")
+        if problems or teardown:
+            print(f"FAILED; the history and the logs are in {evidence}")
+        else:
+            shutil.rmtree(evidence)
+    return 1 if problems or teardown else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
