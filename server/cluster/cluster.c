@@ -193,6 +193,13 @@ static void take_map(struct cluster *cluster, const struct cluster_map *map, int
 	cluster->longest_lease_ms = later(cluster->longest_lease_ms, later(map->lease_ms, map->former_lease_ms));
 }
 
+/* A join may have been made and undone unseen, and others may still be counting that id's last moments. */
+static void renew_unused_id(struct cluster *cluster, struct cluster_head head)
+{
+	if (!cluster->serving && !head_equals(head, cluster->head) && !map_find(&cluster->map, cluster->server))
+		cluster->server = cluster->hooks->new_id(cluster->hooks->context);
+}
+
 static bool has_sign(const struct cluster_snapshot *snapshot, uint64_t server)
 {
 	for (size_t i = 0; i < snapshot->sign_count; i++)
@@ -353,6 +360,7 @@ int cluster_on_snapshot(struct cluster *cluster, struct authority *authority, st
 			return r;
 		take_map(cluster, &records->map, now);
 	}
+	renew_unused_id(cluster, records->head);
 	cluster->head = records->head;
 	cluster->revision = snapshot->revision;
 	take_signs(cluster, snapshot, now);

@@ -25,3 +25,4 @@ simulate = executable(
   dependencies: [core, allocation_faults],
 )
 test('simulation', simulate, args: ['--count', '5000'], suite: 'sim', timeout: 300)
+test('cluster_simulation', simulate, args: ['--store', 'cluster', '--count', '3000'], suite: 'sim', timeout: 300)

@@ -25,6 +25,7 @@ unit_tests = {
   'authority': [['authority_rig.c', authority_sources], [core]],
   'backing': [[], [support]],
   'cluster_map': [[], [cluster]],
+  'cluster_member': [authority_sources, [cluster]],
   'cost': [['authority_rig.c'], [counted]],
   'deadlock': [[], [core, allocation_faults]],
   'interval': [[], [core]],

@@ -1,0 +1,145 @@
+/* One member against scripted snapshots: the rare orders of events, and the waits to the millisecond. */
+#include "core/key.h"
+#include "server/authority_inspect.h"
+#include "server/cluster/cluster.h"
+#include "tests/unit/unit.h"
+
+enum { OTHER = 1000, VALIDITY_MS = 2000, START_MS = 5000, STEP_MS = 250 };
+
+static const struct cluster_config config = {
+	.address = "self", .lease_ms = 10000, .validity_ms = VALIDITY_MS, .patience_ms = 9000
+};
+
+static struct cluster *cluster;
+static struct authority *authority;
+static struct cluster_snapshot etcd;
+static const struct cluster_transaction *sent;
+static int64_t now;
+
+static uint64_t next_id(void *context)
+{
+	static uint64_t last;
+	return ++last;
+}
+
+static void ignore_notice(void *context, bool warning, const char *text)
+{
+}
+
+/* etcd holds one other member, which owns every slot. */
+static int set_up(void **state)
+{
+	static const struct cluster_hooks hooks = { .new_id = next_id, .notice = ignore_notice };
+	etcd = (struct cluster_snapshot){ .revision = 1, .sign_count = 1, .signs = { OTHER } };
+	etcd.records.head = (struct cluster_head){ 7, 1, 1 };
+	etcd.records.has_map = true;
+	etcd.records.map = (struct cluster_map){ .service = 5, .epoch = 1, .lease_ms = config.lease_ms };
+	map_add(&etcd.records.map, &(struct map_member){ .server = OTHER, .validity_ms = VALIDITY_MS, .address = "b" });
+	now = START_MS;
+	cluster = cluster_new(&config, &hooks);
+	authority = authority_new(config.lease_ms, &(struct authority_hooks){ 0 });
+	return cluster && authority ? 0 : -1;
+}
+
+static int tear_down(void **state)
+{
+	cluster_free(cluster);
+	authority_free(authority);
+	return 0;
+}
+
+static void send_after(int64_t ms)
+{
+	now += ms;
+	sent = cluster_next(cluster, authority, now);
+	assert_non_null(sent);
+}
+
+static void apply(void)
+{
+	if (!sent->writes.head.generation)
+		return;
+	etcd.revision++;
+	etcd.records.head = sent->writes.head;
+	if (sent->writes.has_map)
+		map_copy(&etcd.records.map, &sent->writes.map);
+	if (sent->announce)
+		etcd.signs[etcd.sign_count++] = sent->server;
+}
+
+static void answer_after(int64_t ms)
+{
+	char error[CLUSTER_ERROR_BYTES];
+	now += ms;
+	assert_int_equal(cluster_on_snapshot(cluster, authority, &etcd, now, error), 0);
+}
+
+static void exchange(int64_t ms_before, int64_t ms_on_the_way)
+{
+	send_after(ms_before);
+	apply();
+	answer_after(ms_on_the_way);
+}
+
+static void an_id_that_may_have_been_in_the_map_never_joins_again(void **state)
+{
+	exchange(0, 0);
+	send_after(STEP_MS);
+	uint64_t first = sent->server;
+	cluster_on_failure(cluster, now);
+	etcd.revision += 3;
+	etcd.records.head.serial += 3;
+	exchange(STEP_MS, 0);
+	exchange(STEP_MS, 0);
+	assert_true(cluster_is_member(cluster));
+	assert_null(map_find(&etcd.records.map, first));
+}
+
+static void validity_counts_from_when_the_read_was_sent(void **state)
+{
+	exchange(0, 0);
+	exchange(STEP_MS, VALIDITY_MS - 1);
+	assert_true(authority_is_granting(authority, now));
+	assert_false(authority_is_granting(authority, now + 1));
+}
+
+static void a_silent_members_slots_wait_from_when_the_mark_was_received(void **state)
+{
+	exchange(0, 0);
+	exchange(STEP_MS, 0);
+	etcd.signs[0] = 0;
+	exchange(STEP_MS, 0);
+	exchange(STEP_MS, 1000);
+	assert_true(map_find(&etcd.records.map, OTHER)->gone);
+	exchange(VALIDITY_MS + VALIDITY_MS / 8, 0);
+	assert_int_equal(authority_owned_slots(authority), 0);
+	exchange(STEP_MS, 0);
+	assert_int_equal(authority_owned_slots(authority), ALL_SLOTS);
+}
+
+static void a_member_that_was_taken_for_dead_stops_using_its_id(void **state)
+{
+	struct authority_report report;
+	exchange(0, 0);
+	exchange(STEP_MS, 0);
+	map_find(&etcd.records.map, sent->server)->gone = true;
+	etcd.revision++;
+	etcd.records.head.serial++;
+	send_after(STEP_MS);
+	answer_after(0);
+	authority_report(authority, now, &report);
+	assert_int_equal(report.server, 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup_teardown(an_id_that_may_have_been_in_the_map_never_joins_again, set_up,
+						tear_down),
+		cmocka_unit_test_setup_teardown(validity_counts_from_when_the_read_was_sent, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(a_silent_members_slots_wait_from_when_the_mark_was_received, set_up,
+						tear_down),
+		cmocka_unit_test_setup_teardown(a_member_that_was_taken_for_dead_stops_using_its_id, set_up, tear_down),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
