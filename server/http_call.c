@@ -1,6 +1,7 @@
 /* One call's life: it is read, perhaps deferred, served, perhaps parked, and answered. */
 #include "core/bounds.h"
 #include "core/text.h"
+#include "core/timing.h"
 #include "server/http_state.h"
 #include "support/clock.h"
 #include "support/log.h"
@@ -102,9 +103,22 @@ static void discard_body(struct connection *connection)
 {
 	free(connection->body);
 	connection->body = NULL;
+	connection->capacity = 0;
 }
 
 /* The buffer grows with what has arrived, so that merely announcing a large body takes no memory. */
+static bool grow_body(struct connection *connection, size_t length)
+{
+	size_t capacity = earlier(later(length, 2 * connection->capacity), LIMIT_BODY_BYTES);
+	char *body = realloc(connection->body, capacity);
+	if (!body)
+		return false;
+	connection->body = body;
+	connection->capacity = capacity;
+	caller_set_buffered(&connection->http->connections, &connection->caller, capacity);
+	return true;
+}
+
 static bool receive(struct connection *connection, const char *data, size_t size)
 {
 	size_t length = connection->call.length += size;
@@ -113,12 +127,9 @@ static bool receive(struct connection *connection, const char *data, size_t size
 		caller_set_buffered(&connection->http->connections, &connection->caller, 0);
 		return length <= SKIPPED_BODY_BYTES;
 	}
-	char *body = realloc(connection->body, length);
-	if (!body)
+	if (length > connection->capacity && !grow_body(connection, length))
 		return false;
-	memcpy(body + length - size, data, size);
-	connection->body = body;
-	caller_set_buffered(&connection->http->connections, &connection->caller, length);
+	memcpy(connection->body + length - size, data, size);
 	return true;
 }
 

@@ -22,6 +22,7 @@ struct connection {
 	bool suspended, watched, hung_up;
 	TAILQ_ENTRY(connection) in_backlog; /* in PHASE_DEFERRED */
 	char *body;
+	size_t capacity; /* of `body` */
 	unsigned status;
 	struct MHD_Response *response; /* in PHASE_ANSWERED; NULL closes the connection */
 };

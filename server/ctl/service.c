@@ -165,13 +165,23 @@ static enum exit_status add_member(struct service *service, const char *address,
 	return EXIT_OK;
 }
 
+static bool has_failed(const struct service *service, const char *address)
+{
+	for (size_t i = 0; i < service->failed_candidates; i++)
+		if (strcmp(candidate(service, i), address) == 0)
+			return true;
+	return false;
+}
+
 static enum exit_status add_other_member(struct service *service, const json_t *listed)
 {
+	const char *address = text_of(listed, "address");
 	json_auto_t *reply = NULL;
-	enum exit_status status = ask_status(service, text_of(listed, "address"), &reply);
+	enum exit_status status =
+		has_failed(service, address) ? EXIT_UNREACHABLE : ask_status(service, address, &reply);
 	if (status != EXIT_OK)
 		reply = json_pack("{ss ss}", "server", text_of(listed, "server"), "state", "unreachable");
-	note_status(&status, add_member(service, text_of(listed, "address"), reply));
+	note_status(&status, add_member(service, address, reply));
 	return status;
 }
 
@@ -200,13 +210,12 @@ enum exit_status service_find_members(struct service *service)
 	if (!candidate(service, 0))
 		return complain(EXIT_FAILED, "%s is mounted with -o local, so no server knows its locks",
 				service->path);
-	enum exit_status status = EXIT_UNREACHABLE;
-	const char *address;
-	for (size_t i = 0; status == EXIT_UNREACHABLE && (address = candidate(service, i)); i++) {
+	for (const char *address; (address = candidate(service, service->failed_candidates));
+	     service->failed_candidates++) {
 		json_auto_t *first = NULL;
-		status = ask_status(service, address, &first);
-		if (status == EXIT_OK)
-			return add_members(service, address, first);
+		enum exit_status status = ask_status(service, address, &first);
+		if (status != EXIT_UNREACHABLE)
+			return status == EXIT_OK ? add_members(service, address, first) : status;
 	}
-	return status;
+	return EXIT_UNREACHABLE;
 }

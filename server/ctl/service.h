@@ -14,7 +14,8 @@ struct service {
 	char key_file[PATH_MAX], ca_file[PATH_MAX];
 	struct transport_config config;
 	struct transport *transport;
-	json_t *members; /* each one's status and "address"; with state "unreachable" if it gave none */
+	size_t failed_candidates; /* of the servers that the options or the mount name */
+	json_t *members;	  /* each one's status and "address"; with state "unreachable" if it gave none */
 };
 
 /* Reads the mount's status, and talks to no server. Close the service also after a failure. */

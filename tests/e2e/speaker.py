@@ -9,18 +9,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from harness import Server, World, wait_until
+from harness import Server, wait_until
 from harness.basics import PATIENCE
 
 EXCHANGE, SEAL = "/v1/exchange", "Latchfs-Seal"
 END = 2**63 - 1
 
 Json = dict[str, Any]
-
-
-def new_key(world: World, name: str) -> Path:
-    world.latchctl("keygen", world.root / name, check=True)
-    return world.root / name
 
 
 def sealed(key: Path | None, path: str, body: bytes) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """latchctl against real servers, mounts and a cluster."""
 
+import concurrent.futures
 import http.server
 import json
 import re
@@ -12,7 +13,7 @@ import pytest
 from actors import EXCLUSIVE, OK, READ, WRITE, opened
 from harness import free_port, program, wait_until
 from harness.cluster import Cluster
-from speaker import Speaker, lock_op, new_key
+from speaker import Speaker, lock_op
 
 FAILED, USAGE, UNREACHABLE, DENIED = 1, 2, 3, 4
 
@@ -64,7 +65,7 @@ def test_keygen_writes_a_private_key_once(world):
 
 
 def test_the_exit_status_tells_absent_from_refused(world):
-    key, wrong = new_key(world, "key"), new_key(world, "wrong")
+    key, wrong = world.key(), world.key()
     server, absent = world.server("--key-file", key), f"127.0.0.1:{free_port()}"
     assert failure(world.latchctl("--server", absent, "locks"))[0] == UNREACHABLE
     assert failure(world.latchctl("locks", server=server))[0] == DENIED
@@ -106,9 +107,13 @@ def test_the_table_lines_up_and_shows_who_waits_for_whom(world, server):
     assert (waiting["blocker"], waiting["end"]) == (party, None)
 
 
+@pytest.mark.plain_only
 def test_long_listings_come_in_pages_with_each_row_once(world):
     server = world.server(lease=600)
-    speakers = [Speaker(server).join() for _ in range(260)]
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:  # joins that overlap share a write to the disk
+        speakers = list(pool.map(lambda _: Speaker(server).join(), range(260)))
+    for speaker in speakers:
+        speaker.connection.close()
     speakers[0].exchange(*(lock_op("ranges", 2 * i, 2 * i) for i in range(700)))
     speakers[1].exchange(*(lock_op(f"file{i}") for i in range(700)))
     expected = [("/ranges", 2 * i) for i in range(700)] + [(f"/file{i}", 0) for i in range(700)]
@@ -120,10 +125,10 @@ def test_long_listings_come_in_pages_with_each_row_once(world):
 
 @pytest.mark.parametrize("keys", ["inode", "path"])
 def test_a_path_finds_the_server_and_the_key_and_selects_its_locks(world, keys):
-    key = new_key(world, "a\\key")
+    key = world.key().rename(world.root / "a\\key")
     server = world.server("--key-file", key)
-    a, b = world.pair(f"keys={keys}", f"keyfile={key}".replace("\\", "\\\\"), server=server)
-    elsewhere = world.mount(server, f"keyfile={key}".replace("\\", "\\\\"), backing=world.directory("other"))
+    a, b = world.pair(f"keys={keys}", f"keyfile={key}", server=server)
+    elsewhere = world.mount(server, f"keyfile={key}", backing=world.directory("other"))
     (a / "dir").mkdir()
     (holder, f), (waiter, g), (stranger, h) = opened(a / "dir/f"), opened(b / "dir/f"), opened(elsewhere / "dir2")
     assert holder.flock(holder.open(a / "dir2"), EXCLUSIVE) == holder.lock(f, WRITE) == stranger.lock(h, READ) == OK
@@ -174,7 +179,7 @@ def test_status_shows_a_mounts_own_state_also_with_no_server(world, server):
 
 
 def test_evict_needs_the_admin_key_and_takes_every_session_of_the_host(world):
-    key, admin = new_key(world, "key"), new_key(world, "admin")
+    key, admin = world.key(), world.key()
     server = world.server("--key-file", key, "--admin-key-file", admin, lease=600)
     speakers = [Speaker(server, host, key).join() for host in ("node1", "node1", "node2")]
     status, line = failure(world.latchctl("--key-file", key, "evict", "node1", server=server))
@@ -211,13 +216,13 @@ def test_any_member_shows_the_whole_cluster(world):
     assert pick(ask(world, "sessions", server=third)["sessions"], "locks", "state") == [(3, "live")]
     assert ask(world, "drain", server=first) == {"drained": first.address}
     assert first.wait() == 0
+    wait_until(lambda: all(each.metrics()["latchd_members"] == 2 for each in (second, third)))
     cluster.settle()
     assert sum(member["slots"] for member in ask(world, "status", mount)["members"]) == 64
-    third.kill()
-    result = world.latchctl("--json", "status", server=second)
+    third.pause()
+    result = world.latchctl("--json", "--timeout", 2, "status", server=second)
     assert result.returncode == UNREACHABLE
     assert pick(json.loads(result.stdout)["members"], "state") == [("granting",), ("unreachable",)]
-    third.start()
 
 
 class Impostor(http.server.BaseHTTPRequestHandler):

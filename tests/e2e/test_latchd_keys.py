@@ -11,7 +11,7 @@ import pytest
 from harness import wait_until
 from harness.certificates import make_certificate
 from harness.holders import Holders
-from speaker import EXCHANGE, Speaker, lock_op, new_key, post, sealed
+from speaker import EXCHANGE, Speaker, lock_op, post, sealed
 
 
 def reload(server, expected="reloaded the keys"):
@@ -33,7 +33,7 @@ def send(server, path, body, headers):
     (["key-file", "admin-key-file"], [401, 401, 400, 401], [401, 401, 200, 200], [401, 401, 403, 400]),
 ])
 def test_each_route_takes_only_its_keys(world, flags, exchange, status, change):
-    keys = {name: new_key(world, name) for name in ("stranger", "key-file", "admin-key-file")}
+    keys = {name: world.key() for name in ("stranger", "key-file", "admin-key-file")}
     server = world.server(*(f"--{flag}={keys[flag]}" for flag in flags))
     expected = {"exchange": exchange, "evict": change, "drain": change}
     expected |= {route: status for route in ("status", "sessions", "locks", "ticket")}
@@ -46,20 +46,20 @@ def test_each_route_takes_only_its_keys(world, flags, exchange, status, change):
 
 
 def test_a_key_that_the_mounts_hold_is_no_admin_key(world):
-    key = new_key(world, "key")
+    key = world.key()
     status, reply = post(world.server("--key-file", key, "--admin-key-file", key), "/v1/evict", key=key)
     assert status == 403 and "must differ" in reply["error"]
 
 
 def test_a_seal_covers_the_body_and_the_route(world):
-    key = new_key(world, "key")
+    key = world.key()
     server, headers = world.server("--key-file", key), sealed(key, "/v1/status", b"{}")
     assert [server.request(path, body, headers)[0]
             for path, body in [("/v1/status", b"{}"), ("/v1/status", b"{ }"), ("/v1/locks", b"{}")]] == [200, 401, 401]
 
 
 def test_a_key_that_others_can_read_stops_it(world):
-    key = new_key(world, "key")
+    key = world.key()
     key.chmod(0o644)
     server = world.server("--key-file", key, start=False)
     server.launch()
@@ -67,7 +67,7 @@ def test_a_key_that_others_can_read_stops_it(world):
 
 
 def test_a_replayed_exchange_changes_nothing_also_after_a_restart(world):
-    key = new_key(world, "key")
+    key = world.key()
     server = world.server("--key-file", key, lease=600)
     holder = Speaker(server, key=key).join()
     assert holder.lock("f") == "granted"
@@ -86,7 +86,7 @@ def test_a_replayed_exchange_changes_nothing_also_after_a_restart(world):
 
 
 def test_an_admin_request_works_once_and_not_after_a_restart(world):
-    admin = new_key(world, "admin")
+    admin = world.key()
     server = world.server("--admin-key-file", admin)
     used, unused = (json.dumps(post(server, "/v1/ticket")[1] | {"session": "1" * 16}).encode() for _ in range(2))
     headers = sealed(admin, "/v1/evict", used)
@@ -97,7 +97,7 @@ def test_an_admin_request_works_once_and_not_after_a_restart(world):
 
 
 def test_keys_rotate_on_sighup_and_a_bad_file_changes_nothing(world):
-    old, new, ring = (new_key(world, name) for name in ("old", "new", "ring"))
+    old, new, ring = world.key(), world.key(), world.key()
     ring.write_text(old.read_text())
     server = world.server("--key-file", ring)
     holder = Speaker(server, key=old).join()
@@ -151,7 +151,7 @@ def test_the_certificate_reloads_on_sighup_and_open_connections_stay(world):
 
 
 def test_mounts_and_latchctl_work_over_tls_with_a_key(world):
-    authority, key = make_certificate(world, "authority"), new_key(world, "key")
+    authority, key = make_certificate(world, "authority"), world.key()
     files = make_certificate(world, "server", authority)
     server = world.server("--tls-cert", files[0], "--tls-key", files[1], "--key-file", key)
     a, b = world.pair(f"cafile={authority[0]}", f"keyfile={key}", server=server)

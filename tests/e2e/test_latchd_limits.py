@@ -12,7 +12,7 @@ import time
 
 import pytest
 
-from actors import Actor
+from actors import OK, Actor
 from harness import sanitizer, wait_until
 from harness.holders import Holders, Traffic
 from speaker import EXCHANGE, Speaker, lock_op
@@ -87,6 +87,7 @@ def test_one_session_cannot_take_every_connection(world, connect):
     assert Speaker(server).join().lock("f") == "granted"
 
 
+@pytest.mark.plain_only
 def test_unfinished_bodies_share_a_budget_that_a_mounts_requests_win(server, connect):
     mount = Speaker(server).join()
     body = mount.body(lock_op("f"), padding="x" * (MIB // 2))
@@ -136,12 +137,10 @@ def bad_requests(seed):
         ])
 
 
-def flood(port, seconds):
-    """Keeps the last 150 connections open and reads no reply. Returns how many requests it sent."""
-    peers, deadline = [], time.monotonic() + seconds
-    for count, request in zip(itertools.count(), bad_requests(1)):
-        if count > 300 and time.monotonic() > deadline:
-            return count
+def flood(port, stop):
+    """Keeps the last 150 connections open, and reads no reply."""
+    peers = []
+    for request in itertools.takewhile(lambda _: not stop.exists(), bad_requests(seed=1)):
         with contextlib.suppress(OSError):
             peers.append(socket.create_connection(("127.0.0.1", port), timeout=1))
             peers[-1].sendall(request)
@@ -159,14 +158,15 @@ def test_a_flood_of_bad_requests_costs_no_lock_and_stops_no_locking(world):
     server = world.server("--max-connections", 128, lease=4, preexec_fn=cap_memory_and_time)
     a, b = world.pair("nodelegate", server=server)
     holders, traffic, flooder = Holders(a, b, ["held"]), Traffic([a, b], ["counter"]), Actor()
-    flooder.begin(flood, server.port, 4.5)
-    counts = set()
-    while flooder.blocked(0.3):
+    flooder.begin(flood, server.port, world.root / "stop")
+    a_lease_later, counter = time.monotonic() + 4, traffic.counters[0]
+    while time.monotonic() < a_lease_later or server.metrics()['latchd_http_responses_total{code="4xx"}'] < 100:
+        count = counter.read_bytes()
         holders.check()
-        counts.add(traffic.counters[0].read_bytes())
-    assert flooder.result() > 300 and len(counts) > 2
+        wait_until(lambda: counter.read_bytes() != count, "another increment")
+    (world.root / "stop").touch()
+    assert flooder.result() == OK
     traffic.finish()
     holders.hand_over()
     metrics = server.metrics()
-    assert metrics['latchd_http_responses_total{code="4xx"}'] > 50
     assert metrics["latchd_expiries_total"] == metrics['latchd_http_responses_total{code="5xx"}'] == 0
