@@ -128,6 +128,7 @@ static void stat_through_mount(struct filesystem *filesystem, struct node *node)
 		struct statx shown;
 		struct stat known;
 		int flags = AT_STATX_FORCE_SYNC | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT;
+		workers_expect_wait(filesystem);
 		int r = enter_kernel(filesystem);
 		r = leave_kernel(filesystem, r < 0 ? r : statx(AT_FDCWD, path, flags, STATX_SIZE | STATX_INO, &shown));
 		node_recall(filesystem, node, &known);

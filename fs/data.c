@@ -12,15 +12,20 @@
 enum { SMALLEST_SPLICE = 32 * 1024, LONGEST_COPY = 64 * 1024 * 1024 };
 
 /* The kernel takes a short read for the end of the file. */
-static ssize_t read_fully(int fd, char *buffer, size_t size, off_t offset, bool may_stop_early)
+static ssize_t read_fully(int fd, char *buffer, size_t size, off_t offset, bool persist)
 {
 	size_t done = 0;
-	for (ssize_t count = 1; count > 0 && done < size && (done == 0 || may_stop_early); done += count) {
+	for (ssize_t count = 1; count > 0 && done < size && (done == 0 || persist); done += count) {
 		count = pread(fd, buffer + done, size - done, offset + (off_t)done);
 		if (count < 0)
 			return -errno;
 	}
 	return (ssize_t)done;
+}
+
+static bool may_stop_early(const struct recipe *recipe)
+{
+	return recipe->remote && !recipe->direct;
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
@@ -41,8 +46,9 @@ static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offse
 	}
 	char *buffer = workers_scratch();
 	if (r == 0)
-		r = size > LARGEST_TRANSFER ? -EINVAL
-					    : read_fully(handle->fd, buffer, size, offset, !filesystem->recipe.direct);
+		r = size > LARGEST_TRANSFER
+			    ? -EINVAL
+			    : read_fully(handle->fd, buffer, size, offset, may_stop_early(&filesystem->recipe));
 	if (r < 0)
 		reply_status(request, (int)r);
 	else

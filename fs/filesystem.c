@@ -138,7 +138,6 @@ void filesystem_stop(struct filesystem *filesystem)
 /* The workers run until the locks are closed: they serve the write-back, and send the replies to waiters. */
 void filesystem_free(struct filesystem *filesystem)
 {
-	filesystem->closing = true;
 	fence_stop_waiting(filesystem);
 	int r = coherence_publish_everything(filesystem);
 	if (r < 0 && r != -ENODEV)

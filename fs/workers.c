@@ -1,15 +1,20 @@
 #include "fs/caller.h"
 #include "fs/handshake.h"
 #include "fs/state.h"
+#include "support/clock.h"
 #include "support/log.h"
 
 #include <linux/fuse.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 enum {
 	MOST_IDLE_WORKERS = 8,
+	BUSY_MS = 200,
+	WATCH_INTERVAL_MS = 2,
+	IDLE_WATCHES = 50,
 	WAKE_SIGNAL = SIGUSR1,
 	WAKE_INTERVAL_US = 1000,
 	HEADER_ROOM = 4096,
@@ -37,8 +42,12 @@ char *workers_scratch(void)
 
 void workers_init(struct filesystem *filesystem)
 {
-	filesystem->workers =
-		(struct workers){ .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER };
+	cpu_set_t cpus;
+	filesystem->workers = (struct workers){
+		.has_one_cpu = sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.changed = PTHREAD_COND_INITIALIZER,
+	};
 }
 
 void workers_want_stop(struct filesystem *filesystem, int error)
@@ -85,33 +94,73 @@ static void serve(struct filesystem *filesystem, const struct fuse_buf *request)
 
 static int add_worker(struct filesystem *filesystem);
 
-/* Returns whether to go on. Either way it is then counted as busy. */
+static void keep_one_free(struct filesystem *filesystem)
+{
+	int r = filesystem->workers.idle == 0 && !filesystem->workers.ending ? add_worker(filesystem) : 0;
+	if (r < 0)
+		log_warning("cannot start another thread, so requests will queue: %s", strerror(-r));
+}
+
+void workers_expect_wait(struct filesystem *filesystem)
+{
+	filesystem->workers.busy_until_ms = clock_now_ms() + BUSY_MS;
+	keep_one_free(filesystem);
+}
+
+static bool is_busy(struct filesystem *filesystem)
+{
+	return filesystem->recipe.remote || filesystem->closing || filesystem->workers.busy_until_ms > clock_now_ms();
+}
+
+static bool has_parallel_callers(struct workers *workers, const struct fuse_in_header *header)
+{
+	if (workers->has_one_cpu || header->opcode == FUSE_RELEASE || header->opcode == FUSE_RELEASEDIR || !header->pid)
+		return false;
+	return atomic_exchange(&workers->last_caller, (int)header->pid) != (int)header->pid;
+}
+
+static void provide_for_others(struct filesystem *filesystem, const struct fuse_in_header *header)
+{
+	struct workers *workers = &filesystem->workers;
+	workers->taken++;
+	if (has_parallel_callers(workers, header) || header->opcode == FUSE_FSYNC) {
+		workers_expect_wait(filesystem);
+	} else if (is_busy(filesystem)) {
+		keep_one_free(filesystem);
+	} else if (!workers->watched) {
+		pthread_mutex_lock(&workers->mutex);
+		workers->watched = true;
+		pthread_cond_broadcast(&workers->changed);
+		pthread_mutex_unlock(&workers->mutex);
+	}
+}
+
+/* Returns whether to go on. Either way it no longer counts as idle. */
 static bool take_request(struct worker *worker)
 {
 	struct filesystem *filesystem = worker->filesystem;
 	struct fuse_buf request = { .mem = worker->memory + REQUEST_START };
 	ssize_t size = or_errno(read(fuse_session_fd(filesystem->session), request.mem, REQUEST_BYTES));
-	bool was_last = --filesystem->workers.idle == 0;
+	filesystem->workers.idle--;
 	if (size == -EINTR || size == -EAGAIN || size == -ENOENT)
 		return true;
 	if (size < (ssize_t)sizeof(struct fuse_in_header)) {
 		workers_want_stop(filesystem, size == -ENODEV || size == -ECONNABORTED ? 0 : size < 0 ? size : -EIO);
 		return false;
 	}
-	int r = was_last ? add_worker(filesystem) : 0;
-	if (r < 0)
-		log_warning("cannot start another thread, so requests will queue: %s", strerror(-r));
+	provide_for_others(filesystem, request.mem);
 	request.size = size;
 	serve(filesystem, &request);
 	return true;
 }
 
-static bool become_idle(struct workers *workers)
+static bool become_idle(struct filesystem *filesystem)
 {
-	unsigned idle = workers->idle;
-	while (idle < MOST_IDLE_WORKERS && !atomic_compare_exchange_weak(&workers->idle, &idle, idle + 1))
+	struct workers *workers = &filesystem->workers;
+	unsigned idle = workers->idle, most = idle > 0 && is_busy(filesystem) ? MOST_IDLE_WORKERS : 1;
+	while (idle < most && !atomic_compare_exchange_weak(&workers->idle, &idle, idle + 1))
 		;
-	return idle < MOST_IDLE_WORKERS && !workers->ending;
+	return idle < most && !workers->ending;
 }
 
 static void *work(void *context)
@@ -120,7 +169,7 @@ static void *work(void *context)
 	struct workers *workers = &worker->filesystem->workers;
 	scratch = worker->memory + SCRATCH_START;
 	caller_thread_begin();
-	while (take_request(worker) && become_idle(workers))
+	while (take_request(worker) && become_idle(worker->filesystem))
 		;
 	caller_thread_end();
 	munmap(worker->memory, MEMORY_BYTES);
@@ -197,14 +246,39 @@ bool workers_await_mount(struct filesystem *filesystem)
 	return mounted;
 }
 
+/* Needs the mutex. A worker stops being idle first and looks at `watched` second, so one of the two sees the other. */
+static void watch(struct filesystem *filesystem)
+{
+	struct workers *workers = &filesystem->workers;
+	for (unsigned quiet = 0; quiet < IDLE_WATCHES && !workers->stop_wanted;) {
+		unsigned taken = workers->taken;
+		struct timespec next = clock_deadline(CLOCK_MONOTONIC, WATCH_INTERVAL_MS);
+		pthread_cond_clockwait(&workers->changed, &workers->mutex, CLOCK_MONOTONIC, &next);
+		quiet = taken == workers->taken ? quiet + 1 : 0;
+		if (quiet > 0 && workers->idle == 0) {
+			pthread_mutex_unlock(&workers->mutex);
+			workers_expect_wait(filesystem);
+			pthread_mutex_lock(&workers->mutex);
+		}
+	}
+	workers->watched = false;
+	workers->watched = workers->idle == 0;
+}
+
 int workers_await_stop(struct filesystem *filesystem)
 {
 	struct workers *workers = &filesystem->workers;
 	pthread_mutex_lock(&workers->mutex);
-	while (!workers->stop_wanted)
-		pthread_cond_wait(&workers->changed, &workers->mutex);
+	while (!workers->stop_wanted) {
+		if (workers->watched)
+			watch(filesystem);
+		else
+			pthread_cond_wait(&workers->changed, &workers->mutex);
+	}
 	int error = workers->error;
 	pthread_mutex_unlock(&workers->mutex);
+	filesystem->closing = true;
+	keep_one_free(filesystem);
 	return error;
 }
 
