@@ -55,9 +55,8 @@ int dirty_publish_handle(struct filesystem *filesystem, struct handle *handle)
 {
 	if (handle->writes.done == 0)
 		return 0;
-	int r = publish(filesystem, handle);
-	handle->writes.error = 0;
-	return r;
+	int r = publish(filesystem, handle), earlier = atomic_exchange(&handle->writes.error, 0);
+	return r < 0 ? r : earlier;
 }
 
 int dirty_publish_all(struct filesystem *filesystem)

@@ -178,17 +178,18 @@ static int revoke_one(struct filesystem *filesystem, struct promise *promise, en
 	pthread_mutex_lock(&promises->mutex);
 	bool unsettled = promise->slot && promise->slot->promise == promise && promise->slot->thread != 0;
 	pthread_mutex_unlock(&promises->mutex);
+	bool detach = unsettled && has_changed(filesystem, promise);
 	int r;
 	if (!*promise->name)
 		r = fuse_lowlevel_notify_inval_inode(filesystem->session, promise->id, -1, 0);
-	else if (unsettled && has_changed(filesystem, promise))
+	else if (detach)
 		r = fuse_lowlevel_notify_inval_entry(filesystem->session, promise->id, promise->name,
 						     strlen(promise->name));
 	else
 		r = expire(filesystem, promise);
 	r = r == -ENOENT || r == -ENOTDIR ? 0 : r;
 	pthread_mutex_lock(&promises->mutex);
-	if (r < 0 || (unsettled && promise->kept_until_ms >= clock_now_ms()))
+	if (r < 0 || (unsettled && !detach && promise->kept_until_ms >= clock_now_ms()))
 		enlist(promises, promise, term);
 	else
 		destroy(filesystem, promise);

@@ -1,0 +1,134 @@
+"""The next holder sees the last one's work, on each kind of backing, with the kernel's caches on."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+import pytest
+
+from actors import BUSY, EXCLUSIVE, OK, RELEASE, UNLOCK, WRITE, opened, soon
+from harness import TOOLS, need, need_root, program
+
+plain_only = pytest.mark.plain_only
+
+
+def assert_passed(output, *counts):
+    assert re.findall(r"^\d+ passed, .*", output, re.M) == [f"{count} passed, 0 failed" for count in counts], output
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("sshfs, option, prefixes, count", [
+    pytest.param(False, "", [], 18, id="local"),
+    pytest.param(True, "", ["held_", "habit_"], 17, id="sshfs"),
+    pytest.param(False, "nodelegate,keys=path", ["held_", "habit_a"], 14, id="local-by-path", marks=plain_only),
+])
+def test_freshcheck_passes(world, sshfs, option, prefixes, count):
+    result = world.run(TOOLS / "freshcheck", *world.pair(option, sshfs=sshfs), *prefixes, timeout=280)
+    assert_passed(result.stdout + result.stderr, count)
+
+
+@plain_only
+@pytest.mark.timeout(300)
+def test_lockcheck_passes_over_sshfs(world):
+    """The programs are in test_programs.py."""
+    result = world.run(TOOLS / "lockcheck", *world.pair(sshfs=True), "name_lock", "fresh_", timeout=280)
+    assert_passed(result.stdout + result.stderr, 6)
+
+
+@plain_only
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("options", os.environ.get("LATCHFS_NFS", "vers=3,nolock,lookupcache=none").split())
+def test_checks_pass_over_nfs(world, options):
+    """LATCHFS_NFS lists other sets of mount options to try, such as vers=4.2."""
+    need_root()
+    script = f"""
+        mkdir /run/a /run/b /run/state
+        "$1" --state-dir /run/state --lease 60 2>/run/log &
+        "$2" "$NFS_A" /run/a -o server=127.0.0.1:7390,startwait=60,timeout=60
+        "$2" "$NFS_B" /run/b -o server=127.0.0.1:7390,timeout=60
+        "{TOOLS}/lockcheck" /run/a /run/b name_ fresh_
+        "{TOOLS}/freshcheck" /run/a /run/b held_size held_neighbour held_append_to_another held_modes habit_a inode_"""
+    result = world.run(TOOLS / "with-nfs", "-o", options, "sh", "-c", script, "sh", program("latchd"),
+                       program("latchfs"), timeout=880)
+    assert_passed(result.stdout + result.stderr, 8, 9)
+
+
+def messages_sent(mount):
+    """The daemon's write calls: replies to the kernel, and orders to forget something."""
+    return int(re.search(r"syscw: (\d+)", Path(f"/proc/{mount.pid}/io").read_text())[1])
+
+
+@plain_only
+def test_between_locks_the_kernel_answers_from_its_caches(world):
+    mount = world.mount(None, "local")
+    (mount / "f").write_bytes(bytes(1 << 16))
+    with open(mount / "f", "rb", buffering=0) as file:
+        before = messages_sent(mount)
+        for _ in range(500):
+            assert len(os.pread(file.fileno(), 4096, 0)) == os.fstat(file.fileno()).st_size // 16
+        assert messages_sent(mount) - before < 100
+
+
+@plain_only
+def test_a_handoff_costs_no_more_with_many_files_cached_and_open(world, pair):
+    sides = [opened(mount / "lock") for mount in pair]
+
+    def cost_of_handoffs():
+        for counted in (False, True):
+            before = messages_sent(pair[0])
+            for actor, fd in sides * (20 if counted else 2):
+                assert (actor.flock(fd, EXCLUSIVE, wait=True), actor.flock(fd, RELEASE)) == (OK, OK)
+        return messages_sent(pair[0]) - before
+
+    alone = cost_of_handoffs()
+    for number in range(1000):
+        (world.backing / str(number)).write_text("data")
+        assert (pair[0] / str(number)).read_text() == "data"
+    fds = [os.open(pair[0] / str(number), os.O_RDWR | os.O_APPEND) for number in range(200)]
+    assert {os.pread(fd, 9, 0) for fd in fds} == {b"data"}
+    assert cost_of_handoffs() < alone + 200
+    for fd in fds:
+        os.close(fd)
+
+
+@pytest.fixture
+def small_disk(world):
+    need_root()
+    need("mount")
+    world.run("mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", world.backing, check=True)
+
+
+def fill(directory):
+    with pytest.raises(OSError, match="No space"):
+        (directory / "filler").write_bytes(bytes(1 << 20))
+
+
+def test_a_mapped_page_that_the_disk_refuses_fails_the_unlock(world, small_disk):
+    actor, fd = opened(world.mount(world.server(), "nodelegate") / "f")
+    assert (actor.ftruncate(fd, 4096), actor.map(fd, 4096), actor.lock(fd, WRITE)) == (OK, OK, OK)
+    fill(world.backing)
+    assert (actor.store(b"lost"), actor.lock(fd, UNLOCK)) == (OK, "ENOSPC")
+
+
+def test_a_write_that_the_server_refuses_fails_the_unlock_and_the_close(world, small_disk, server):
+    mount = world.mount(server, backing=world.sshfs())
+    actor, lock = opened(mount / "lock")
+    data = actor.open(mount / "data")
+    fill(world.backing)
+    assert (actor.flock(lock, EXCLUSIVE), actor.write(data, b"lost")) == (OK, 4)
+    assert (actor.flock(lock, RELEASE), actor.close(data) != OK) == ("EIO", True)
+
+
+def test_a_hung_backing_keeps_the_lock_until_the_data_is_out(world):
+    server, backings = world.server(lease=2), [world.sshfs(), world.sshfs()]
+    a, b = (world.mount(server, backing=backing) for backing in backings)
+    (p, f), (q, g) = opened(a / "f"), opened(b / "f")
+    assert (p.lock(f, WRITE), p.pwrite(f, b"old", 0), q.lock(g, WRITE)) == (OK, 3, BUSY)
+    backings[0].sftp.pause()
+    assert p.pwrite(f, b"new", 0) == 3
+    p.begin("lock", f, UNLOCK)
+    time.sleep(3)
+    assert (p.blocked(0), q.lock(g, WRITE)) == (True, BUSY)
+    backings[0].sftp.resume()
+    assert (p.result(), soon(lambda: q.lock(g, WRITE)), q.pread(g, 9, 0)) == (OK, OK, b"new")
