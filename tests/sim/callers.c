@@ -4,7 +4,7 @@
 #include "tests/sim/calls.h"
 #include "tests/sim/renames.h"
 
-enum { MAX_THREADS = 3, OPEN_FILES = 3, MAX_HANDLES = 4096, OFD_OWNERS = 1000 };
+enum { MAX_THREADS = 3, OPEN_FILES = 3, BUSY_HANDLES = 40, MAX_HANDLES = 4096, OFD_OWNERS = 1000 };
 
 /* An open file description. */
 struct handle {
@@ -66,7 +66,9 @@ static void act(void *context);
 
 static void go_on(struct thread *thread)
 {
-	int64_t longest = workload.pace != PACE_WORK ? MS(2) : chance(8) ? workload.nap : workload.think;
+	/* A schedule that has been busy for long slows down, so that none is dear. */
+	int64_t think = workload.handle_count > BUSY_HANDLES ? MS(500) : workload.think;
+	int64_t longest = workload.pace != PACE_WORK ? MS(2) : chance(8) ? workload.nap : think;
 	world_schedule(&thread->host->machine, random_scale(longest / 64, longest), act, thread);
 }
 

@@ -119,8 +119,9 @@ void freshness_publish(struct host *host, struct file *file, enum publish_level 
 	*publish = (struct publish){ host, file, freshness_written(host, file), done, context };
 	if (level != PUBLISHED_ALL)
 		publish->work.pages = 0;
-	bool slow = world.weather == WEATHER_STORM && !world.healed && chance(10);
-	world_schedule(&host->machine, random_scale(20, MS(slow ? servers_longest_lease() : 8)), end_publish, publish);
+	bool slow = world.weather == WEATHER_STORM && !world.healed && chance(15);
+	int64_t delay = slow ? random_scale(MS(5), MS(servers_longest_lease())) : random_scale(20, MS(8));
+	world_schedule(&host->machine, delay, end_publish, publish);
 }
 
 void freshness_drop_all_pages(struct host *host)

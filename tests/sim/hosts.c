@@ -182,7 +182,7 @@ static void configure(struct host *host)
 		.server_count = server_count,
 		.service = SERVICE_ID,
 		.introduction = { host->machine.name, "/mnt", VOLUME_ID, volume.by_path ? 0 : 2 },
-		.timeout_ms = world.weather == WEATHER_STORM ? random_scale(50, 5000) : 5000,
+		.timeout_ms = world.weather == WEATHER_STORM ? random_scale(50, 5000) : 20000,
 		.backoff_min_ms = 20,
 		.backoff_max_ms = 200,
 	};

@@ -67,7 +67,7 @@ void server_start(struct server *server)
 {
 	if (server->machine.up)
 		return;
-	if (chance(30))
+	if (chance(50))
 		server->lease_ms = random_lease();
 	if (store->prepare)
 		store->prepare(server);

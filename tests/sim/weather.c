@@ -137,13 +137,55 @@ static void disturb_store(struct host *host)
 	climate.store->disturb();
 }
 
-/* The benign ones come first, and then the mere outages. */
-static void (*const faults[])(struct host *host) = {
-	disturb_store, recall,	       host_unmount, pause_host,   isolate_host, cut_link,
-	pause_server,  isolate_server, crash_host,   crash_server, evict,	 run_short_of_memory,
+enum fault {
+	/* Benign. */
+	STORE,
+	RECALL,
+	UNMOUNT,
+	/* Mere outages. */
+	PAUSE_HOST,
+	ISOLATE_HOST,
+	CUT_LINK,
+	PAUSE_SERVER,
+	ISOLATE_SERVER,
+	/* The rest. */
+	CRASH_HOST,
+	CRASH_SERVER,
+	EVICT,
+	MEMORY,
 };
 
-enum { BENIGN_FAULTS = 3, OUTAGES = 0x1f << BENIGN_FAULTS };
+enum { BENIGN_FAULTS = PAUSE_HOST, OUTAGES = (1 << CRASH_HOST) - (1 << PAUSE_HOST) };
+
+static void (*const faults[])(struct host *host) = {
+	[STORE] = disturb_store,
+	[RECALL] = recall,
+	[UNMOUNT] = host_unmount,
+	[PAUSE_HOST] = pause_host,
+	[ISOLATE_HOST] = isolate_host,
+	[CUT_LINK] = cut_link,
+	[PAUSE_SERVER] = pause_server,
+	[ISOLATE_SERVER] = isolate_server,
+	[CRASH_HOST] = crash_host,
+	[CRASH_SERVER] = crash_server,
+	[EVICT] = evict,
+	[MEMORY] = run_short_of_memory,
+};
+
+/* Two holders take a holder that is away and a server that forgets, which chance alone seldom brings together. */
+static unsigned dangerous_mix(void)
+{
+	static const unsigned mixes[] = {
+		1 << ISOLATE_HOST | 1 << CRASH_SERVER,
+		1 << ISOLATE_HOST | 1 << STORE,
+		1 << ISOLATE_HOST | 1 << STORE | 1 << CRASH_SERVER,
+		1 << CUT_LINK | 1 << CRASH_SERVER | 1 << EVICT,
+		1 << CUT_LINK | 1 << STORE,
+	};
+	if (volume.by_path && chance(50))
+		return 1 << MEMORY | (chance(50) ? 1 << EVICT : 0);
+	return mixes[random_below(COUNT_OF(mixes))];
+}
 
 static void strike(void *victim)
 {
@@ -166,6 +208,8 @@ int64_t weather_setup(const struct store_model *store)
 	for (unsigned count = 1 + random_below(6); count; count--)
 		climate.faults |= 1U << random_below(kinds);
 	climate.faults |= chance(world.weather == WEATHER_BENIGN ? 80 : 20);
+	if (world.weather == WEATHER_STORM && chance(50))
+		climate.faults = dangerous_mix();
 	if (world.weather == WEATHER_STORM && host_count == 1 && chance(50))
 		climate.faults = OUTAGES;
 	climate.provocations = random_below(6);
@@ -176,10 +220,10 @@ int64_t weather_setup(const struct store_model *store)
 
 void weather_provoke(struct host *host)
 {
-	if (!world.now || !climate.provocations || !chance(host ? 8 : 30))
+	if (!world.now || !climate.provocations || !chance(host ? 5 : 50))
 		return;
 	climate.provocations--;
-	world_schedule(NULL, random_scale(10, MS(20)), strike, chance(70) ? host : NULL);
+	world_schedule(NULL, random_scale(10, MS(host ? 20 : 200)), strike, chance(70) ? host : NULL);
 }
 
 /* A pause that has begun runs its course. */
