@@ -24,8 +24,10 @@ static void trace(const struct call *call, const char *what)
 static void on_released(void *context, const struct hold *hold)
 {
 	const struct call *call = context;
-	/* Nothing is promised for a lock that may be lost, or that another thread took while this call waited. */
-	if (!call->in_doubt && !(call->submitted && call->action == CALL_LOCK && hold->since >= call->began))
+	/* Nothing is promised for a lock that may be lost, or that a waiting call meets only when it is granted:
+	 * another thread took it meanwhile, or it is on a file that a rename has replaced. */
+	bool unforeseen = call->action == CALL_LOCK && call->submitted && (hold->since >= call->began || call->moved);
+	if (!call->in_doubt && !unforeseen)
 		freshness_owe(hold, call->work);
 	verdicts_note_release(hold, call);
 }
@@ -206,6 +208,7 @@ void calls_move(const struct host *host, const struct moves *moves)
 			continue;
 		claim->file = moves->to[claim->file->index];
 		call->work.pages = 0;
+		call->moved = true;
 	}
 }
 

@@ -13,7 +13,7 @@ struct call {
 	void *context;
 
 	struct work work; /* written before it began */
-	bool submitted, granted;
+	bool submitted, moved, granted;
 	bool interrupted, fenced;
 	bool in_doubt;	  /* when it was submitted */
 	bool upgrading;	  /* it has yet to give up its flock, or to have it replaced */

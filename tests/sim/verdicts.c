@@ -157,8 +157,7 @@ static void check_giving_up(const struct call *call)
 	if (call->blocking && config->maxwait_ms && has_lasted(call, config->maxwait_ms))
 		return;
 	CHECK(world.weather == WEATHER_STORM, "a call failed with ENOLCK for no good reason");
-	CHECK(!call->blocking || call->granted || renames_have_happened() || had_no_room(call),
-	      "a blocking call did not wait");
+	CHECK(!call->blocking || call->granted || call->moved || had_no_room(call), "a blocking call did not wait");
 }
 
 static void check_timing(const struct call *call)
