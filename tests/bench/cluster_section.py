@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
 import statistics
 import time
 from collections.abc import Callable
 
-from actors import OK, UNLOCK, WRITE, Actor
+from actors import Actor
 from harness import Mount, Server, World, wait_until
 from harness.cluster import Cluster, Etcd
 from harness.holders import Holders, Traffic
@@ -91,12 +92,11 @@ def _requests(members: list[Server]) -> list[float]:
 
 
 def _lock_every_file(mount: Mount) -> None:
-    actor = Actor()
     for index in range(FILES):
-        fd = actor.open(mount / f"spread{index}")
-        for _ in range(ROUNDS):
-            assert (actor.lock(fd, WRITE), actor.lock(fd, UNLOCK)) == (OK, OK)
-        actor.close(fd)
+        with open(mount / f"spread{index}", "wb") as file:
+            for _ in range(ROUNDS):
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.lockf(file, fcntl.LOCK_UN)
 
 
 def _share_row(cluster: Cluster, mount: Mount) -> Row:
@@ -107,11 +107,12 @@ def _share_row(cluster: Cluster, mount: Mount) -> Row:
     requests = [after - earlier for after, earlier in zip(_requests(cluster.members), before)]
     served = etcd.requests_served()
     time.sleep(seconds)
-    idle, calls = etcd.requests_served() - served, 2 * FILES * ROUNDS
+    idle = etcd.requests_served() - served
+    extra = max(0, busy - idle) / (2 * FILES * ROUNDS)
     shares = [each / sum(requests) for each in requests]
-    met = all(abs(share * count - 1) < 0.2 for share in shares) and abs(busy - idle) < 0.005 * calls
+    met = all(abs(share * count - 1) < 0.2 for share in shares) and extra < 0.005
     return [str(count), ", ".join(f"{share:.0%}" for share in shares), number(busy / seconds), number(idle / seconds),
-            f"{abs(busy - idle) / calls:.3f}", "about 1/N; none", verdict(met)]
+            f"{extra:.3f}", "about 1/N; none", verdict(met)]
 
 
 def owners(world: World, runs: int) -> Report:

@@ -41,6 +41,7 @@ def test_members_wait_for_a_late_etcd_and_form_one_service(world):
     assert not [path for member in members for path in member.state_dir.iterdir()]
 
 
+@pytest.mark.plain_only
 def test_a_new_member_takes_its_share_and_the_other_slots_stay(world):
     cluster = Cluster(world, members=3, ttl=10)
     before = cluster.slots()
@@ -62,6 +63,7 @@ def test_members_that_stop_together_leave_an_empty_map_and_may_change_the_lease(
     assert (cluster.etcd.get(MAP)["service"], cluster.etcd.get(MAP)["lease_ms"]) == (service, 3000)
 
 
+@pytest.mark.plain_only
 def test_services_share_an_etcd_by_prefix(world):
     etcd = Etcd(world)
     for prefix in ("/site", "/site2"):
@@ -99,6 +101,7 @@ def test_newer_and_damaged_records_are_refused_and_left_alone(world):
     assert "from a newer latchd" in refusal(member)
 
 
+@pytest.mark.plain_only
 def test_a_url_of_another_etcd_cluster_is_not_used(world):
     ours, theirs = Etcd(world), Etcd(world)
     ours.leader(), theirs.leader()

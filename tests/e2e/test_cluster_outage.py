@@ -43,6 +43,7 @@ def test_etcd_loses_a_member_its_leader_and_its_quorum(world):
     holders.hand_over()
 
 
+@pytest.mark.plain_only
 def test_compaction_and_a_full_etcd_cost_no_lock(world):
     etcd = Etcd(world, "--quota-backend-bytes", 400_000)
     cluster = Cluster(world, etcd=etcd, members=2, ttl=10)
