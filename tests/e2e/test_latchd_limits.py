@@ -108,9 +108,10 @@ def test_under_overload_a_keepalive_overtakes_the_work_that_came_before_it(world
     mount = Speaker(server).join()
     costly = json.dumps({"version": 1, "ops": [], "padding": [0.5] * 1500}, separators=(",", ":"))
     others = [http.client.HTTPConnection(server.ip, server.port, timeout=30) for _ in range(200)]
-    for other in others:
-        other.connect()
-    wait_until(lambda: server.metrics()["latchd_connections"] > len(others))
+    mount.connection.close()  # on a new connection, it has no standing but that of a keepalive
+    for connection in (*others, mount.connection):
+        connection.connect()
+    wait_until(lambda: server.metrics()["latchd_connections"] == len(others) + 2)
     server.pause()
     for other in others:
         other.request("POST", EXCHANGE, costly.encode())
