@@ -238,7 +238,11 @@ getfattr --only-values -n system.latchfs.status /mnt/shared
 - Memory is not shared between hosts. A mapping is written back in whole pages.
 - FUSE does not tell OFD locks from POSIX ones, so an OFD waiter can get EDEADLK.
   It reports a last close late, so a try that races one waits for a moment.
-- F_GETLK names any one conflicting lock, with pid 0 if another host holds it.
+- F_GETLK names the lowest conflicting lock, with pid 0 if another host holds
+  it. FUSE never lets it show -1 for an OFD lock, and makes F_OFD_GETLK show -1
+  for every lock.
+- Each file that is open through the mount takes a descriptor in the daemon, so
+  the daemon's hard limit on open files bounds all processes together.
 - As on a local file system, a steady stream of readers can starve a writer.
 - With path keys, a descriptor opened before another host's rename locks the old
   name.
