@@ -379,13 +379,13 @@ int cluster_on_snapshot(struct cluster *cluster, struct authority *authority, st
 
 bool cluster_drain(struct cluster *cluster)
 {
-	if (cluster->serving && !map_has_heir(&cluster->map, cluster->server))
-		return false;
 	if (!cluster->serving && !cluster->leaving)
 		cluster_stop(cluster);
-	cluster->leaving = true;
-	cluster->due = 0;
-	return true;
+	bool leaving = !cluster->serving || map_has_heir(&cluster->map, cluster->server);
+	if (leaving != cluster->leaving)
+		cluster->due = 0;
+	cluster->leaving = leaving;
+	return leaving;
 }
 
 void cluster_stop(struct cluster *cluster)

@@ -57,7 +57,7 @@ int cluster_on_snapshot(struct cluster *cluster, struct authority *authority, st
 /* The transaction may have been applied, or may be at any later time. */
 void cluster_on_failure(struct cluster *cluster, int64_t now);
 
-/* Starts handing the slots over. Returns false, also on a later call, if no other member could take them. */
+/* Starts handing the slots over, or goes on. Returns false if no other member can take them: it then serves on. */
 bool cluster_drain(struct cluster *cluster);
 /* The authority has stopped for good, and later calls pass NULL for it. The member gives up its place. */
 void cluster_stop(struct cluster *cluster);

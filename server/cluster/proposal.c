@@ -80,8 +80,9 @@ static bool report_progress(const struct cluster *cluster, struct cluster_map *m
 static bool state_intent(const struct cluster *cluster, struct cluster_map *map, struct map_member *self)
 {
 	bool changed = false;
-	if (cluster->leaving && !self->draining) {
-		self->draining = changed = true;
+	if (self->draining != cluster->leaving) {
+		self->draining = cluster->leaving;
+		changed = true;
 		map_rebalance(map);
 	}
 	if (!self->ready && map_incoming(map, self))

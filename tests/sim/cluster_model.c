@@ -177,11 +177,14 @@ static void send(struct member_process *process, const struct cluster_transactio
 		tell_sender(kept, TIMEOUT, fail_trip);
 }
 
-/* As latchd does on SIGTERM: it hands its slots over or, if nobody can take them, just gives up its place. */
+/* If nobody can take its slots, latchd serves on after `latchctl drain`, and gives up its place after SIGTERM. */
 static bool has_exited(struct member_process *process, int64_t now)
 {
 	struct server *server = process->server;
 	if (process->draining && !process->stopped && !cluster_drain(process->cluster)) {
+		process->draining = process->server->lease_ms != model.lease_ms || chance(50);
+		if (!process->draining)
+			return false;
 		authority_set_valid_until(server->authority, now, now);
 		authority_drop_slots(server->authority, authority_owned_slots(server->authority), now);
 		cluster_stop(process->cluster);
@@ -242,7 +245,7 @@ static void drain(struct member_process *process)
 {
 	if (!process->cluster || process->draining)
 		return;
-	TRACE(&process->server->machine, "gets SIGTERM");
+	TRACE(&process->server->machine, "is told to DRAIN");
 	process->draining = true;
 	process->exit_at = world.now + MS(10 * servers_longest_lease());
 }

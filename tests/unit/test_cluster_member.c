@@ -131,6 +131,23 @@ static void a_member_that_was_taken_for_dead_stops_using_its_id(void **state)
 	assert_int_equal(report.server, 0);
 }
 
+static void a_drain_whose_heir_dies_is_called_off(void **state)
+{
+	exchange(0, 0);
+	exchange(STEP_MS, 0);
+	assert_true(cluster_drain(cluster));
+	send_after(STEP_MS);
+	apply();
+	map_find(&etcd.records.map, sent->server)->owned = ALL_SLOTS << SLOT_COUNT / 2;
+	map_find(&etcd.records.map, OTHER)->owned = ALL_SLOTS >> SLOT_COUNT / 2;
+	map_find(&etcd.records.map, OTHER)->gone = true;
+	answer_after(0);
+	assert_true(map_find(&etcd.records.map, sent->server)->draining);
+	assert_false(cluster_drain(cluster));
+	exchange(STEP_MS, 0);
+	assert_false(map_find(&etcd.records.map, sent->server)->draining);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -140,6 +157,7 @@ int main(void)
 		cmocka_unit_test_setup_teardown(a_silent_members_slots_wait_from_when_the_mark_was_received, set_up,
 						tear_down),
 		cmocka_unit_test_setup_teardown(a_member_that_was_taken_for_dead_stops_using_its_id, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(a_drain_whose_heir_dies_is_called_off, set_up, tear_down),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
