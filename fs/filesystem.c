@@ -122,7 +122,10 @@ int filesystem_mount(const struct filesystem_config *config, struct filesystem *
 
 int filesystem_serve(struct filesystem *filesystem, void (*ready)(void *context), void *context)
 {
-	int r = workers_start(filesystem);
+	int r = undertaker_start(&filesystem->undertaker, filesystem->config->mountpoint);
+	if (r < 0)
+		log_debug("if the daemon is killed, its mount may need umount -f: %s", strerror(-r));
+	r = workers_start(filesystem);
 	if (r < 0)
 		return r;
 	if (workers_await_mount(filesystem))
@@ -152,6 +155,7 @@ void filesystem_free(struct filesystem *filesystem)
 		fuse_session_unmount(filesystem->session);
 		fuse_session_destroy(filesystem->session);
 	}
+	undertaker_dismiss(&filesystem->undertaker);
 	promises_free(filesystem);
 	nodes_free(filesystem);
 	free(filesystem);

@@ -29,6 +29,7 @@ filesystem_sources = files(
   'recipe.c',
   'retry.c',
   'status.c',
+  'undertaker.c',
   'workers.c',
   'xattr.c',
 )

@@ -10,6 +10,7 @@
 #include "fs/promise.h"
 #include "fs/recipe.h"
 #include "fs/retry.h"
+#include "fs/undertaker.h"
 #include "fs/workers.h"
 
 #include <errno.h>
@@ -33,6 +34,7 @@ struct filesystem {
 	struct filesystem_locks locks;
 
 	struct workers workers;
+	struct undertaker undertaker;
 };
 
 /* Replies with 0 or -errno. ENOSYS from the backing would make the kernel stop sending that kind of request. */

@@ -132,3 +132,24 @@ def test_a_hung_backing_keeps_the_lock_until_the_data_is_out(world):
     assert (p.blocked(0), q.lock(g, WRITE)) == (True, BUSY)
     backings[0].sftp.resume()
     assert (p.result(), soon(lambda: q.lock(g, WRITE)), q.pread(g, 9, 0)) == (OK, OK, b"new")
+
+
+@plain_only
+def test_a_daemon_killed_during_a_refresh_leaves_a_mount_that_fails(world, server):
+    """The refresh waits for a read, which the hung backing holds up until nobody is left to answer it."""
+    need_root()
+    (world.backing / "data").write_text("data")
+    backing = world.sshfs()
+    a, b = world.mount(server, backing=backing), world.mount(server, backing=world.sshfs())
+    (reader, data), (p, f), (q, g) = opened(a / "data"), opened(a / "lock"), opened(b / "lock")
+    assert (p.flock(f, RELEASE), reader.flock(data, RELEASE), q.flock(g, EXCLUSIVE), q.flock(g, RELEASE)) == (OK,) * 4
+    reader.fstat(data)
+    backing.sftp.pause()
+    reader.begin("pread", data, 1, 0)
+    assert reader.blocked()
+    p.begin("flock", f, EXCLUSIVE, wait=True)
+    assert p.blocked()
+    a.kill_group()
+    backing.sftp.resume()
+    assert a.wait() == -9
+    assert {p.result(), reader.result()} <= {"ECONNABORTED", "ENOTCONN", "EIO"}
