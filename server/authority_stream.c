@@ -116,9 +116,12 @@ void stream_answer_parked(struct authority *authority, struct peer *peer)
 
 void stream_renew(struct authority *authority, struct peer *peer)
 {
-	/* After an outage, the first mount to return must not have the others revoked before they can. */
-	if (peer->expires_ms && authority->now - peer->heard_ms > authority->lease_ms / 2)
-		authority->no_revoke_before_ms = authority->now + park_ms(authority->lease_ms);
+	/* After an outage, the first mount to return must not have the others revoked before they can. Such pauses keep
+	 * their distance, or mounts that come and go would keep a dead one's locks alive. */
+	int64_t pause_ms = park_ms(authority->lease_ms);
+	if (peer->expires_ms && authority->now - peer->heard_ms > authority->lease_ms / 2 &&
+	    authority->now >= authority->no_revoke_before_ms + pause_ms)
+		authority->no_revoke_before_ms = authority->now + pause_ms;
 	peer->heard_ms = authority->now;
 	peer->expires_ms = authority->now + authority->lease_ms;
 	peer->hung_up = false;

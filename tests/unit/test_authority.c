@@ -160,6 +160,19 @@ static void a_stalled_server_gives_holders_a_moment(void **state)
 	assert_true(rig_got(&b, EVENT_CONFLICT));
 }
 
+static void mounts_that_come_and_go_keep_no_dead_lock_alive(void **state)
+{
+	static struct mount flapping[4];
+	for (int i = 0; i < 4; i++)
+		rig_join(&flapping[i], 0xf0 + i);
+	assert_true(try_lock(&a, MODE_WRITE));
+	for (int turn = 0; !gets_lock_at_once(&b); turn++) {
+		assert_int_not_equal(turn, 9);
+		wait_with_b_alive(RIG_LEASE_MS / 5);
+		rig_send(&flapping[turn % 4], rig_unlock(key));
+	}
+}
+
 static size_t locks_held(void)
 {
 	struct authority_report report;
@@ -277,6 +290,7 @@ int main(void)
 		TEST(no_lock_passes_on_until_the_revocation_is_durable),
 		TEST(an_evicted_mount_is_told_at_once_but_keeps_its_lease),
 		TEST(a_stalled_server_gives_holders_a_moment),
+		TEST(mounts_that_come_and_go_keep_no_dead_lock_alive),
 		TEST(a_lock_that_nobody_wants_outlives_its_lease_by_an_hour),
 		TEST(a_replayed_join_revives_no_session),
 		TEST(a_mount_of_another_service_or_numbering_is_refused),
