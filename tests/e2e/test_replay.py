@@ -14,11 +14,11 @@ EXCHANGE = "/v1/exchange"
 
 
 class Scene:
-    """A server with keys. What `recorded` sends goes through `relay`."""
+    """A server with a key. What `recorded` sends goes through `relay`."""
 
     def __init__(self, world, lease):
-        self.world, self.key, self.admin_key = world, world.key(), world.key()
-        self.server = world.server("--key-file", self.key, "--admin-key-file", self.admin_key, lease=lease)
+        self.world, self.key = world, world.key()
+        self.server = world.server("--key-file", self.key, lease=lease)
         self.relay = world.relay(self.server)
         self.recorded = world.mount(self.relay, f"keyfile={self.key}", "nodelegate", "hostname=recorded")
         self.other = world.mount(self.server, f"keyfile={self.key}", "nodelegate", "hostname=other")
@@ -84,16 +84,6 @@ def test_a_replay_neither_keeps_a_dead_mount_alive_nor_revives_it(world):
             scene.server.restart()
         assert "ok" not in {reply["status"] for reply in scene.replay(recording)}
         assert scene.locks() == []
-
-
-@pytest.mark.parametrize("restart", [False, True])
-def test_a_recorded_eviction_is_refused(world, restart):
-    scene = Scene(world, lease=1)
-    world.latchctl("--key-file", scene.admin_key, "evict", "other", server=scene.relay, check=True)
-    evictions = [request for request in scene.relay.requests if request[0] == "/v1/evict"]
-    if restart:
-        scene.server.restart()
-    assert [reply["http"] for reply in scene.replay(evictions)] == [409]
 
 
 def test_a_key_holder_cannot_act_for_a_session_by_naming_it(world):

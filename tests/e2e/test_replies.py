@@ -22,13 +22,19 @@ class Scene:
         options = ["nodelegate", *([f"keyfile={key}"] if keyed else [])]
         server = world.server(*(["--key-file", key] if keyed else []), lease=120)
         self.relay = world.relay(server)
-        self.mount = world.mount(self.relay, "timeout=0.15", "startwait=30", *options)
+        self.mount = world.mount(self.relay, "timeout=0.15", *options, start=False)
+        wait_until(self.start_mount, "the mount to join within its short time-out")
         self.rival, self.rival_fd = opened(self.mount / "f")
         assert self.answer() == OK
         self.true_grant = next(reply for reply in self.relay.replies if b'"granted"' in reply.body)
         assert self.rival.lock(self.rival_fd, UNLOCK) == OK
         self.holder, self.holder_fd = opened(world.mount(server, *options) / "f")
         assert self.holder.lock(self.holder_fd, WRITE, wait=True) == OK
+
+    def start_mount(self):
+        self.mount.launch()
+        wait_until(lambda: not self.mount.running or self.mount.ready(), "the mount to start or give up")
+        return self.mount.running
 
     def attempt(self):
         return self.rival.lock(self.rival_fd, WRITE)
