@@ -7,8 +7,10 @@
 
 #include <errno.h>
 
-/* Write-backs come one page at a time. Those that follow a failed one this closely do not wait again. */
-enum { WRITEBACK_BURST_MS = 1000 };
+enum {
+	WRITEBACK_BURST_MS = 1000, /* pages come one at a time; those this close behind a failed one do not wait */
+	LOST_CLOSE_GRACE_MS = 500, /* waiting too long for a RELEASE only delays an error */
+};
 
 /* What a check asks about. Each part may be absent. */
 struct check {
@@ -56,7 +58,7 @@ static int judge_losses(struct check *check)
 	LIST_FOREACH(holder, &check->state->lost, lost_entry) {
 		if (!is_covered_by(check, holder))
 			continue;
-		check->again_ms = holder->flushed_ms + CLOSE_GRACE_MS;
+		check->again_ms = holder->flushed_ms + LOST_CLOSE_GRACE_MS;
 		result = clock_now_ms() < check->again_ms ? -EAGAIN : -EIO;
 		if (result == -EIO)
 			break;

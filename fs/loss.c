@@ -142,14 +142,15 @@ void loss_note_flush(struct lock_state *state, struct holder *holder)
 
 void loss_forget(struct lock_state *state, struct holder *holder)
 {
-	struct node *node = holder->handle->node;
-	if (coherence_may_have_dirty_pages(node))
-		drop_pages_and_mark(state->filesystem, node);
-	else
-		node->locks.lost_marks--;
 	pthread_mutex_lock(&state->mutex);
 	LIST_REMOVE(holder, lost_entry);
 	state->lost_holders--;
 	pthread_mutex_unlock(&state->mutex);
 	fence_wake(state->filesystem);
+
+	struct node *node = holder->handle->node;
+	if (coherence_may_have_dirty_pages(node))
+		drop_pages_and_mark(state->filesystem, node);
+	else
+		node->locks.lost_marks--;
 }
