@@ -79,19 +79,23 @@ static int check_keys(const struct found_marker *found, const struct places *pla
 	return 0;
 }
 
-static void warn_if_nested(const struct found_marker *found, const char *top)
+/* The inner marker may have come with a copied tree, so it counts only if volume= asks for it. */
+static int check_not_nested(const struct found_marker *found, const char *top, const struct options *options)
 {
 	struct found_marker outer;
 	char parent[PATH_MAX];
 	memcpy(parent, found->root, sizeof parent);
 	char *slash = strrchr(parent, '/');
 	if (!slash || strcmp(parent, top) == 0)
-		return;
+		return 0;
 	*slash = '\0';
-	if (marker_find(parent, top, &outer) == 0)
-		log_warning("the volume %s is inside the volume %s/, and mounts of the two do not share locks; unmount "
-			    "the inner one on every host and remove its " MARKER_NAME,
-			    found->root, outer.root);
+	if (marker_find(parent, top, &outer) < 0)
+		return 0;
+	log_at(options->volume ? LEVEL_WARNING : LEVEL_ERROR,
+	       "the volume %s is inside the volume %s/, and mounts of the two do not share locks; remove "
+	       "the " MARKER_NAME " of the one that no host has mounted, or insist with volume=%s",
+	       found->root, outer.root, found->marker.volume);
+	return options->volume ? 0 : -EEXIST;
 }
 
 int volume_open(const struct places *places, const struct options *options, uint64_t service,
@@ -114,7 +118,5 @@ int volume_open(const struct places *places, const struct options *options, uint
 	r = check_service(ret_found, places->backing_path, service);
 	if (r == 0)
 		r = check_keys(ret_found, places, options);
-	if (r == 0)
-		warn_if_nested(ret_found, top);
-	return r;
+	return r < 0 ? r : check_not_nested(ret_found, top, options);
 }

@@ -137,6 +137,7 @@ Seconds may have a fraction, as in *timeout=0.5*.
 
 *default_permissions*
 	Have the kernel check file modes too, before the backing does.
+	*allow_other* implies it.
 
 *ro*, *noexec*, *noatime*, *sync*, *dirsync*
 	As in *mount*(8). Its other generic options, such as *\_netdev*, *nofail*,
@@ -158,7 +159,8 @@ its lock service, and cannot be seen or changed through a mount. So every host
 agrees on these, and one that names the wrong server is refused. A mount of a
 subdirectory finds the marker above it, within the same mounted file system. A
 damaged marker, or one from a newer version, stops the mount and is never
-replaced.
+replaced. A volume inside another shares no locks with it, so none is created
+above one that is noticed, and an inner one is mounted only with *volume*=.
 
 With inode keys a lock follows its file through rename, link and unlink. With
 path keys, hard links do not share locks, and renaming what another host has

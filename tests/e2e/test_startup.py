@@ -122,6 +122,15 @@ def test_no_volume_is_made_above_another(world, refusal):
     assert f"holds the volume {world.backing}/a/b" in refusal("local")
 
 
+def test_a_volume_inside_another_needs_its_id(world, refusal):
+    copy = world.directory("copy")
+    for backing in copy, world.backing:
+        world.mount(None, "local", backing=backing).stop()
+    inner = copy.rename(world.backing / "inner")
+    assert f"is inside the volume {world.backing}/" in refusal("local", backing=inner)
+    assert "warning: the volume" in world.mount(None, f"local,volume={marker_of(inner)['volume']}", backing=inner).log()
+
+
 def test_inode_keys_are_refused_on_sshfs(world, server, refusal):
     sshfs = world.sshfs()
     assert "use keys=path" in refusal(f"server={server.address},keys=inode", backing=sshfs.path)
