@@ -81,9 +81,15 @@ class Process:
             os.kill(self.pid, number)
 
     def pause(self) -> None:
-        """SIGSTOP. Returns once every thread has stopped."""
+        """SIGSTOP. Returns once no thread can run. One that waits on the daemon's own mount never gets to stop."""
         self.signal(signal.SIGSTOP)
-        wait_until(lambda: os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT), "a stop")
+        wait_until(lambda: "T" in (states := self._thread_states()) and "R" not in states, "a stop")
+
+    def _thread_states(self) -> set[str]:
+        try:
+            return {path.read_text().rpartition(") ")[2][0] for path in Path(f"/proc/{self.pid}/task").glob("*/stat")}
+        except (FileNotFoundError, ProcessLookupError):  # a thread has just ended
+            return set()
 
     def resume(self) -> None:
         self.signal(signal.SIGCONT)
