@@ -3,10 +3,11 @@
 #include "support/clock.h"
 
 #include <fcntl.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <unistd.h>
 
-enum { ONE_BACKING_READ = 32 * 1024, MISPLACED_DROP_MS = 10, STOP_POLL_US = 1000 };
+enum { ONE_BACKING_READ = 32 * 1024, WHOLE_PAGES_DROP_MS = 5000, LAST_PAGE_DROP_MS = 10, STOP_POLL_US = 1000 };
 
 void coherence_init(struct filesystem *filesystem)
 {
@@ -253,32 +254,51 @@ void coherence_after_write(struct filesystem *filesystem, struct handle *handle,
 struct misplaced {
 	struct filesystem *filesystem;
 	struct node *node;
-	off_t length;
+	off_t whole_pages_end;
+	bool had_pages;
+	sem_t dropped_whole_pages;
 };
 
+/* A failure is made good by the drop after the reply. */
 static void *drop_misplaced(void *context)
 {
 	struct misplaced *misplaced = context;
-	(void)invalidate(misplaced->filesystem, misplaced->node, 0, misplaced->length); /* it is done again after */
+	if (misplaced->whole_pages_end > 0)
+		(void)invalidate(misplaced->filesystem, misplaced->node, 0, misplaced->whole_pages_end);
+	sem_post(&misplaced->dropped_whole_pages);
+	if (misplaced->had_pages)
+		(void)invalidate(misplaced->filesystem, misplaced->node, 0, 0);
 	return NULL;
 }
 
-/* A page that the write filled only in part is wrong only if it was cached before. Otherwise the kernel keeps it
- * locked until the reply, so another thread does the dropping, and the reply waits for that only a moment. */
+/* A page that the write filled only in part is wrong only if it was cached before. Otherwise the kernel keeps it locked
+ * until the reply, and some kernels the whole pages too, so no wait is endless. Returns whether the thread has ended.
+ */
+static bool await_drop(struct misplaced *misplaced, pthread_t thread)
+{
+	struct timespec deadline = clock_deadline(CLOCK_REALTIME, WHOLE_PAGES_DROP_MS);
+	sem_timedwait(&misplaced->dropped_whole_pages, &deadline);
+	deadline = clock_deadline(CLOCK_REALTIME, LAST_PAGE_DROP_MS);
+	return pthread_timedjoin_np(thread, NULL, &deadline) == 0;
+}
+
 void coherence_reply_misplaced(fuse_req_t request, struct handle *handle, off_t offset, size_t size, bool had_pages)
 {
 	struct filesystem *filesystem = filesystem_of(request);
-	off_t page = sysconf(_SC_PAGESIZE), whole_pages_end = (offset + (off_t)size) / page * page;
-	struct misplaced misplaced = { filesystem, handle->node, had_pages ? 0 : whole_pages_end };
+	off_t page = sysconf(_SC_PAGESIZE), end = (offset + (off_t)size) / page * page;
+	struct misplaced misplaced = {
+		.filesystem = filesystem, .node = handle->node, .whole_pages_end = end, .had_pages = had_pages
+	};
 	node_ref(filesystem, misplaced.node);
+	sem_init(&misplaced.dropped_whole_pages, 0, 0);
 	pthread_t thread;
-	bool running = (had_pages || whole_pages_end - page >= offset) &&
-		       pthread_create(&thread, NULL, drop_misplaced, &misplaced) == 0;
-	struct timespec deadline = clock_deadline(CLOCK_REALTIME, MISPLACED_DROP_MS);
-	running = running && pthread_timedjoin_np(thread, NULL, &deadline) != 0;
+	bool running = (had_pages || end - page >= offset) &&
+		       pthread_create(&thread, NULL, drop_misplaced, &misplaced) == 0 &&
+		       !await_drop(&misplaced, thread);
 	fuse_reply_write(request, size);
 	if (running)
 		pthread_join(thread, NULL);
+	sem_destroy(&misplaced.dropped_whole_pages);
 	if (coherence_drop_pages(filesystem, misplaced.node) == 0)
 		stat_through_mount(filesystem, misplaced.node);
 	node_unref(filesystem, misplaced.node);

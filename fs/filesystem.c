@@ -74,7 +74,7 @@ static int check_kernel(const struct filesystem_config *config)
 
 static int prepare(struct filesystem *filesystem, char error[TRANSPORT_ERROR_BYTES])
 {
-	const char *failure = "latchfs needs Linux 5.8 or later, and /proc";
+	const char *failure = "latchfs needs Linux 5.13 or later, and /proc";
 	filesystem->recipe = recipe_for(filesystem->config);
 	filesystem->retries.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	coherence_init(filesystem);
