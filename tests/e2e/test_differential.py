@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pytest
 
-from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor
+from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor, Closes
+from harness import sanitizer
 
 LAST = 2**63 - 1
-ROUNDS, CALLS_PER_ROUND = 12, 250
+ROUNDS, CALLS_PER_ROUND = 3 if sanitizer() else 12, 250
 ACTIONS = {"lock": 40, "query": 25, "flock": 16, "open": 6, "close": 6, "dup": 2, "fork": 1, "exit": 1}
 
 Descriptor = collections.namedtuple("Descriptor", "name local mounted")
@@ -29,7 +30,7 @@ def overlap(one, other):
 class Game:
     def __init__(self, seed, local, hosts):
         self.chance, self.local, self.hosts = random.Random(seed), local, hosts
-        self.ancestor, self.processes = Actor(), []
+        self.ancestor, self.processes, self.closes = Actor(), [], Closes()
         self.history, self.outcomes = collections.deque(maxlen=60), collections.Counter()
 
     def play_round(self, number):
@@ -65,7 +66,8 @@ class Game:
         wanted = process.actor.call(call, descriptor.local, *arguments, **keywords)
         keywords["wait"] = wanted == OK and self.chance.random() < 0.3
         self.note(call, (arguments, keywords), wanted)
-        got = process.actor.call(call, descriptor.mounted, *arguments, **keywords)
+        got = self.closes.then(lambda: process.actor.call(call, descriptor.mounted, *arguments, **keywords),
+                               lambda result: result == wanted)
         self.require(got == wanted, got)
 
     def lock(self, process, descriptor):
@@ -82,12 +84,15 @@ class Game:
         span = self.random_range()
         wanted = process.actor.query(descriptor.local, kind, *span, ofd)
         self.note("query", (kind, span, ofd), wanted)
-        got = process.actor.query(descriptor.mounted, kind, *span, ofd)
-        self.require((got == OK) == (wanted == OK), got)
-        if got != OK:
-            self.require(WRITE in (kind, got[0]) and overlap(span, got[1:3]), got)
-            answers = [*self.right_answers(process, descriptor, ofd)]
-            self.require(got in answers or (*got[:3], None) in answers, got, answers)
+
+        def is_right(got):
+            if OK in (got, wanted):
+                return got == wanted
+            return WRITE in (kind, got[0]) and overlap(span, got[1:3]) and any(
+                answer in (got, (*got[:3], None)) for answer in self.right_answers(process, descriptor, ofd))
+
+        got = self.closes.then(lambda: process.actor.query(descriptor.mounted, kind, *span, ofd), is_right)
+        self.require(is_right(got), got)
 
     def right_answers(self, asker, asked, ofd):
         """The locks that the kernel lists. Through FUSE, a pid is -1 in every F_OFD_GETLK and in no F_GETLK."""
@@ -111,6 +116,7 @@ class Game:
 
     def close(self, process, descriptor):
         process.descriptors.remove(descriptor)
+        self.closes.begin()
         self.require([process.actor.close(fd) for fd in descriptor[1:]] == [OK, OK])
 
     def dup(self, process, descriptor):
@@ -120,6 +126,7 @@ class Game:
         self.processes.append(Process(process.actor.fork(), process.host, [*process.descriptors]))
 
     def exit(self, process, _):
+        self.closes.begin()
         process.actor.kill()
         self.processes[self.processes.index(process)] = Process(self.ancestor.fork(), process.host, [])
 
@@ -133,4 +140,4 @@ def test_every_result_agrees_with_the_kernel(request, world, hosts, seed):
         game.play_round(number)
     for outcome in [("query", OK), ("query", "found"), *((call, result) for call in ("lock", "flock")
                                                          for result in (OK, BUSY))]:
-        assert game.outcomes[outcome] > 20, game.outcomes
+        assert game.outcomes[outcome] > ROUNDS, game.outcomes

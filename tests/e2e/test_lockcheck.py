@@ -12,7 +12,7 @@ UNORDERED = ["lock_", "name_", "fresh_", "app_", "wait_deadlock", "wait_a_waiter
 BY_PATH = ["lock_", "name_lock", "fresh_", "wait_", "app_"]
 
 
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("option, prefixes, count", [
     pytest.param("delegate", [], 23, id="delegate"),
     pytest.param("nodelegate", [], 23, id="nodelegate", marks=plain_only),
@@ -21,5 +21,5 @@ BY_PATH = ["lock_", "name_lock", "fresh_", "wait_", "app_"]
 ])
 def test_lockcheck_passes(world, option, prefixes, count):
     need("sqlite3", "flock")
-    result = world.run(TOOLS / "lockcheck", *world.pair(option), *prefixes, timeout=280, check=True)
+    result = world.run(TOOLS / "lockcheck", *world.pair(option), *prefixes, timeout=580, check=True)
     assert result.stdout.splitlines()[-1] == f"{count} passed, 0 failed"

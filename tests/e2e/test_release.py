@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor, opened
+from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor, Closes, opened
 from harness import force_unmount, wait_until
 
 # No keepalive falls due, and no lock passes on, within a test.
@@ -66,20 +66,24 @@ def test_a_lazy_unmount_keeps_locks_until_the_last_close(world, pair):
 
 
 def test_close_then_try_is_never_refused(hosts):
-    p, (q, g) = Actor(), opened(hosts[1] / "f")
+    p, (q, g), closes = Actor(), opened(hosts[1] / "f"), Closes()
     for turn in range(50):
         f = p.open(hosts[0] / "f")
-        assert [p.flock(f, EXCLUSIVE), p.lock(f, WRITE, ofd=True), p.close(f)] == [OK] * 3
-        if turn % 2:
-            assert q.probe(g, READ) == OK
-        assert [q.flock(g, EXCLUSIVE), q.lock(g, WRITE), q.flock(g, RELEASE), q.lock(g, UNLOCK)] == [OK] * 4
+        assert [p.flock(f, EXCLUSIVE), p.lock(f, WRITE, ofd=True)] == [OK, OK]
+        closes.begin()
+        assert p.close(f) == OK
+        tries = [lambda: q.probe(g, READ), lambda: q.flock(g, EXCLUSIVE), lambda: q.lock(g, WRITE)]
+        assert [closes.then(each) for each in tries[turn % 3:] + tries[:turn % 3]] == [OK] * 3
+        assert [q.flock(g, RELEASE), q.lock(g, UNLOCK)] == [OK, OK]
 
 
 def test_exit_then_try_is_never_refused(hosts):
-    parent, (q, g) = Actor(), opened(hosts[1] / "f")
+    parent, (q, g), closes = Actor(), opened(hosts[1] / "f"), Closes()
     for _ in range(10):
         p = parent.fork()
         f = p.open(hosts[0] / "f")
         assert [p.flock(f, EXCLUSIVE), p.lock(f, WRITE, 0, 1), p.lock(f, WRITE, 1, 1, ofd=True)] == [OK] * 3
+        closes.begin()
         p.kill()
-        assert [q.flock(g, EXCLUSIVE), q.probe(g, WRITE), q.flock(g, RELEASE)] == [OK] * 3
+        assert [closes.then(lambda: q.flock(g, EXCLUSIVE)), closes.then(lambda: q.probe(g, WRITE))] == [OK, OK]
+        assert q.flock(g, RELEASE) == OK

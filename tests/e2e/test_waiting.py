@@ -1,6 +1,7 @@
 """Whom a release wakes, and what waiters cost."""
 
 import os
+import time
 
 import pytest
 
@@ -9,6 +10,7 @@ from harness import need, sanitizer, wait_until
 
 # With no poll for a minute, only a wake-up can end a wait in time.
 NO_POLLS = "backoff_min=60000,backoff_max=60000"
+ABSENT = 1.1  # seconds of silence after which a mount's waiters are passed over
 
 
 @pytest.fixture(params=["delegate", "nodelegate"])
@@ -99,10 +101,20 @@ def test_dead_waiters_hold_up_nobody(world):
     killed.kill()
     interrupted.interrupt()
     assert interrupted.result() == "EINTR"
-    connections = server.metric("connections")
     c.kill()
-    wait_until(lambda: server.metric("connections") < connections, "the server to see the mount go")
+    time.sleep(ABSENT)
     assert [p.lock(f, UNLOCK), last.result()] == [OK, OK]
+
+
+def test_a_paused_hosts_waiter_is_passed_over_and_served_on_its_return(world):
+    server = world.server(lease=3600)
+    a, b = world.pair(NO_POLLS, server=server)
+    (p, f), (q, _), (r, h) = holding(a, WRITE), queued(b, WRITE), queued(a, WRITE)
+    b.pause()
+    time.sleep(ABSENT)
+    assert [p.lock(f, UNLOCK), r.result(), r.lock(h, UNLOCK)] == [OK] * 3
+    b.resume()
+    assert q.result() == OK
 
 
 def test_a_poller_asks_again_and_backs_off(world, server):
