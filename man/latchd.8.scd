@@ -132,7 +132,7 @@ No new mount joins and no dead mount's locks pass on.
 
 # LIMITS
 
-A request may have about 8 KiB of headers and 1 MiB of body. Bodies and replies
+A request may have under 16 KiB of headers and 1 MiB of body. Bodies and replies
 over 4 KiB share 64 MiB while they are under way.
 
 A connection is a stranger's until it has renewed a lease. A stranger has 5

@@ -179,7 +179,7 @@ static int wait_for_events(struct http *http, int timeout_ms)
 	return 0;
 }
 
-/* With no timeouts of its own set, libmicrohttpd names one only when it has work at hand. */
+/* With no timeouts set, libmicrohttpd names one only when it has work at hand. It overlooks a resumed connection. */
 static bool is_busy(const struct http *http)
 {
 	MHD_UNSIGNED_LONG_LONG due;
@@ -188,7 +188,8 @@ static bool is_busy(const struct http *http)
 
 int http_run(struct http *http, int timeout_ms)
 {
-	/* A wake-up takes libmicrohttpd three runs. One look a millisecond at the other descriptors is enough then. */
+	/* A wake-up takes libmicrohttpd several runs. One look a millisecond at the other descriptors is enough then.
+	 */
 	bool busy = is_busy(http);
 	int r = busy && clock_now_ms() == http->looked_ms ? 0 : wait_for_events(http, busy ? 0 : timeout_ms);
 	if (r < 0)
