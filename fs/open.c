@@ -171,7 +171,7 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 	struct finding finding = entry_begin(filesystem, node_of(filesystem, parent), name);
 	finding.bindings = UINT64_MAX; /* nothing can overtake it while the kernel has the directory locked */
 	struct handle *handle;
-	struct fuse_entry_param entry;
+	struct fuse_entry_param entry = { 0 };
 	retry_take(request, NULL, 0, &handle);
 	int r = entry_is_hidden(filesystem, finding.parent, name) ? -EPERM
 								  : handle_reserve(filesystem, request, &handle);

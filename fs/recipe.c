@@ -102,9 +102,21 @@ static int stat_with(const struct recipe *recipe, int fd, const char *name, int 
 	return 0;
 }
 
+static int open_and_close(int fd, const char *name, int access)
+{
+	int flags = access | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+	int file = *name ? openat(fd, name, flags | O_NOFOLLOW) : open(descriptor_path(fd).text, flags);
+	return file < 0 || close(file) < 0 ? -errno : 0;
+}
+
 int recipe_stat(const struct recipe *recipe, int fd, const char *name, struct attributes *ret_attributes)
 {
-	return stat_with(recipe, fd, name, recipe->remote ? AT_STATX_FORCE_SYNC : 0, ret_attributes);
+	int r = stat_with(recipe, fd, name, recipe->remote ? AT_STATX_FORCE_SYNC : 0, ret_attributes);
+	if (r < 0 || !recipe->attributes_by_open || !S_ISREG(ret_attributes->stat.st_mode))
+		return r;
+	if (open_and_close(fd, name, O_RDONLY) == -EACCES)
+		(void)open_and_close(fd, name, O_WRONLY); /* a failure empties the cache too */
+	return stat_with(recipe, fd, name, AT_STATX_FORCE_SYNC, ret_attributes);
 }
 
 int recipe_identify(const struct recipe *recipe, int fd, struct attributes *ret_attributes)
@@ -141,22 +153,11 @@ bool recipe_was_replaced(const struct recipe *recipe, int fd, const struct stat 
 	return !recipe->attributes_by_open && name_and_handle_disagree(recipe, fd, attributes);
 }
 
-static int reopen(int fd)
-{
-	int flags = fcntl(fd, F_GETFL);
-	if (flags < 0)
-		return -errno;
-	int copy = open(descriptor_path(fd).text, (flags & O_ACCMODE) | O_NONBLOCK | O_CLOEXEC);
-	return copy < 0 || close(copy) < 0 ? -errno : 0;
-}
-
 /* A file whose name is gone has no attributes to refresh, and can still be read. */
 static int refresh_attributes(const struct recipe *recipe, int fd)
 {
 	struct attributes attributes;
-	int r = recipe->attributes_by_open ? reopen(fd) : 0;
-	if (r == 0 || r == -EACCES)
-		r = recipe_stat(recipe, fd, "", &attributes);
+	int r = recipe_stat(recipe, fd, "", &attributes);
 	return r == -ENOENT ? 0 : r;
 }
 

@@ -37,6 +37,13 @@ def test_lockcheck_passes_over_sshfs(world):
 
 
 @plain_only
+def test_contents_are_fresh_over_sshfs_with_its_default_caches(world, server):
+    a, b = (world.mount(server, backing=world.sshfs("")) for _ in range(2))
+    result = world.run(TOOLS / "freshcheck", a, b, "held_size", "held_closed", "held_append_to_another")
+    assert_passed(result.stdout + result.stderr, 3)
+
+
+@plain_only
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("options", os.environ.get("LATCHFS_NFS", "vers=3,nolock,lookupcache=none").split())
 def test_checks_pass_over_nfs(world, options):
