@@ -348,4 +348,4 @@ static void heal(void)
 		processes[i].cut_until = 0;
 }
 
-const struct store_model cluster_model = { "cluster", setup, prepare, start, stop, step, disturb, heal };
+const struct store_model cluster_model = { "cluster", setup, prepare, start, stop, step, disturb, heal, NULL };

@@ -18,6 +18,7 @@ static struct disk {
 		enum roster_state state;
 	} entries[MAX_ENTRIES];
 	int64_t full_until;
+	bool was_lost;
 } disk;
 
 static struct process {
@@ -177,7 +178,7 @@ static void disturb(void)
 		server_crash(&servers[0], random_scale(MS(1), MS(servers_longest_lease())));
 		TRACE(&servers[0].machine, "the STATE IS LOST, and will be adopted");
 		/* The first epoch comes from the date, which may be wrong. */
-		disk = (struct disk){ .epoch = chance(70) ? disk.epoch + 100 : 0, .blind = true };
+		disk = (struct disk){ .epoch = chance(70) ? disk.epoch + 100 : 0, .blind = true, .was_lost = true };
 	}
 }
 
@@ -197,4 +198,12 @@ static void heal(void)
 	disk.full_until = 0;
 }
 
-const struct store_model directory_model = { "directory", setup, prepare, start, stop, step, disturb, heal };
+/* A session that has joined again after a loss knows that its entry proves nothing. */
+static bool vouches_for(uint64_t session)
+{
+	return !disk.was_lost && entry_of(session)->state == ROSTER_LISTED;
+}
+
+const struct store_model directory_model = {
+	"directory", setup, prepare, start, stop, step, disturb, heal, vouches_for
+};

@@ -102,6 +102,8 @@ static void release_cells(struct hold *hold, unsigned cells, void (*released)(vo
 static void overtake(struct hold *hold)
 {
 	TRACE(&hold->claim.host->machine, "is overtaken on %s", key_text(hold->claim.file->key));
+	CHECK(!servers_vouch_for(hold->claim.host->session_id),
+	      "not durable: a lock of %s passed on, and a restart would give it back", hold->claim.host->machine.name);
 	hold->overtaken = any_overtaken = true;
 }
 

@@ -110,6 +110,8 @@ void network_reply(void *context, void *connection, const struct reply *reply)
 	struct server *server = context;
 	struct delivery *delivery = connection;
 	CHECK(delivery->waiting, "a request was answered twice");
+	CHECK(!(reply->slots & servers_granting_besides(server)), "old map: %s renews a slot that has moved on",
+	      server->machine.name);
 	delivery->waiting = false;
 	DL_DELETE(server->unanswered, delivery);
 	if (server->machine.up) {

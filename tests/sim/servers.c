@@ -31,6 +31,21 @@ static void watch_slots(struct server *server)
 	server->granting_slots = granting;
 }
 
+bool servers_vouch_for(uint64_t session)
+{
+	return store->vouches_for && store->vouches_for(session);
+}
+
+uint64_t servers_granting_besides(const struct server *server)
+{
+	uint64_t slots = 0;
+	for (const struct server *other = servers; other < servers + server_count; other++)
+		if (other != server && other->authority &&
+		    authority_is_granting(other->authority, machine_clock(&other->machine)))
+			slots |= authority_owned_slots(other->authority);
+	return slots;
+}
+
 static void on_notice(void *context, enum authority_notice notice, uint64_t session, const char *host, const char *text)
 {
 	static const char *const names[] = { "joined", "left", "revoked", "refused", "recovered" };

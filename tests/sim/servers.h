@@ -35,6 +35,8 @@ struct store_model {
 	void (*disturb)(void);
 	/* world.healed has become true: end every fault. The simulation restarts the servers that are down. */
 	void (*heal)(void);
+	/* Whether a server that started now would let the session reclaim its locks. May be NULL. */
+	bool (*vouches_for)(uint64_t session);
 };
 
 extern const struct store_model directory_model, cluster_model;
@@ -48,6 +50,9 @@ void servers_teardown(void);
 void server_crash(struct server *server, int64_t downtime);
 /* Does nothing if it is up. */
 void server_start(struct server *server);
+bool servers_vouch_for(uint64_t session);
+/* The slots in which a server other than this one grants now. */
+uint64_t servers_granting_besides(const struct server *server);
 /* The longest lease that any server has had in this schedule. */
 int64_t servers_longest_lease(void);
 /* When a server last began to grant in a slot. */

@@ -63,7 +63,8 @@ static int64_t last_obstacle(struct search search)
 	FOR_EACH_CALL(other)
 		if (other->action == CALL_LOCK && other->submitted && other->result != -EAGAIN &&
 		    matches(&search, &other->claim))
-			last = later(last, other->result < 0 ? other->ended + CANCEL_DELAY : other->ended);
+			last = later(last,
+				     other->ended + (other->result < 0 && other->ended != NEVER ? CANCEL_DELAY : 0));
 	return last;
 }
 

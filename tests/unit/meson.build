@@ -34,6 +34,7 @@ unit_tests = {
   'marker': [[], [support]],
   'mount_options': [[], [mount_options]],
   'queue': [[], [core, allocation_faults]],
+  'session': [[session_sources], [core, allocation_faults]],
   'table': [[], [core, allocation_faults]],
   'text': [[], [core]],
   'transport': [[], [transport]],

@@ -1,0 +1,164 @@
+/* Histories that the simulation found, but meets too seldom to guard in a short run. */
+#include "core/key.h"
+#include "lockclient/session.h"
+#include "tests/unit/allocation.h"
+#include "tests/unit/unit.h"
+
+#include <string.h>
+
+enum { LEASE_MS = 1000 };
+
+static const char *const address = "server";
+static const char file[] = "v:path:/d/x";
+
+static struct script {
+	struct session *session;
+	int64_t now;
+	uint64_t identities, server, events;
+	unsigned lost;
+} script;
+
+static void new_identity(void *context, uint64_t *ret_session, uint8_t ret_proof[PROOF_BYTES])
+{
+	*ret_session = ++script.identities;
+}
+
+static void on_lost(void *context, const struct held_lock *held, const char *cause)
+{
+	script.lost++;
+}
+
+static struct request next_request(struct ticket *ret_ticket)
+{
+	struct request request;
+	for (unsigned link = session_link_count(script.session); link--;)
+		for (enum lane lane = 0; lane < LANE_COUNT; lane++)
+			if (session_next_request(script.session, link, lane, script.now, &request, ret_ticket))
+				return request;
+	fail_msg("the session has nothing to send");
+	return request;
+}
+
+/* Answers the next request, as the script's current server. A grant is for the last op. */
+static void answer(enum reply_status status, struct event *event)
+{
+	struct ticket ticket;
+	struct request request = next_request(&ticket);
+	struct reply reply = { .status = status,
+			       .service = 1,
+			       .server = script.server,
+			       .epoch = script.server,
+			       .lease_ms = LEASE_MS,
+			       .clock = 1,
+			       .member_count = 1,
+			       .members = &(struct member){ script.server, "" },
+			       .slots = ALL_SLOTS,
+			       .applied = request.op_count ? request.first_op + request.op_count - 1 : 0,
+			       .first_event = script.events + 1,
+			       .event_count = event != NULL,
+			       .events = event };
+	if (event)
+		event->call = reply.applied;
+	script.events += reply.event_count;
+	session_on_reply(script.session, &ticket, &reply, script.now);
+}
+
+static void meet_next_server(void)
+{
+	script.server++;
+	script.events = 0;
+	answer(STATUS_ELSEWHERE, NULL);
+}
+
+static void offer_slots(void)
+{
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_OFFER, .slots = ALL_SLOTS, .epoch = script.server });
+}
+
+static void take(const char *key, enum lock_class class)
+{
+	struct lock_call call = { .key = key, .lock = { 1, WHOLE_FILE, class, MODE_WRITE }, .handle = 1 };
+	assert_int_equal(session_submit(script.session, &call, script.now), CALL_PENDING);
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = key });
+	assert_ptr_equal(session_next_finished(script.session), &call);
+	assert_int_equal(call.result, 0);
+}
+
+static void start_with_a_lock(void)
+{
+	static const struct session_config config = { .servers = &address, .server_count = 1, .timeout_ms = 5000 };
+	static const struct session_hooks hooks = { .new_identity = new_identity, .lost = on_lost };
+	script = (struct script){ .now = 1 };
+	script.session = session_new(&config, &hooks, script.now);
+	assert_non_null(script.session);
+	meet_next_server();
+	offer_slots();
+	take(file, CLASS_FCNTL);
+}
+
+/* An adopting server may list the session unheard, and the one after it then takes the entry on trust. */
+static void a_lapse_costs_the_lock_once_the_roster_was_lost(void **state)
+{
+	for (int variant = 0; variant < 4; variant++) {
+		bool roster_lost = variant & 1, lapses = variant & 2;
+		start_with_a_lock();
+		meet_next_server();
+		answer(roster_lost ? STATUS_STRANGER : STATUS_RETRY, NULL);
+		script.now += lapses ? 2 * LEASE_MS : LEASE_MS / 2;
+		meet_next_server();
+		offer_slots();
+		assert_int_equal(script.lost, roster_lost && lapses);
+		session_free(script.session);
+	}
+}
+
+static bool asserts_a_lock_on(const char *key)
+{
+	struct ticket ticket;
+	struct request request = next_request(&ticket);
+	for (const struct op *op = request.ops; op < request.ops + request.op_count; op++)
+		if (op->kind == OP_ASSERT && op->lock.mode && strcmp(op->key, key) == 0)
+			return true;
+	return false;
+}
+
+static void a_moved_lock_is_asserted_or_lost_before_the_guards_go(void **state)
+{
+	for (long spared = 0; spared == 0 || allocations.failed; spared++) {
+		start_with_a_lock();
+		take("v:path:/d", CLASS_TREE);
+		take("v:path:/e", CLASS_TREE);
+		allocations_fail_after(spared, false);
+		session_move(script.session, "v:path:/d", "v:path:/e", true, script.now);
+		allocations_succeed();
+		assert_true(script.lost ? allocations.failed : asserts_a_lock_on("v:path:/e/x"));
+		session_free(script.session);
+		assert_int_equal(allocations.live, 0);
+	}
+}
+
+static void guards_are_taken_in_one_order_that_keeps_directories_whole(void **state)
+{
+	static const char *const sorted[] = { "v:path:/a-b", "v:path:/a", "v:path:/a0/x", "v:path:/b" };
+	start_with_a_lock();
+	for (size_t i = 0; i < 3; i++) {
+		for (size_t from = 0; from < 2; from++) {
+			const char *keys[2];
+			assert_int_equal(session_keys_to_guard(script.session, sorted[i + from], sorted[i + !from],
+							       true, true, keys),
+					 2);
+			assert_string_equal(keys[0], sorted[i]);
+		}
+	}
+	session_free(script.session);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_lapse_costs_the_lock_once_the_roster_was_lost),
+		cmocka_unit_test(a_moved_lock_is_asserted_or_lost_before_the_guards_go),
+		cmocka_unit_test(guards_are_taken_in_one_order_that_keeps_directories_whole),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
