@@ -62,7 +62,9 @@ static void retire(struct cluster *cluster, struct authority *authority, int64_t
 		if (!cluster->leaving)
 			authority_begin(authority, cluster->service, 0, true, now);
 	}
-	roster_drop_tasks(&cluster->roster);
+	/* A member's last write takes its tasks along, or a mount that has just left would delay the next recovery. */
+	if (!cluster->leaving)
+		roster_drop_tasks(&cluster->roster);
 	cluster->former = cluster->server;
 	cluster->server = cluster->hooks->new_id(cluster->hooks->context);
 	cluster->serving = cluster->announced = false;
@@ -392,10 +394,10 @@ void cluster_stop(struct cluster *cluster)
 {
 	uint64_t former = cluster->former;
 	bool may_have_joined = cluster->serving || (cluster->has_view && !cluster->leaving && !former);
+	cluster->leaving = true;
 	retire(cluster, NULL, 0);
 	if (!may_have_joined)
 		cluster->former = former;
-	cluster->leaving = true;
 }
 
 bool cluster_has_left(const struct cluster *cluster)

@@ -200,12 +200,10 @@ static bool has_exited(struct member_process *process, int64_t now)
 static int64_t step(struct server *server, int64_t now)
 {
 	struct member_process *process = &processes[server->index];
-	if (has_exited(process, now))
-		return NEVER;
 	const struct cluster_transaction *transaction = cluster_next(process->cluster, authority_of(process), now);
 	if (transaction)
 		send(process, transaction, now);
-	return cluster_due(process->cluster);
+	return has_exited(process, now) ? NEVER : cluster_due(process->cluster);
 }
 
 static void prepare(struct server *server)

@@ -148,6 +148,23 @@ static void a_drain_whose_heir_dies_is_called_off(void **state)
 	assert_false(map_find(&etcd.records.map, sent->server)->draining);
 }
 
+static void the_last_write_takes_pending_tasks_along(void **state)
+{
+	enum { SESSION = 1 };
+	exchange(0, 0);
+	exchange(STEP_MS, 0);
+	struct bucket *stored = &etcd.records.buckets[bucket_of(SESSION)];
+	assert_int_equal(bucket_set(stored, SESSION, ROSTER_LISTED), 0);
+	etcd.records.has_buckets = BUCKET_BIT(bucket_of(SESSION));
+	exchange(STEP_MS, 0);
+	etcd.records.has_buckets = 0;
+	assert_true(authority_evict(authority, SESSION, now));
+	assert_null(cluster_next(cluster, authority, now));
+	cluster_stop(cluster);
+	send_after(STEP_MS);
+	assert_int_equal(bucket_get(&sent->writes.buckets[bucket_of(SESSION)], SESSION), ROSTER_REVOKED);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -158,6 +175,7 @@ int main(void)
 						tear_down),
 		cmocka_unit_test_setup_teardown(a_member_that_was_taken_for_dead_stops_using_its_id, set_up, tear_down),
 		cmocka_unit_test_setup_teardown(a_drain_whose_heir_dies_is_called_off, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(the_last_write_takes_pending_tasks_along, set_up, tear_down),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
