@@ -86,7 +86,7 @@ class Speaker:
         self.greeting = post(self.server, EXCHANGE, {"version": 1}, self.key)[1]
         self.connection.close()
         status = str(self.exchange(join=0 if self.enrolled else self.greeting["clock"])["status"])
-        self.enrolled |= status == "ok"
+        self.enrolled = status == "ok" or self.enrolled and status != "stranger"
         return status
 
     def join(self, *held: str) -> Speaker:
