@@ -24,6 +24,7 @@ struct transport {
 	const struct transport_config *config;
 	struct transport_loop *loop;
 	CURL *easy;
+	CURLU *url;	      /* parsed once */
 	char *address, *path; /* what the URL was last made of */
 
 	/* The reply that is coming in. */
@@ -162,7 +163,9 @@ static bool set_up(struct transport *transport)
 	if (curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L))
 		return false;
 #endif
-	return !curl_easy_setopt(easy, CURLOPT_PROXY, "") && !curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) &&
+	/* With both set, libcurl does not search the environment for each request. */
+	return !curl_easy_setopt(easy, CURLOPT_PROXY, "") && !curl_easy_setopt(easy, CURLOPT_NOPROXY, "") &&
+	       !curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) &&
 	       !curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
 	       !curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transport->detail) &&
 	       !curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_new_socket) &&
@@ -181,10 +184,11 @@ struct transport *transport_new(const struct transport_config *config)
 		.config = config,
 		.loop = transport_loop_new(),
 		.easy = curl_easy_init(),
+		.url = curl_url(),
 		.body = malloc(USUAL_REPLY_BYTES),
 		.size = USUAL_REPLY_BYTES,
 	};
-	if (transport->loop && transport->easy && transport->body && set_up(transport))
+	if (transport->loop && transport->easy && transport->url && transport->body && set_up(transport))
 		return transport;
 	transport_free(transport);
 	return NULL;
@@ -196,6 +200,7 @@ void transport_free(struct transport *transport)
 		return;
 	curl_easy_cleanup(transport->easy);
 	transport_loop_free(transport->loop);
+	curl_url_cleanup(transport->url);
 	free(transport->address);
 	free(transport->path);
 	free(transport->body);
@@ -217,9 +222,13 @@ static int set_url(struct transport *transport, const char *address, const char 
 	char *url;
 	if (asprintf(&url, "%s%.*s%s", scheme, length, address, path) < 0)
 		return -ENOMEM;
-	CURLcode code = curl_easy_setopt(transport->easy, CURLOPT_URL, url);
+	/* libcurl 7.88 drops an IPv6 zone from a parsed URL, so it gets such a one as text. */
+	bool has_zone = strchr(address, '%');
+	bool set = !curl_url_set(transport->url, CURLUPART_URL, url, 0) &&
+		   !curl_easy_setopt(transport->easy, CURLOPT_CURLU, has_zone ? NULL : transport->url) &&
+		   (!has_zone || !curl_easy_setopt(transport->easy, CURLOPT_URL, url));
 	free(url);
-	return code == CURLE_OK ? 0 : -ENOMEM;
+	return set ? 0 : -ENOMEM;
 }
 
 static int aim(struct transport *transport, const struct transport_request *request, char error[TRANSPORT_ERROR_BYTES])
