@@ -282,7 +282,8 @@ static bool await_drop(struct misplaced *misplaced, pthread_t thread)
 	return pthread_timedjoin_np(thread, NULL, &deadline) == 0;
 }
 
-void coherence_reply_misplaced(fuse_req_t request, struct handle *handle, off_t offset, size_t size, bool had_pages)
+void coherence_reply_misplaced(fuse_req_t request, struct handle *handle, off_t offset, size_t size, bool had_pages,
+			       ssize_t result)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	off_t page = sysconf(_SC_PAGESIZE), end = (offset + (off_t)size) / page * page;
@@ -295,11 +296,16 @@ void coherence_reply_misplaced(fuse_req_t request, struct handle *handle, off_t 
 	bool running = (had_pages || end - page >= offset) &&
 		       pthread_create(&thread, NULL, drop_misplaced, &misplaced) == 0 &&
 		       !await_drop(&misplaced, thread);
-	fuse_reply_write(request, size);
+	if (result != (ssize_t)size)
+		filesystem->coherence.suspected++; /* the next holder must not see them, however slow the drop is */
+	if (result < 0)
+		reply_status(request, (int)result);
+	else
+		fuse_reply_write(request, result);
 	if (running)
 		pthread_join(thread, NULL);
 	sem_destroy(&misplaced.dropped_whole_pages);
-	if (coherence_drop_pages(filesystem, misplaced.node) == 0)
+	if (coherence_drop_pages(filesystem, misplaced.node) == 0 && result > 0)
 		stat_through_mount(filesystem, misplaced.node);
 	node_unref(filesystem, misplaced.node);
 }

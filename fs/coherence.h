@@ -22,7 +22,7 @@ struct coherence {
 
 	/* A file that was wrongly taken for replaced has two caches, so a write then calls for a refresh here too. */
 	atomic_uint retired;		  /* open files that were taken for replaced */
-	atomic_ullong suspected, cleared; /* such writes; those before the last complete refresh */
+	atomic_ullong suspected, cleared; /* such writes and failed ones; those before the last complete refresh */
 
 	pthread_mutex_t mutex;
 	LIST_HEAD(, node) cached; /* this and the rest: mutex. Open files with pages in the kernel */
@@ -66,5 +66,7 @@ void coherence_note_retired(struct filesystem *filesystem, struct node *node);
 int coherence_before_io(struct filesystem *filesystem, struct handle *handle, off_t offset, size_t size);
 /* After each change through a descriptor, before the reply. The kernel now takes the file to reach at least `end`. */
 void coherence_after_write(struct filesystem *filesystem, struct handle *handle, off_t end);
-/* Replies to an append that landed elsewhere than at `offset`, where the kernel has cached it. Kernel. */
-void coherence_reply_misplaced(fuse_req_t request, struct handle *handle, off_t offset, size_t size, bool had_pages);
+/* Replies to an append that landed elsewhere than at `offset`, where the kernel has cached it, or to a write
+ * that failed or fell short, whose bytes it may keep too. `result` is the count or -errno. Kernel. */
+void coherence_reply_misplaced(fuse_req_t request, struct handle *handle, off_t offset, size_t size, bool had_pages,
+			       ssize_t result);

@@ -134,10 +134,10 @@ static void on_write(fuse_req_t request, fuse_ino_t ino, const char *data, size_
 		handle->node->pages.error = (int)r;
 	if (appending)
 		pages_note_append(filesystem, handle);
-	if (r < 0)
+	if (!info->writepage && (landed != offset || r != (ssize_t)size))
+		coherence_reply_misplaced(request, handle, offset, size, had_pages, r);
+	else if (r < 0)
 		reply_status(request, (int)r);
-	else if (landed != offset)
-		coherence_reply_misplaced(request, handle, offset, r, had_pages);
 	else
 		fuse_reply_write(request, r);
 }

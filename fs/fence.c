@@ -102,10 +102,7 @@ static void wait_for_change(struct lock_state *state, int64_t until_ms)
 		pthread_cond_wait(&state->fence_changed, &state->mutex);
 		return;
 	}
-	struct timespec until;
-	clock_gettime(CLOCK_MONOTONIC, &until);
-	int64_t nanoseconds = until.tv_nsec + later(until_ms - clock_now_ms(), 0) * 1000000;
-	until = (struct timespec){ until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000 };
+	struct timespec until = clock_deadline(CLOCK_MONOTONIC, later(until_ms - clock_now_ms(), 0));
 	pthread_cond_clockwait(&state->fence_changed, &state->mutex, CLOCK_MONOTONIC, &until);
 }
 

@@ -272,3 +272,17 @@ def test_a_close_with_dirty_pages_in_doubt_fails_and_does_not_hang(world):
     time.sleep(0.3)  # past the time for publishing
     assert (p.store(b"x" * size), p.close(f)) == (OK, "EIO")
     assert not any((world.backing / "f").read_bytes())
+
+
+@pytest.mark.parametrize("size", [4, 4096])
+def test_a_refused_write_leaves_nothing_in_the_kernels_cache(world, size):
+    write_file(world.backing / "other", b"o" * size)
+    hosts = Rivals(world)
+    (p, f), (bystander, g) = opened(hosts.a / "f"), opened(hosts.a / "other")
+    other = p.open(hosts.a / "other")
+    assert p.lock(f, WRITE) == OK
+    hosts.lose()
+    assert (bystander.pread(g, size, 0), p.pwrite(other, b"x" * size, 0)) == (b"o" * size, "EIO")
+    assert (bystander.lock(g, WRITE, wait=True), bystander.pread(g, 4, 0)) == (OK, b"oooo")
+    assert p.pwrite(other, b"x" * size, 0) == "EIO"
+    wait_until(lambda: bystander.pread(g, 4, 0) == b"oooo", "a reader with no lock to see the old bytes")
