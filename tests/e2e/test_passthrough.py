@@ -8,10 +8,10 @@ import random
 import resource
 import socket
 import stat
-import time
 
 import pytest
 
+from actors import Actor
 from harness import need_root, wait_until
 
 AT_FDCWD, RENAME_NOREPLACE, RENAME_EXCHANGE = -100, 1, 2
@@ -230,10 +230,13 @@ fcntl.fcntl(file := open(sys.argv[1]), fcntl.F_SETLEASE, fcntl.F_RDLCK)
 print("held")
 time.sleep(100)""", world.backing / "leased")
     holder.wait_for_log("held")
-    writer = world.spawn("/usr/bin/python3", "-c", "import os, sys, time; os.stat(sys.argv[1]); time.sleep(0.3); "
-                         "open(sys.argv[1], 'a')", mount / "leased")
+    writer = world.spawn("/usr/bin/python3", "-c", """
+import os, sys, time
+until = time.monotonic() + 0.5
+while time.monotonic() < until:
+    os.statvfs(sys.argv[1])
+open(sys.argv[1], "a")""", mount / "leased")
     holder.wait_for_log("asked")
-    time.sleep(0.01)
-    assert (os.listdir(mount), writer.running) == (["leased"], True)
+    assert (Actor().listdir(mount.path), writer.running) == (["leased"], True)
     holder.kill()
     assert writer.wait() == 0
