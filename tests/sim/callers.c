@@ -40,9 +40,9 @@ static struct workload {
 static struct handle handles[MAX_HANDLES];
 
 #define FOR_EACH_HANDLE(each)                                                                                          \
-	for (struct handle *each = handles + 1; (each) <= handles + workload.handle_count; (each)++)
+	for (struct handle * (each) = handles + 1; (each) <= handles + workload.handle_count; (each)++)
 #define FOR_EACH_THREAD(each, host)                                                                                    \
-	for (struct thread *each = workload.threads[(host)->index];                                                    \
+	for (struct thread * (each) = workload.threads[(host)->index];                                                 \
 	     (each) < workload.threads[(host)->index] + MAX_THREADS; (each)++)
 
 static unsigned one_of(unsigned a, unsigned b, unsigned c)

@@ -55,6 +55,11 @@ static void lock_and_unlock(struct mount *mount, struct op op)
 	rig_send(mount, op);
 }
 
+static int spread(int round, int size)
+{
+	return round * size / ROUNDS;
+}
+
 static uint64_t among_keys(int size)
 {
 	for (int i = 0; i < size; i++)
@@ -72,7 +77,8 @@ static uint64_t among_ranges(int size)
 		rig_send(&holder, byte_lock(0, 1, 2 * i, MODE_WRITE, WAIT_NONE));
 	blocks = 0;
 	for (int i = 0; i < ROUNDS; i++)
-		lock_and_unlock(i % 2 ? &holder : &visitor, byte_lock(0, 1, 4 * i + 1, MODE_WRITE, WAIT_NONE));
+		lock_and_unlock(i % 2 ? &holder : &visitor,
+				byte_lock(0, 1, 2 * spread(i, size) + 1, MODE_WRITE, WAIT_NONE));
 	return blocks;
 }
 
@@ -125,7 +131,7 @@ static void call_locally(struct session *session, enum call_action action, int k
 {
 	struct lock_call call = { .action = action,
 				  .key = key_number(key),
-				  .lock = { owner, { byte, byte }, CLASS_FCNTL, MODE_WRITE },
+				  .lock = { owner, { byte, byte }, CLASS_FCNTL, MODE_WRITE, false },
 				  .handle = owner };
 	assert_int_equal(session_submit(session, &call, 1), CALL_PENDING);
 	assert_ptr_equal(session_next_finished(session), &call);
@@ -143,7 +149,7 @@ static uint64_t in_a_mirror(int size)
 	}
 	blocks = 0;
 	for (int i = 0; i < ROUNDS; i++) {
-		call_locally(session, CALL_LOCK, 0, 2, 2 * i + 1);
+		call_locally(session, CALL_LOCK, 0, 2, 2 * spread(i, size) + 1);
 		call_locally(session, CALL_FLUSH, 0, 2, 0);
 		call_locally(session, CALL_RELEASE, 0, 2, 0);
 	}

@@ -77,7 +77,7 @@ static void offer_slots(void)
 
 static void take(const char *key, enum lock_class class)
 {
-	struct lock_call call = { .key = key, .lock = { 1, WHOLE_FILE, class, MODE_WRITE }, .handle = 1 };
+	struct lock_call call = { .key = key, .lock = { 1, WHOLE_FILE, class, MODE_WRITE, false }, .handle = 1 };
 	assert_int_equal(session_submit(script.session, &call, script.now), CALL_PENDING);
 	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = key });
 	assert_ptr_equal(session_next_finished(script.session), &call);

@@ -22,7 +22,7 @@ static struct holder {
 	} cells[CELLS];
 } holders[HOLDERS];
 
-#define FOR_EACH_HOLDER(each) for (struct holder *each = holders; (each) < holders + HOLDERS; (each)++)
+#define FOR_EACH_HOLDER(each) for (struct holder * (each) = holders; (each) < holders + HOLDERS; (each)++)
 
 static struct lock_table table;
 static struct lock_file files[FILES];
