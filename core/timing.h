@@ -20,7 +20,7 @@ enum {
 	CLOSE_GRACE_MS = 100,	  /* how long a try waits for the RELEASE that may follow a FLUSH */
 	WAITING_PARK_MS = 250,	  /* a mount with waiters shows this often that it is alive */
 	WAITER_ABSENT_MS = 1000,  /* waiters of a mount silent for this long are passed over */
-	INTERRUPT_GRACE_MS = 100, /* how long a signal waits for the answer to a request that is under way */
+	INTERRUPT_GRACE_MS = 100, /* how long a signal waits to learn whether a grant came first */
 	DEADLOCK_PROBE_MS = 100,  /* the first look for a cycle; the interval then doubles */
 	DEADLOCK_PROBE_MAX_MS = 800,
 	DELEGATION_CALM_MS = 250, /* a key is delegated once it has not changed hands for this long */

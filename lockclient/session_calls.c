@@ -133,12 +133,25 @@ void call_abandon(struct session *session, struct lock_call *call, int result)
 		key_resync(session, key);
 }
 
-void call_on_applied(struct session *session, struct lock_call *call)
+/* The server decides whether the signal or a grant came first, so no host ever meets a lock that nobody holds. A call
+ * that may yet be granted at once is left to have its first answer. */
+static void ask_to_cancel(struct session *session, struct lock_call *call)
+{
+	const struct call_state *state = &call->state;
+	if (state->upgrading || state->number > state->link->stream.ops_applied)
+		return;
+	if (!op_push(state->link, state->key, &(struct op){ .kind = OP_CANCEL, .call = state->number }))
+		call_abandon(session, call, state->cancelled);
+}
+
+void call_on_applied(struct session *session, struct lock_call *call, enum op_kind kind)
 {
 	if (call->state.stage == STAGE_RELEASING)
 		call_finish(session, call, 0);
-	else if (call->state.cancelled && !call->state.upgrading)
-		call_abandon(session, call, call->state.cancelled);
+	else if (kind == OP_CANCEL)
+		call_finish(session, call, call->state.cancelled);
+	else if (call->state.cancelled)
+		ask_to_cancel(session, call);
 }
 
 /* The slots have left their owner. The next one will hear of every release before it grants. */
@@ -206,12 +219,6 @@ int session_submit(struct session *session, struct lock_call *call, int64_t now)
 	return outcome;
 }
 
-static bool may_yet_be_granted_at_once(const struct lock_call *call)
-{
-	const struct link *link = call->state.link;
-	return link && link->in_touch && (call->state.upgrading || call->state.number > link->stream.ops_applied);
-}
-
 void session_cancel(struct session *session, struct lock_call *call, int reason, int64_t now)
 {
 	struct call_state *state = &call->state;
@@ -222,10 +229,12 @@ void session_cancel(struct session *session, struct lock_call *call, int reason,
 	if (state->stage == STAGE_NEW)
 		return;
 	session_enter(session, now);
-	if (reason == -EINTR && may_yet_be_granted_at_once(call))
+	if (reason == -EINTR && state->link && state->link->in_touch) {
 		call_wake_at(session, &state->deadline_ms,
 			     earlier(state->deadline_ms, session->now + INTERRUPT_GRACE_MS));
-	else
+		ask_to_cancel(session, call);
+	} else {
 		call_abandon(session, call, reason);
+	}
 	session_leave(session);
 }

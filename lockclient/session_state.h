@@ -220,7 +220,8 @@ struct lock_call *call_find(const struct link *link, uint64_t number);
 void call_wake_at(struct session *session, int64_t *timer, int64_t when);
 void call_finish(struct session *session, struct lock_call *call, int result);
 void call_abandon(struct session *session, struct lock_call *call, int result);
-void call_on_applied(struct session *session, struct lock_call *call);
+/* The server has applied the op that the call waits on, or its OP_CANCEL. */
+void call_on_applied(struct session *session, struct lock_call *call, enum op_kind kind);
 void calls_detach(struct session *session, uint64_t slots);
 void calls_retry_held(struct session *session);
 void calls_tick(struct session *session);

@@ -54,10 +54,11 @@ static void retire_ops(struct session *session, struct link *link, uint64_t thro
 	     queued = next) {
 		next = TAILQ_NEXT(queued, entry);
 		link->stream.ops_applied = queued->number;
-		struct lock_call *call = call_find(link, queued->number);
+		enum op_kind kind = queued->op.kind;
+		struct lock_call *call = call_find(link, kind == OP_CANCEL ? queued->op.call : queued->number);
 		op_free(session, link, queued);
 		if (call)
-			call_on_applied(session, call);
+			call_on_applied(session, call, kind);
 	}
 	if (link->stream.waits_op <= link->stream.ops_applied)
 		probe_link_done(session, link);
