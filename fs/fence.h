@@ -26,9 +26,10 @@ int fence_check_read(struct filesystem *filesystem, fuse_req_t request, struct h
  * write keeps locked. */
 void fence_stop_waiting(struct filesystem *filesystem);
 
-/* For the lock code. */
-
 /* As fence_check_change, but returns -EAGAIN in place of waiting. */
 int fence_peek_change(struct filesystem *filesystem, fuse_req_t request);
+
+/* For the lock code. */
+
 /* Has every waiting check look again. */
 void fence_wake(struct filesystem *filesystem);

@@ -1,6 +1,5 @@
 /* With path keys, a rename moves this mount's locks to the new name. */
 #include "core/key.h"
-#include "fs/fence.h"
 #include "fs/file_key.h"
 
 #include <errno.h>
@@ -13,12 +12,9 @@ struct key_move {
 
 struct renaming {
 	struct lock_state *state;
-	fuse_req_t request;
-	const struct key_rename *paths;
 	struct key_rename keys;
 	struct key_move *moves; /* made ready before the backing's rename, after which nothing may fail */
 	size_t move_count;
-	bool fence_is_unsure;
 };
 
 static int plan_move(struct renaming *renaming, struct file_key *key, const char *from, const char *to)
@@ -114,24 +110,11 @@ static void let_calls_go(struct renaming *renaming, bool renamed)
 	pthread_mutex_unlock(&state->mutex);
 }
 
-/* Taking the guards may have been slow. The fence must not wait here, where it would hold up closes. */
-static int perform_behind_fence(void *context)
-{
-	struct renaming *renaming = context;
-	int result = fence_peek_change(renaming->state->filesystem, renaming->request);
-	renaming->fence_is_unsure = result == -EAGAIN;
-	return result < 0 ? result : renaming->paths->perform(renaming->paths->context);
-}
-
-static int attempt(struct renaming *renaming)
+static int rename_alone(struct renaming *renaming)
 {
 	struct lock_state *state = renaming->state;
-	renaming->fence_is_unsure = false;
-	int result = fence_check_change(state->filesystem, renaming->request, NULL);
-	if (result < 0)
-		return result;
 	pthread_mutex_lock(&state->renaming);
-	result = hold_calls_back(renaming);
+	int result = hold_calls_back(renaming);
 	if (result == 0)
 		result = lock_client_rename(state->filesystem->locks.client, &renaming->keys);
 	let_calls_go(renaming, result == 0);
@@ -139,24 +122,14 @@ static int attempt(struct renaming *renaming)
 	return result;
 }
 
-int locks_rename(struct filesystem *filesystem, fuse_req_t request, const struct key_rename *paths)
+int locks_rename(struct filesystem *filesystem, const struct key_rename *paths)
 {
 	char *from = key_for_path(filesystem->config->volume, paths->from);
 	char *to = key_for_path(filesystem->config->volume, paths->to);
-	struct renaming renaming = { .state = lock_state_of(filesystem), .request = request, .paths = paths };
-	renaming.keys = (struct key_rename){
-		.from = from,
-		.to = to,
-		.directory = paths->directory,
-		.exchange = paths->exchange,
-		.perform = perform_behind_fence,
-		.context = &renaming,
-	};
-	int result = -ENOMEM;
-	if (from && to)
-		do
-			result = attempt(&renaming);
-		while (renaming.fence_is_unsure);
+	struct renaming renaming = { .state = lock_state_of(filesystem), .keys = *paths };
+	renaming.keys.from = from;
+	renaming.keys.to = to;
+	int result = from && to ? rename_alone(&renaming) : -ENOMEM;
 	free(renaming.moves);
 	free(from);
 	free(to);

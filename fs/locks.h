@@ -68,9 +68,9 @@ void locks_flush(fuse_req_t request, struct fuse_file_info *info, int result);
 void locks_release(struct filesystem *filesystem, struct handle *handle);
 
 /* With path keys, every rename goes through here, with no lock held. `from` and `to` are paths from the volume's
- * root. `perform` renames on the backing AND moves the nodes' names. Returns what it did, -EBUSY, -ENOLCK, -ENOMEM
- * or an error of the fence, which is checked here. */
-int locks_rename(struct filesystem *filesystem, fuse_req_t request, const struct key_rename *paths);
+ * root. `perform` renames on the backing AND moves the nodes' names. It must first check that an earlier rename has
+ * not changed the paths. Returns what it did, -EBUSY, -ENOLCK or -ENOMEM. */
+int locks_rename(struct filesystem *filesystem, const struct key_rename *paths);
 
 /* Replies to a getxattr of STATUS_XATTR. */
 void locks_reply_status(fuse_req_t request, struct node *node, size_t size);

@@ -163,10 +163,34 @@ struct move {
 		struct node *parent;
 		const char *name;
 		struct reach directory;
+		char *path; /* with path keys, where the locks are taken to be */
 	} from, to;
 	unsigned flags;
-	bool deletes;
+	bool deletes, again;
 };
+
+/* Returns -EAGAIN if a directory above has been renamed since. */
+static int check_path(struct filesystem *filesystem, const struct end *end)
+{
+	if (!end->path)
+		return 0;
+	char *path = node_child_volume_path(filesystem, end->parent, end->name);
+	int r = !path ? -ENOMEM : strcmp(path, end->path) == 0 ? 0 : -EAGAIN;
+	free(path);
+	return r;
+}
+
+/* A rename may have queued for long. The fence must not wait here, where it would hold up lookups and closes. */
+static int check_move(struct filesystem *filesystem, struct move *move)
+{
+	int r = check_path(filesystem, &move->from);
+	if (r == 0)
+		r = check_path(filesystem, &move->to);
+	if (r == 0)
+		r = fence_peek_change(filesystem, move->request);
+	move->again = r == -EAGAIN;
+	return r;
+}
 
 static int perform_move(void *context)
 {
@@ -174,7 +198,9 @@ static int perform_move(void *context)
 	struct filesystem *filesystem = filesystem_of(move->request);
 	const struct end *from = &move->from, *to = &move->to;
 	pthread_rwlock_wrlock(&filesystem->nodes.renaming);
-	int r = caller_assume(move->request);
+	int r = check_move(filesystem, move);
+	if (r == 0)
+		r = caller_assume(move->request);
 	if (r == 0)
 		r = or_errno(renameat2(from->directory.fd, from->name, to->directory.fd, to->name, move->flags));
 	caller_resume();
@@ -196,19 +222,20 @@ static bool is_directory(struct filesystem *filesystem, const struct end *end)
 
 static int move_with_path_keys(struct filesystem *filesystem, struct move *move)
 {
-	char *from = node_child_volume_path(filesystem, move->from.parent, move->from.name);
-	char *to = node_child_volume_path(filesystem, move->to.parent, move->to.name);
+	move->from.path = node_child_volume_path(filesystem, move->from.parent, move->from.name);
+	move->to.path = node_child_volume_path(filesystem, move->to.parent, move->to.name);
 	struct key_rename rename = {
-		.from = from,
-		.to = to,
+		.from = move->from.path,
+		.to = move->to.path,
 		.directory = is_directory(filesystem, &move->from) || is_directory(filesystem, &move->to),
 		.exchange = move->flags & RENAME_EXCHANGE,
 		.perform = perform_move,
 		.context = move,
 	};
-	int r = from && to ? locks_rename(filesystem, move->request, &rename) : -ENOMEM;
-	free(from);
-	free(to);
+	int r = rename.from && rename.to ? locks_rename(filesystem, &rename) : -ENOMEM;
+	free(move->from.path);
+	free(move->to.path);
+	move->from.path = move->to.path = NULL;
 	return r;
 }
 
@@ -221,10 +248,14 @@ static int move_name(struct filesystem *filesystem, struct move *move)
 	if (r < 0)
 		return r;
 	move->deletes = !exchange && prepare_removal(filesystem, move->to.parent, move->to.name);
-	if (filesystem->config->keys == KEYS_PATH)
-		return move_with_path_keys(filesystem, move);
-	r = fence_check_change(filesystem, move->request, NULL);
-	return r < 0 ? r : perform_move(move);
+	do {
+		move->again = false;
+		r = fence_check_change(filesystem, move->request, NULL);
+		if (r == 0)
+			r = filesystem->config->keys == KEYS_PATH ? move_with_path_keys(filesystem, move)
+								  : perform_move(move);
+	} while (move->again);
+	return r;
 }
 
 static void on_rename(fuse_req_t request, fuse_ino_t from_parent, const char *from, fuse_ino_t to_parent,

@@ -102,6 +102,26 @@ def test_a_loser_can_change_nothing_until_it_closes(world, keys):
     assert (p.lock(f, WRITE, wait=True), p.write(f, b"again"), a.status()["fenced"]) == (OK, 5, 0)
 
 
+def hold_up_opens(path):
+    signal.signal(signal.SIGIO, signal.SIG_IGN)
+    fcntl.fcntl(os.open(path, os.O_RDWR | os.O_CREAT), fcntl.F_SETLEASE, fcntl.F_WRLCK)
+
+
+@pytest.mark.parametrize("keys", ["inode", pytest.param("path", marks=pytest.mark.plain_only)])
+def test_a_rename_that_queued_behind_a_slow_open_does_not_land(world, keys):
+    write_file(world.backing / "draft")
+    hosts = Rivals(world, f"keys={keys}")
+    (p, f), leaser, opener = opened(hosts.a / "f"), Actor(), Actor()
+    assert (p.lock(f, WRITE), leaser.call(hold_up_opens, world.backing / "slow")) == (OK, OK)
+    opener.begin("open", hosts.a / "slow")
+    assert opener.blocked()
+    p.begin("rename", hosts.a / "draft", hosts.a / "final")
+    assert p.blocked()
+    hosts.lose()
+    leaser.kill()
+    assert (p.result(), (world.backing / "final").exists()) == ("EIO", False)
+
+
 def test_an_unlock_reports_a_loss_that_the_mount_has_yet_to_learn_of(world):
     hosts = Rivals(world, "timeout=20")
     p, f = opened(hosts.a / "f")

@@ -54,6 +54,20 @@ def test_own_locks_follow_a_renamed_directory_and_outlive_a_restart(by_path):
     assert (p.close(f), tried(b / "new" / name)) == (OK, (OK, OK))
 
 
+def test_own_locks_follow_a_file_that_is_renamed_along_with_its_directory(world, server):
+    a, b = world.pair("keys=path", "timeout=30", server=server)
+    os.makedirs(a / "old/deep")
+    (p, _), q = locked(a / "old/deep/f"), Actor()
+    assert p.call(os.chdir, a / "old/deep") == OK
+    server.pause()
+    q.begin("rename", a / "old", a / "new")
+    assert q.blocked()
+    p.begin("rename", "f", "g")
+    assert p.blocked()
+    server.resume()
+    assert (q.result(), p.result(), tried(b / "new/deep/g")) == (OK, OK, (BUSY, BUSY))
+
+
 def test_what_another_host_has_locked_cannot_be_renamed(by_path):
     a, b = by_path
     os.mkdir(a / "d")
