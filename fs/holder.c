@@ -114,24 +114,16 @@ static bool is_locked_by(const struct node *node, uint64_t owner)
 	return false;
 }
 
-static bool has_no_name(struct filesystem *filesystem, struct node *node)
-{
-	char *path = NULL;
-	int result = node_backing_path(filesystem, node, &path);
-	if (result == 0)
-		free(path);
-	return result < 0;
-}
-
 bool holder_has_successor(struct lock_state *state, struct node *node, uint64_t owner)
 {
 	bool found = false;
-	struct node *other;
 	pthread_mutex_lock(&state->mutex);
-	LIST_FOREACH(other, &node->locks.key->nodes, locks.key_entry)
+	const struct file_key *key = node->locks.key; /* an earlier handle's release may just have taken it */
+	for (struct node *other = key ? LIST_FIRST(&key->nodes) : NULL; other;
+	     other = LIST_NEXT(other, locks.key_entry))
 		found = found || (other != node && is_locked_by(other, owner));
 	pthread_mutex_unlock(&state->mutex);
-	return found && has_no_name(state->filesystem, node);
+	return found && !node_has_name(state->filesystem, node);
 }
 
 static const char *command_of(struct holder *holder, int32_t pid)

@@ -14,8 +14,8 @@ bool holder_reserve_undo(struct lock_state *state, struct node *node);
 void holder_retire(struct lock_state *state, struct holder *holder);
 void holder_free(struct holder *holder);
 
-/* Whether the node has lost its name to a file that this owner has locked too. They share a key, and so the owner's
- * locks: closing the old file must not unlock the new one. */
+/* Whether the node has lost its name or its number to a file that this owner has locked too. They share a key, and so
+ * the owner's locks: closing the old file must not unlock the new one. */
 bool holder_has_successor(struct lock_state *state, struct node *node, uint64_t owner);
 
 void holder_describe(struct lock_state *state, uint64_t id, int32_t pid, struct label_buffer *label);

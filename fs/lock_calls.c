@@ -166,7 +166,7 @@ static void on_done(struct lock_call *call)
 	if (!is_granted(request)) {
 		conclude(request);
 	} else if (coherence_needs_refresh(request->state->filesystem, request->handle, call->refresh) ||
-		   !make_grant_usable(request)) {
+		   request->handle->locks.lost) {
 		request->job.run = conclude_job;
 		pool_add(&request->state->pool, &request->job);
 	} else {
@@ -230,7 +230,7 @@ static void start_release(fuse_req_t fuse, struct handle *handle, const struct l
 	struct node *node = handle->node;
 	if (error == 0 && node->locks.unreported)
 		error = atomic_exchange(&node->locks.unreported, 0);
-	if (!node->locks.has_key || (filesystem->config->keys == KEYS_PATH && call->lock.class == CLASS_FCNTL &&
+	if (!node->locks.has_key || (call->lock.class == CLASS_FCNTL &&
 				     holder_has_successor(lock_state_of(filesystem), node, call->lock.owner)))
 		fuse_reply_err(fuse, -error);
 	else

@@ -19,7 +19,7 @@ def assert_passed(output, *counts):
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("sshfs, option, prefixes, count", [
-    pytest.param(False, "", [], 18, id="local"),
+    pytest.param(False, "", [], 19, id="local"),
     pytest.param(True, "", ["held_", "habit_"], 17, id="sshfs"),
     pytest.param(False, "nodelegate,keys=path", ["held_", "habit_a"], 14, id="local-by-path", marks=plain_only),
 ])
@@ -58,7 +58,7 @@ def test_checks_pass_over_nfs(world, options):
         "{TOOLS}/freshcheck" /run/a /run/b held_size held_neighbour held_append_to_another held_modes habit_a inode_"""
     result = world.run(TOOLS / "with-nfs", "-o", options, "sh", "-c", script, "sh", program("latchd"),
                        program("latchfs"), timeout=880)
-    assert_passed(result.stdout + result.stderr, 8, 9)
+    assert_passed(result.stdout + result.stderr, 8, 10)
 
 
 def messages_sent(mount):
