@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,12 +47,38 @@ static int refuse_mountpoint(const char *path, int r)
 	return r;
 }
 
-/* Returns -EAGAIN once the dead mount is gone. */
+/* A process that has a file open below the mount point, or 0. It reads only /proc, so a dead mount cannot stall it. */
+static long find_user_of(const char *mountpoint)
+{
+	glob_t links;
+	long pid = 0;
+	size_t length = strlen(mountpoint);
+	bool listed = glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &links) == 0;
+	for (size_t i = 0; listed && i < links.gl_pathc && !pid; i++) {
+		char target[PATH_MAX];
+		if (readlink(links.gl_pathv[i], target, sizeof target) > (ssize_t)length &&
+		    memcmp(target, mountpoint, length) == 0 && target[length] == '/')
+			pid = strtol(links.gl_pathv[i] + strlen("/proc/"), NULL, 10);
+	}
+	globfree(&links);
+	return pid;
+}
+
+/* Returns -EAGAIN once the dead mount is gone. It stays while a program may believe that it holds a lock there, as
+ * a new mount could not fence that program's writes. */
 static int clear_latchfs_mount(int fd, struct mount_entry *mount)
 {
 	struct statfs status;
 	if (fstatfs(fd, &status) == 0 || (errno != ENOTCONN && errno != ECONNABORTED)) {
 		log_error("%s is already mounted on %s; unmount it first", mount->source, mount->mountpoint);
+		return -EBUSY;
+	}
+	long user = find_user_of(mount->mountpoint);
+	if (user) {
+		log_error(
+			"%s is a dead mount, and programs that have files open there, such as pid %ld, have lost their "
+			"locks; end them and mount again, or clear it with `fusermount3 -uz '%s'`",
+			mount->mountpoint, user, mount->mountpoint);
 		return -EBUSY;
 	}
 	if (!detach(mount->mountpoint))

@@ -27,7 +27,8 @@ another host gets EIO.
 *latchfs* returns once the mount works, and then logs to syslog. It needs no
 privilege beyond *fusermount3*(1). The mount point may be the backing itself,
 which keeps programs on this host from bypassing the mount. A dead mount that a
-crashed daemon left on the mount point is cleared.
+crashed daemon left on the mount point is cleared, unless programs have files open
+there: they have lost their locks, and a new mount could not fence them.
 
 # FLAGS
 

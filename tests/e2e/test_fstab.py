@@ -133,6 +133,18 @@ def test_mounting_again_clears_a_dead_mount(machine, server, user, point):
 
 
 @pytest.mark.plain_only
+def test_a_dead_mount_stays_while_an_old_holder_could_write_through_a_new_one(machine, server):
+    fstab(machine, f"/srv/shared /mnt/shared latchfs server={server.address} 0 0")
+    refused = machine.run("""mount /mnt/shared; exec 9>/mnt/shared/job.lock; flock 9
+                             daemon=$(grep -l latchfs /proc/[0-9]*/comm | cut -d/ -f3); kill -KILL $daemon
+                             while test -e /proc/$daemon; do sleep 0.02; done
+                             mount /mnt/shared 9>&-""", check=False)
+    assert refused.returncode == 32 and "end them" in refused.stderr and "fusermount3 -uz" in refused.stderr
+    assert "cleared a dead mount" in machine.run("mount /mnt/shared").stderr
+    unmount(machine, "umount /mnt/shared")
+
+
+@pytest.mark.plain_only
 def test_the_daemon_logs_to_syslog(machine):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as syslog:
         syslog.bind(str(machine / "dev/log"))
