@@ -1,7 +1,7 @@
 /* When each lane sends a request, and what its outcome means for the link.
  *
- * A link that is out of touch sends only on LANE_OPS, whose requests are answered at once. So the end of an outage
- * renews the lease without waiting for a parked request.
+ * A link that is out of touch parks no request, so the end of an outage renews the lease at once. It sends on LANE_OPS,
+ * and also on LANE_PARK while it has ops: on a slow link or at a busy server, only a bare keepalive may get through.
  */
 #include "lockclient/session_state.h"
 
@@ -25,7 +25,7 @@ static bool has_request(const struct session *session, const struct link *link, 
 	if (!link->server)
 		return false;
 	if (lane == LANE_PARK)
-		return link->in_touch && !session->closing;
+		return (link->in_touch || !TAILQ_EMPTY(&link->ops)) && !session->closing;
 	return !link->in_touch || !TAILQ_EMPTY(&link->ops) || session->closing;
 }
 
@@ -58,7 +58,7 @@ static void fill_request(struct session *session, struct link *link, enum lane l
 	if (!link->stream.introduced)
 		request->introduction = session->config->introduction;
 	if (lane == LANE_PARK) {
-		request->park_ms = park_time(session, link);
+		request->park_ms = link->in_touch ? park_time(session, link) : 0;
 	} else if (session->closing) {
 		request->first_op = request->op_count = 1;
 		request->ops = &close_op;

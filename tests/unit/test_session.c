@@ -112,6 +112,31 @@ static void a_lapse_costs_the_lock_once_the_roster_was_lost(void **state)
 	}
 }
 
+/* As on a slow link, or at a server so busy that it answers only keepalives in time. */
+static void ops_that_never_get_through_do_not_stop_the_keepalive(void **state)
+{
+	start_with_a_lock();
+	struct lock_call call = { .key = "v:path:/y", .lock = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_WRITE }, .handle = 2 };
+	assert_int_equal(session_submit(script.session, &call, script.now), CALL_PENDING);
+	for (bool outage = true; script.now < 3 * LEASE_MS; script.now += LEASE_MS / 10, outage = false) {
+		struct ticket tickets[LANE_COUNT];
+		struct request request;
+		assert_true(session_next_request(script.session, 1, LANE_OPS, script.now, &request, tickets));
+		assert_int_not_equal(request.op_count, 0);
+		bool parks = session_next_request(script.session, 1, LANE_PARK, script.now, &request, tickets + 1);
+		struct reply renewal = {
+			.status = STATUS_OK, .service = 1, .server = 1, .lease_ms = LEASE_MS, .slots = ALL_SLOTS
+		};
+		session_on_failure(script.session, tickets, script.now);
+		if (parks && outage)
+			session_on_failure(script.session, tickets + 1, script.now);
+		else if (parks)
+			session_on_reply(script.session, tickets + 1, &renewal, script.now);
+		assert_true(script.now < session_safe_until(script.session));
+	}
+	session_free(script.session);
+}
+
 static bool asserts_a_lock_on(const char *key)
 {
 	struct ticket ticket;
@@ -157,6 +182,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_lapse_costs_the_lock_once_the_roster_was_lost),
+		cmocka_unit_test(ops_that_never_get_through_do_not_stop_the_keepalive),
 		cmocka_unit_test(a_moved_lock_is_asserted_or_lost_before_the_guards_go),
 		cmocka_unit_test(guards_are_taken_in_one_order_that_keeps_directories_whole),
 	};
