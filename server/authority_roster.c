@@ -74,7 +74,31 @@ bool authority_next_task(struct authority *authority, struct roster_task *ret_ta
 	return true;
 }
 
-static void introduce(struct peer *peer, const struct introduction *introduction)
+static bool shares_volume(const struct peer *peer, const char *volume)
+{
+	return !peer->ended && peer->volume && volume && strcmp(peer->volume, volume) == 0;
+}
+
+static bool is_silent(const struct authority *authority, const struct peer *peer)
+{
+	return authority->now >= later(peer->heard_ms + authority->lease_ms, authority->no_revoke_before_ms);
+}
+
+/* Hosts that number a volume's files differently would lock different keys, so all its sessions must agree. A join is
+ * checked only against those that this server has just heard from. One that is awaited was there first. */
+static void keep_one_numbering(struct authority *authority, struct peer *peer)
+{
+	for (struct peer *other = authority->peers; other && !peer->ended; other = other->hh.next) {
+		if (other == peer || !shares_volume(other, peer->volume))
+			continue;
+		if (other->marker_inode == peer->marker_inode)
+			return;
+		peer_revoke(authority, peer->awaited || is_silent(authority, other) ? other : peer,
+			    "it sees other inode numbers than another host of its volume");
+	}
+}
+
+static void introduce(struct authority *authority, struct peer *peer, const struct introduction *introduction)
 {
 	if (!peer->host && introduction->host)
 		peer->host = strdup(introduction->host);
@@ -83,6 +107,7 @@ static void introduce(struct peer *peer, const struct introduction *introduction
 	if (!peer->volume && introduction->volume) {
 		peer->volume = strdup(introduction->volume);
 		peer->marker_inode = introduction->marker_inode;
+		keep_one_numbering(authority, peer);
 	}
 }
 
@@ -90,12 +115,9 @@ static const char *reason_to_refuse(const struct authority *authority, const str
 {
 	size_t live = 0;
 	for (const struct peer *other = authority->peers; other; other = other->hh.next) {
-		if (other->ended)
-			continue;
-		live++;
-		if (other->volume && introduction->volume && other->marker_inode != introduction->marker_inode &&
-		    authority->now < other->heard_ms + authority->lease_ms &&
-		    strcmp(other->volume, introduction->volume) == 0)
+		live += !other->ended;
+		if (other->marker_inode != introduction->marker_inode && shares_volume(other, introduction->volume) &&
+		    !is_silent(authority, other))
 			return "this host sees other inode numbers than the volume's other hosts; "
 			       "mount the backing as they do, or make a new volume with keys=path";
 	}
@@ -138,7 +160,7 @@ struct peer *peer_admit(struct authority *authority, const struct request *reque
 	if (!peer)
 		peer = meet(authority, request, ret_refusal);
 	if (peer)
-		introduce(peer, &request->introduction);
+		introduce(authority, peer, &request->introduction);
 	return peer;
 }
 

@@ -1,4 +1,5 @@
 /* What the simulation cannot show: exact order and times, and what happens to a mount that breaks the protocol. */
+#include "core/key.h"
 #include "core/timing.h"
 #include "tests/unit/authority_rig.h"
 #include "tests/unit/unit.h"
@@ -217,6 +218,51 @@ static void a_mount_of_another_service_or_numbering_is_refused(void **state)
 	assert_int_equal(other.status, STATUS_OK);
 }
 
+static void a_silent_mount_cannot_return_beside_another_numbering(void **state)
+{
+	static struct mount other;
+	assert_true(try_lock(&a, MODE_WRITE));
+	rig_wait(RIG_LEASE_MS);
+	rig_introduce(&other, 0xe, 3);
+	assert_int_equal(other.status, STATUS_OK);
+	rig_park(&a);
+	assert_int_equal(a.status, STATUS_LOST);
+}
+
+static void another_numbering_does_not_get_in_through_a_stall(void **state)
+{
+	static struct mount other;
+	rig.now += 2 * RIG_LEASE_MS;
+	rig_introduce(&other, 0xe, 3);
+	assert_int_equal(other.status, STATUS_REFUSED);
+	assert_true(try_lock(&a, MODE_WRITE));
+}
+
+static void another_numbering_does_not_get_in_through_a_restart(void **state)
+{
+	static struct mount other;
+	authority_begin(rig.authority, RIG_SERVICE, RIG_SERVER, false, rig.now);
+	authority_set_valid_until(rig.authority, NEVER, rig.now);
+	assert_int_equal(authority_roster(rig.authority, 0xa, ROSTER_LISTED, rig.now), 0);
+	assert_int_equal(authority_set_members(rig.authority, 1, &(struct member){ RIG_SERVER, "" }, 1, rig.now), 0);
+	authority_take_slots(rig.authority, &(struct tenure){ .slots = ALL_SLOTS, .epoch = 1 }, rig.now);
+
+	rig_introduce(&other, 0xe, 3);
+	rig_introduce(&a, 0xa, 2);
+	assert_int_equal(a.status, STATUS_OK);
+	rig_park(&other);
+	assert_int_equal(other.status, STATUS_LOST);
+}
+
+static void another_numbering_does_not_get_in_through_another_member(void **state)
+{
+	static struct mount other;
+	assert_int_equal(authority_roster(rig.authority, 0xe, ROSTER_LISTED, rig.now), 0);
+	rig_introduce(&other, 0xe, 3);
+	assert_int_equal(other.status, STATUS_LOST);
+	assert_true(try_lock(&a, MODE_WRITE));
+}
+
 static void a_gap_in_either_stream_ends_the_session(void **state)
 {
 	a.ops_made++;
@@ -294,6 +340,10 @@ int main(void)
 		TEST(a_lock_that_nobody_wants_outlives_its_lease_by_an_hour),
 		TEST(a_replayed_join_revives_no_session),
 		TEST(a_mount_of_another_service_or_numbering_is_refused),
+		TEST(a_silent_mount_cannot_return_beside_another_numbering),
+		TEST(another_numbering_does_not_get_in_through_a_stall),
+		TEST(another_numbering_does_not_get_in_through_a_restart),
+		TEST(another_numbering_does_not_get_in_through_another_member),
 		TEST(a_gap_in_either_stream_ends_the_session),
 		TEST(an_assert_takes_nothing_from_another_session),
 		TEST(pages_of_any_size_list_each_lock_once),
