@@ -2,19 +2,20 @@
 
 struct search {
 	const struct lock_party *party;
-	uint64_t owner;
+	const struct lock_owner *owner; /* NULL if it has nothing */
 	bool (*visit)(void *context, const struct lock_span *span, bool onehost);
 	void *context;
 };
 
-static bool visit_if_foreign(void *context, struct interval *node)
+static bool visit_node(void *context, struct interval *node)
 {
 	const struct search *search = context;
-	const struct lock_span *span = CONTAINER_OF(node, struct lock_span, in_file);
-	const struct lock_owner *owner = span->holding->owner;
-	if (owner->party == search->party && owner->name.id == search->owner)
-		return false;
-	return search->visit(search->context, span, false);
+	return search->visit(search->context, CONTAINER_OF(node, struct lock_span, in_file), false);
+}
+
+static bool each_of_other_owners(struct interval *tree, struct range range, struct search *search)
+{
+	return interval_find_outside(tree, range, search->owner, visit_node, search) != NULL;
 }
 
 static bool each_other_host(const struct lock_file *file, const struct lock *lock, const struct search *search)
@@ -34,12 +35,12 @@ bool conflict_each(const struct lock_file *file, const struct lock_party *party,
 {
 	if (class_is_guard(lock->class))
 		return false;
-	struct search search = { party, lock->owner, visit, context };
+	struct search search = { party, lock_owner_find(party, lock->class, lock->owner), visit, context };
 	if ((lock->onehost || file->onehost_count) && each_other_host(file, lock, &search))
 		return true;
 	struct interval *const *trees = file->spans[lock->class];
-	return interval_find(trees[1], lock->range, visit_if_foreign, &search) ||
-	       (lock->mode == MODE_WRITE && interval_find(trees[0], lock->range, visit_if_foreign, &search));
+	return each_of_other_owners(trees[1], lock->range, &search) ||
+	       (lock->mode == MODE_WRITE && each_of_other_owners(trees[0], lock->range, &search));
 }
 
 struct finding {
@@ -62,8 +63,8 @@ static void prefer_lower_reader(const struct lock_file *file, const struct lock_
 {
 	struct range below = { lock->range.first, finding->span->in_file.range.first - 1 };
 	struct finding lower = { .now = finding->now };
-	struct search search = { party, lock->owner, is_lasting, &lower };
-	if (below.first <= below.last && interval_find(file->spans[lock->class][0], below, visit_if_foreign, &search))
+	struct search search = { party, lock_owner_find(party, lock->class, lock->owner), is_lasting, &lower };
+	if (below.first <= below.last && each_of_other_owners(file->spans[lock->class][0], below, &search))
 		*finding = lower;
 }
 

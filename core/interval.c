@@ -11,12 +11,15 @@ static struct interval *summarize(struct interval *node)
 {
 	node->height = 1;
 	node->highest = node->range.last;
+	node->one_group = true;
 	for (int side = 0; side < 2; side++) {
 		const struct interval *child = node->child[side];
 		if (child && child->height >= node->height)
 			node->height = child->height + 1;
 		if (child && child->highest > node->highest)
 			node->highest = child->highest;
+		if (child && !(child->one_group && child->group == node->group))
+			node->one_group = false;
 	}
 	return node;
 }
@@ -90,17 +93,26 @@ void interval_remove(struct interval **root, struct interval *node)
 	}
 }
 
-struct interval *interval_find(struct interval *root, struct range range,
-			       bool (*accept)(void *context, struct interval *node), void *context)
+struct interval *interval_find_outside(struct interval *root, struct range range, const void *group,
+				       bool (*accept)(void *context, struct interval *node), void *context)
 {
 	for (; root && root->highest >= range.first; root = root->child[1]) {
-		struct interval *found = interval_find(root->child[0], range, accept, context);
+		bool is_skipped = group && root->group == group;
+		if (is_skipped && root->one_group)
+			break;
+		struct interval *found = interval_find_outside(root->child[0], range, group, accept, context);
 		if (found)
 			return found;
 		if (root->range.first > range.last)
 			break;
-		if (root->range.last >= range.first && (!accept || accept(context, root)))
+		if (!is_skipped && root->range.last >= range.first && (!accept || accept(context, root)))
 			return root;
 	}
 	return NULL;
+}
+
+struct interval *interval_find(struct interval *root, struct range range,
+			       bool (*accept)(void *context, struct interval *node), void *context)
+{
+	return interval_find_outside(root, range, NULL, accept, context);
 }

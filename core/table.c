@@ -164,6 +164,7 @@ static void add_span(struct lock_table *table, struct lock_holding *holding, str
 	struct lock_span *span = pop_spare(table);
 	span->in_holding.range = span->in_file.range = range;
 	span->in_holding.rank = span->in_file.rank = table->spans_made++;
+	span->in_holding.group = span->in_file.group = holding->owner;
 	span->holding = holding;
 	span->tag = tag;
 	span->mode = mode;

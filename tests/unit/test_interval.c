@@ -24,6 +24,11 @@ static size_t check_shape(const struct interval *node)
 	assert_true(abs(heights[0] - heights[1]) <= 1);
 	assert_int_equal(node->height, 1 + heights[heights[1] > heights[0]]);
 	assert_int_equal(node->highest, highest);
+	bool one_group = true;
+	for (int side = 0; side < 2; side++)
+		one_group &=
+			!node->child[side] || (node->child[side]->one_group && node->child[side]->group == node->group);
+	assert_int_equal(node->one_group, one_group);
 	return 1 + check_shape(node->child[0]) + check_shape(node->child[1]);
 }
 
@@ -55,6 +60,17 @@ static void check_search(struct interval *root, struct range range)
 	}
 }
 
+static const char groups[2];
+
+static void check_search_outside(struct interval *root, struct range range)
+{
+	struct walk walk = { 0 };
+	assert_null(interval_find_outside(root, range, groups, note_offer, &walk));
+	for (size_t i = 0; i < NODES; i++)
+		assert_int_equal(walk.offered[i],
+				 in_tree[i] && nodes[i].group != groups && range_overlaps(nodes[i].range, range));
+}
+
 static struct range random_range(uint64_t *seed, uint32_t width)
 {
 	int64_t first = seeded_below(seed, width);
@@ -75,18 +91,36 @@ static void random_edits_keep_the_tree_balanced_and_searchable(void **state)
 			} else {
 				nodes[i].range = random_range(&seed, width);
 				nodes[i].rank = seeded_below(&seed, 4);
+				nodes[i].group = groups + (seeded_below(&seed, 8) == 0);
 				interval_insert(&root, &nodes[i]);
 			}
 			in_tree[i] = !in_tree[i];
 			count += in_tree[i] ? 1 : -1;
 			assert_int_equal(check_shape(root), count);
 			check_search(root, random_range(&seed, width));
+			check_search_outside(root, random_range(&seed, width));
 		}
 	}
 }
 
+/* The nodes below the root are made to look foreign, so a search that looked at any would find it. */
+static void a_run_of_one_group_is_passed_over_unseen(void **state)
+{
+	struct interval *root = NULL;
+	for (int64_t i = 0; i < NODES; i++) {
+		nodes[i] = (struct interval){ .range = { i, i }, .group = groups };
+		interval_insert(&root, &nodes[i]);
+	}
+	for (size_t i = 0; i < NODES; i++)
+		nodes[i].group = groups + (&nodes[i] != root);
+	assert_null(interval_find_outside(root, WHOLE_FILE, groups, NULL, NULL));
+}
+
 int main(void)
 {
-	const struct CMUnitTest tests[] = { cmocka_unit_test(random_edits_keep_the_tree_balanced_and_searchable) };
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(random_edits_keep_the_tree_balanced_and_searchable),
+		cmocka_unit_test(a_run_of_one_group_is_passed_over_unseen),
+	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
