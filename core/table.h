@@ -5,13 +5,12 @@
  */
 #pragma once
 
+#include "core/container_of.h"
 #include "core/hash.h"
 #include "core/interval.h"
 
 #include <stddef.h>
 #include <sys/queue.h>
-
-#define CONTAINER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 /* A session. */
 struct lock_party {

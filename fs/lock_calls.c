@@ -1,4 +1,5 @@
 /* FUSE's lock requests. A call that must wait is left with the lock client, and holds no worker. */
+#include "core/container_of.h"
 #include "fs/file_key.h"
 #include "fs/holder.h"
 #include "fs/loss.h"
@@ -140,7 +141,7 @@ static void conclude(struct lock_request *request)
 
 static void conclude_job(struct job *job)
 {
-	conclude((struct lock_request *)((char *)job - offsetof(struct lock_request, job)));
+	conclude(CONTAINER_OF(job, struct lock_request, job));
 }
 
 static void on_interrupt(fuse_req_t fuse, void *context)
@@ -319,7 +320,7 @@ static void end_half_of_release(struct holder *holder)
 
 static void on_released(struct lock_call *call)
 {
-	end_half_of_release((struct holder *)((char *)call - offsetof(struct holder, release)));
+	end_half_of_release(CONTAINER_OF(call, struct holder, release));
 }
 
 static void release_holder(struct lock_state *state, struct handle *handle, struct holder *holder)

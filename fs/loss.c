@@ -1,5 +1,6 @@
 #include "fs/loss.h"
 
+#include "core/container_of.h"
 #include "fs/fence.h"
 #include "fs/file_key.h"
 #include "fs/holder.h"
@@ -68,7 +69,7 @@ static void drop_pages_and_mark(struct filesystem *filesystem, struct node *node
 
 static void run_aftermath(struct job *job)
 {
-	struct lock_state *state = (struct lock_state *)((char *)job - offsetof(struct lock_state, aftermath));
+	struct lock_state *state = CONTAINER_OF(job, struct lock_state, aftermath);
 	pthread_mutex_lock(&state->mutex);
 	state->aftermath_queued = false;
 	pthread_mutex_unlock(&state->mutex);

@@ -53,8 +53,6 @@ static void hear_notice(void *context, enum session_notice notice, const char *t
 		if (client->hooks.onehost)
 			client->hooks.onehost(client->hooks.context, text);
 		break;
-	case NOTICE_REFUSED:
-		break;
 	}
 }
 

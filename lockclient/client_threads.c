@@ -23,12 +23,9 @@ void worker_wake(struct worker *worker)
 void client_wait(struct lock_client *client, pthread_cond_t *condition, int64_t until_ms)
 {
 	int64_t wait_ms = earlier(until_ms - clock_now_ms(), LONGEST_SLEEP_MS);
-	struct timespec at;
-	if (wait_ms <= 0 || clock_gettime(CLOCK_MONOTONIC, &at) < 0)
+	if (wait_ms <= 0)
 		return;
-	int64_t nanoseconds = at.tv_nsec + wait_ms * 1000000;
-	at.tv_sec += nanoseconds / 1000000000;
-	at.tv_nsec = nanoseconds % 1000000000;
+	struct timespec at = clock_deadline(CLOCK_MONOTONIC, wait_ms);
 	pthread_cond_timedwait(condition, &client->mutex, &at);
 }
 

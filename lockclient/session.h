@@ -18,7 +18,6 @@ enum lane {
 
 enum session_notice {
 	NOTICE_CONNECTED, /* text: the address */
-	NOTICE_REFUSED,	  /* text: the server's reason */
 	NOTICE_LOST,	  /* text: the cause; follows the `lost` calls */
 	NOTICE_ONEHOST,	  /* text: the key that another host is using */
 };

@@ -187,8 +187,6 @@ static void hear(struct session *session, struct link *link, const struct ticket
 {
 	if (!session->service)
 		session->service = reply->service;
-	if (reply->status == STATUS_REFUSED)
-		session_notify(session, NOTICE_REFUSED, reply->reason ? reply->reason : "");
 	if (reply->status == STATUS_REFUSED || !reply->server || reply->service != session->service) {
 		fail(session, link, ticket->lane);
 		return;

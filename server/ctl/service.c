@@ -70,8 +70,9 @@ static enum exit_status prepare_transport(struct service *service)
 	return EXIT_OK;
 }
 
-enum exit_status service_ask(struct service *service, const char *address, const char *route, const json_t *arguments,
-			     json_t **ret_reply)
+/* Connects, unless it has, and posts `arguments`. `*ret_reply` is a new object. */
+static enum exit_status service_ask(struct service *service, const char *address, const char *route,
+				    const json_t *arguments, json_t **ret_reply)
 {
 	enum exit_status status = prepare_transport(service);
 	if (status != EXIT_OK)

@@ -26,10 +26,7 @@ void service_close(struct service *service);
 enum exit_status service_find_members(struct service *service);
 bool member_is_reachable(const json_t *member);
 
-/* Connects, unless it has, and posts `arguments`. `*ret_reply` is a new object. */
-enum exit_status service_ask(struct service *service, const char *address, const char *route, const json_t *arguments,
-			     json_t **ret_reply);
-/* The same for a route that needs a ticket, which it adds to `arguments`. */
+/* Posts `arguments`, with a ticket added to them. `*ret_reply` is a new object. */
 enum exit_status service_change(struct service *service, const char *address, const char *route, json_t *arguments,
 				json_t **ret_reply);
 /* Visits the rows of every page, for as long as `visit` returns true. */

@@ -11,11 +11,9 @@ pytestmark = pytest.mark.plain_only
 
 
 def guide():
-    """Yields (host names, commands) for each block of the section, whichever page has it."""
-    pages = [(SOURCE / page).read_text() for page in ("README.md", "docs/install.md") if (SOURCE / page).exists()]
-    sections = [found[1] for page in pages if (found := re.search(r"^## Two hosts\n(.*?)(^## |\Z)", page, re.M | re.S))]
-    blocks = [block for section in sections for block in re.findall(r"```sh\n(.*?)```", section, re.S)]
-    for block in blocks:
+    """Yields (host names, commands) for each block of the README's section."""
+    section = re.search(r"^## Two hosts\n(.*?)^## ", (SOURCE / "README.md").read_text(), re.M | re.S)[1]
+    for block in re.findall(r"```sh\n(.*?)```", section, re.S):
         yield re.match(r"# On (.*)", block)[1].split(" and "), block
 
 
