@@ -89,33 +89,38 @@ Members of a cluster share out the files, and take over from one that fails.
 They keep the service's state in etcd. Give each the same lease and keys.
 
 *--etcd* _URL_[,_URL_...]
-	etcd's client URLs, which are tried in turn. *latchd* waits for an etcd that
-	is not up yet.
+	The client URLs of one etcd cluster, which are tried in turn. A URL of another
+	cluster is logged and not used. *latchd* waits for an etcd that is not up yet.
 
 *--advertise* _HOST_:_PORT_
 	Where mounts reach this member. It may be an https URL. Required with
-	*--etcd*.
+	*--etcd*. No two members may share it.
 
 *--etcd-prefix* _PREFIX_
-	Where in etcd the service lives; /latchfs by default.
+	Where in etcd the service lives; /latchfs by default. Services with different
+	prefixes can share an etcd.
 
 *--etcd-cacert* _FILE_
 	The CA of etcd's certificate.
 
 *--etcd-cert* _FILE_
-	A client certificate for etcd.
+	A client certificate for etcd. If etcd has users too, its gateway refuses a
+	certificate with a common name.
 
 *--etcd-key* _FILE_
 	That certificate's private key.
 
 *--etcd-user* _NAME_
-	Log in to etcd as this user.
+	Log in to etcd as this user, who needs read and write permission on
+	_PREFIX_/. Use https with it.
 
 *--etcd-password-file* _FILE_
-	The file that holds the user's password.
+	The user's password, on one line; spaces around it are dropped. The file must
+	be closed to other users, and is read again at each login.
 
 *--etcd-ttl* _SECONDS_
-	How long a silent member keeps its slots; 3 by default.
+	How long a silent member keeps its slots; 3 by default. etcd counts whole
+	seconds, and by default at least 2.
 
 # STATE
 
@@ -132,8 +137,8 @@ No new mount joins and no dead mount's locks pass on.
 
 # LIMITS
 
-A request may have under 16 KiB of headers and 1 MiB of body. Bodies and replies
-over 4 KiB share 64 MiB while they are under way.
+A request may have under 16 KiB of headers. Bodies and replies over 4 KiB share
+64 MiB while they are under way.
 
 A connection is a stranger's until it has renewed a lease. A stranger has 5
 seconds for each request, and a mount 5 minutes. When connections or memory run
@@ -141,7 +146,7 @@ short, the oldest stranger is dropped first. A session can have 16 connections
 that count as a mount's.
 
 Under overload, keepalives and */healthz* are served first, and lock calls wait
-their turn. security.md lists the limits on sessions, locks and waiters.
+their turn. security.md lists the limits on bodies, sessions, locks and waiters.
 
 # SIGNALS
 

@@ -21,8 +21,8 @@ takes a lock sees what was written through any mount before the last conflicting
 lock was released.
 
 A mount never falls back to local locks. While the server is away, a blocking
-call waits and any other fails with ENOLCK. A holder whose lock has passed to
-another host gets EIO.
+call waits and a non-blocking one fails with ENOLCK. A holder whose lock has
+passed to another host gets EIO.
 
 *latchfs* returns once the mount works, and then logs to syslog. It needs no
 privilege beyond *fusermount3*(1). The mount point may be the backing itself,
@@ -71,6 +71,7 @@ Seconds may have a fraction, as in *timeout=0.5*.
 
 *cafile*=_FILE_
 	The certificate authority of an https server. The default is the system's.
+	With it, a bare _HOST_:_PORT_ means https.
 
 *startwait*=_SECONDS_
 	How long mounting waits for a server that is not up yet. The default is 0.
@@ -87,14 +88,15 @@ Seconds may have a fraction, as in *timeout=0.5*.
 
 *keys*=*auto*|*inode*|*path*
 	How a new volume identifies files; see *VOLUMES*. The default, *auto*, takes
-	inode numbers on a local file system, NFS, CephFS, Lustre, GPFS, GFS2 and
-	OCFS2, and paths elsewhere.
+	inode numbers on a local file system other than FAT and exFAT, and on NFS,
+	CephFS, Lustre, GPFS, GFS2 and OCFS2. It takes paths elsewhere.
 
 ## Locks
 
 *timeout*=_SECONDS_
 	How long a non-blocking call waits for an absent server before it fails with
-	ENOLCK. The default is 5.
+	ENOLCK. An unlock or a close waits no longer than this for it. The default
+	is 5.
 
 *maxwait*=_SECONDS_
 	End a blocking call with ENOLCK after this long. The default, 0, is no limit.

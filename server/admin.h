@@ -1,4 +1,4 @@
-/* The routes behind latchctl. Each answers its call at once, but for a drain. docs/monitoring.md lists them. */
+/* The routes behind latchctl. Each answers its call at once, but for a drain. docs/wire.md lists them. */
 #pragma once
 
 #include "server/daemon.h"
