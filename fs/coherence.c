@@ -1,4 +1,5 @@
 #include "fs/pages.h"
+#include "fs/reach.h"
 #include "fs/state.h"
 #include "support/clock.h"
 
@@ -118,6 +119,17 @@ int coherence_publish_everything(struct filesystem *filesystem)
 	return result < 0 ? result : r;
 }
 
+/* A user may have swapped a directory for a symbolic link to a place that hangs. */
+static int stat_without_links(const char *path, struct statx *ret_shown)
+{
+	int fd = reach_open_at(NULL, AT_FDCWD, path, O_PATH | O_CLOEXEC, 0);
+	if (fd < 0)
+		return fd;
+	int r = or_errno(statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE | STATX_INO, ret_shown));
+	close(fd);
+	return r;
+}
+
 /* The kernel uses its own idea of the size for appends, mappings and SEEK_END locks, and only a stat corrects it. A
  * file that cannot be reached through the mount point any more keeps the old size; its appends still land right. */
 static void stat_through_mount(struct filesystem *filesystem, struct node *node)
@@ -126,12 +138,11 @@ static void stat_through_mount(struct filesystem *filesystem, struct node *node)
 	if (node_backing_path(filesystem, node, &relative) < 0)
 		return;
 	if (asprintf(&path, "%s/%s", filesystem->config->mountpoint, relative) >= 0) {
-		struct statx shown;
+		struct statx shown = { 0 };
 		struct stat known;
-		int flags = AT_STATX_FORCE_SYNC | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT;
 		workers_expect_wait(filesystem);
 		int r = enter_kernel(filesystem);
-		r = leave_kernel(filesystem, r < 0 ? r : statx(AT_FDCWD, path, flags, STATX_SIZE | STATX_INO, &shown));
+		r = leave_kernel(filesystem, r < 0 ? r : stat_without_links(path, &shown));
 		node_recall(filesystem, node, &known);
 		if (r == 0 && shown.stx_ino == known.st_ino)
 			node->pages.size = (off_t)shown.stx_size;

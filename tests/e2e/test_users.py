@@ -129,6 +129,23 @@ def test_a_directory_swapped_for_a_symbolic_link_leads_nowhere(world, mount, uid
     assert (os.listdir(outside), (outside / "f").read_text()) == (["f"], "outside")
 
 
+def test_a_refresh_follows_no_symbolic_link(world, server):
+    """If it did, a user could lead it to a place that hangs."""
+    mount, hung = world.pair(server=server)
+    make(world.backing / "d", 0o777)
+    actor = Actor()
+    fd = actor.open(mount / "d/f")
+    os.rename(world.backing / "d", world.backing / "moved")
+    os.symlink(hung.path, world.backing / "d")
+    (world.backing / "moved/f").write_text("grown")
+    hung.pause()
+    actor.begin("flock", fd, EXCLUSIVE)
+    try:
+        assert actor.result() == OK
+    finally:
+        hung.resume()
+
+
 @pytest.mark.parametrize("change", ["write", "ftruncate", "fallocate", "O_TRUNC"])
 def test_a_change_clears_set_id_bits(world, mount, change):
     make(world.backing / "f", 0o6777, text="program")
