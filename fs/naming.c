@@ -188,6 +188,8 @@ static int check_move(struct filesystem *filesystem, struct move *move)
 		r = check_path(filesystem, &move->to);
 	if (r == 0)
 		r = fence_peek_change(filesystem, move->request);
+	if (r == 0 && move->from.path && !lock_client_rename_is_guarded(filesystem->locks.client))
+		r = -ENOLCK;
 	move->again = r == -EAGAIN;
 	return r;
 }

@@ -71,5 +71,7 @@ struct key_rename {
  * name meanwhile, and on success uses the new keys from then on. Returns what `perform` did, -EBUSY if another
  * host has locks there, or -ENOLCK. */
 int lock_client_rename(struct lock_client *client, const struct key_rename *rename);
+/* For `perform`, as late as it can ask: whether other hosts are still kept off the names. If not, give -ENOLCK. */
+bool lock_client_rename_is_guarded(struct lock_client *client);
 
 void lock_client_report(struct lock_client *client, struct session_report *ret_report);

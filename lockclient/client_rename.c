@@ -41,12 +41,18 @@ static int call_guard(struct lock_client *client, const struct key_rename *renam
 	return result == -EAGAIN ? -EBUSY : result;
 }
 
-static int perform_and_move(struct lock_client *client, const struct key_rename *rename, const char *first_guard)
+/* A loss takes every guard, so the first one speaks for both. */
+bool lock_client_rename_is_guarded(struct lock_client *client)
 {
 	pthread_mutex_lock(&client->mutex);
-	bool is_guarded = session_guards(client->session, first_guard, clock_now_ms());
+	bool is_guarded = session_guards(client->session, client->first_guard, clock_now_ms());
 	pthread_mutex_unlock(&client->mutex);
-	int result = is_guarded ? rename->perform(rename->context) : -ENOLCK;
+	return is_guarded;
+}
+
+static int perform_and_move(struct lock_client *client, const struct key_rename *rename)
+{
+	int result = rename->perform(rename->context);
 	if (result < 0)
 		return result;
 	pthread_mutex_lock(&client->mutex);
@@ -63,6 +69,7 @@ int lock_client_rename(struct lock_client *client, const struct key_rename *rena
 	pthread_mutex_lock(&client->mutex);
 	size_t count = session_keys_to_guard(client->session, rename->from, rename->to, rename->directory,
 					     rename->exchange, keys);
+	client->first_guard = keys[0];
 	pthread_mutex_unlock(&client->mutex);
 
 	int result = 0;
@@ -70,7 +77,7 @@ int lock_client_rename(struct lock_client *client, const struct key_rename *rena
 	while (taken < count && (result = call_guard(client, rename, CALL_LOCK, keys[taken])) == 0)
 		taken++;
 	if (result == 0)
-		result = perform_and_move(client, rename, keys[0]);
+		result = perform_and_move(client, rename);
 	while (taken)
 		call_guard(client, rename, CALL_UNLOCK, keys[--taken]);
 	return result;

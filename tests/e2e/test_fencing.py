@@ -122,6 +122,23 @@ def test_a_rename_that_queued_behind_a_slow_open_does_not_land(world, keys):
     assert (p.result(), (world.backing / "final").exists()) == ("EIO", False)
 
 
+@pytest.mark.plain_only
+def test_a_queued_rename_does_not_move_what_another_host_has_locked_meanwhile(world):
+    write_file(world.backing / "draft")
+    hosts = Rivals(world, "keys=path")
+    (p, f), leaser, opener, renamer = opened(hosts.a / "f"), Actor(), Actor(), Actor()
+    assert (p.lock(f, WRITE), leaser.call(hold_up_opens, world.backing / "slow")) == (OK, OK)
+    opener.begin("open", hosts.a / "slow")
+    assert opener.blocked()
+    renamer.begin("rename", hosts.a / "draft", hosts.a / "final")
+    assert renamer.blocked()
+    hosts.lose()
+    q, g = opened(hosts.b / "draft")
+    assert q.lock(g, WRITE) == OK
+    leaser.kill()
+    assert (renamer.result(), (world.backing / "final").exists()) == ("ENOLCK", False)
+
+
 def test_an_unlock_reports_a_loss_that_the_mount_has_yet_to_learn_of(world):
     hosts = Rivals(world, "timeout=20")
     p, f = opened(hosts.a / "f")
