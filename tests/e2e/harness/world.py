@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import os
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -16,7 +17,7 @@ from typing import Any
 
 from actors import Actor
 
-from .basics import PATIENCE, free_port, program
+from .basics import PATIENCE, TOOLS, free_port, program
 from .daemons import Mount, Server, Sshfs
 from .mounts import force_unmount, mount_points
 from .network import Host, Network
@@ -154,7 +155,9 @@ class World:
     def sanitizer_environment(self) -> dict[str, str]:
         """The `world` fixture exports these, so that a daemon in the background reports too."""
         log = f"log_path={self.logs}/sanitizer"
+        shutil.copy(TOOLS / "leaks.txt", self.root)  # where daemons that run as another user can read it
         return {"ASAN_OPTIONS": log, "UBSAN_OPTIONS": f"{log}:print_stacktrace=1",
+                "LSAN_OPTIONS": f"suppressions={self.root}/leaks.txt:print_suppressions=0",
                 "TSAN_OPTIONS": f"{log}:second_deadlock_stack=1:atexit_sleep_ms=0"}
 
     def log_tails(self) -> dict[str, str]:
