@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { ONE_BACKING_READ = 32 * 1024, WHOLE_PAGES_DROP_MS = 5000, LAST_PAGE_DROP_MS = 10, STOP_POLL_US = 1000 };
+enum { WHOLE_PAGES_DROP_MS = 5000, LAST_PAGE_DROP_MS = 10, STOP_POLL_US = 1000 };
 
 void coherence_init(struct filesystem *filesystem)
 {
@@ -232,20 +232,17 @@ void coherence_note_retired(struct filesystem *filesystem, struct node *node)
 }
 
 /* The node is listed before the generation is read, so a refresh either waits for this I/O or comes before it. */
-int coherence_before_io(struct filesystem *filesystem, struct handle *handle, off_t offset, size_t size)
+int coherence_before_io(struct filesystem *filesystem, struct handle *handle)
 {
 	pages_touch(filesystem, handle->node);
 	if (!filesystem->recipe.remote)
 		return 0;
 	uint64_t generation = coherence_generation(filesystem);
-	bool drain = size > 0 && (offset > 0 || size > ONE_BACKING_READ) && handle->drained != generation;
-	if (handle->generation == generation && !drain)
+	if (handle->generation == generation)
 		return 0;
-	int r = recipe_refresh_file(&filesystem->recipe, handle->fd, drain);
+	int r = recipe_refresh_file(&filesystem->recipe, handle->fd);
 	if (r == 0)
 		handle->generation = generation;
-	if (r == 0 && drain)
-		handle->drained = generation;
 	return r;
 }
 

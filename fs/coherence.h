@@ -62,8 +62,8 @@ uint64_t coherence_generation(struct filesystem *filesystem);
 void coherence_drop_attributes(struct filesystem *filesystem, struct node *node);
 /* An open file was found to have been replaced. */
 void coherence_note_retired(struct filesystem *filesystem, struct node *node);
-/* Before each read of `size` bytes, or with 0 before a write. Returns 0 or -errno. */
-int coherence_before_io(struct filesystem *filesystem, struct handle *handle, off_t offset, size_t size);
+/* Before each read or write of the backing. Returns 0 or -errno. */
+int coherence_before_io(struct filesystem *filesystem, struct handle *handle);
 /* After each change through a descriptor, before the reply. The kernel now takes the file to reach at least `end`. */
 void coherence_after_write(struct filesystem *filesystem, struct handle *handle, off_t end);
 /* Replies to an append that landed elsewhere than at `offset`, where the kernel has cached it, or to a write

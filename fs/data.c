@@ -34,7 +34,7 @@ static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offse
 	struct handle *handle = handle_of(info);
 	ssize_t r = fence_check_read(filesystem, request, handle);
 	if (r == 0)
-		r = coherence_before_io(filesystem, handle, offset, size);
+		r = coherence_before_io(filesystem, handle);
 	handle->node->pages.was_read = true;
 	if (r == 0 && size >= SMALLEST_SPLICE && !filesystem->recipe.remote) {
 		struct fuse_bufvec source = FUSE_BUFVEC_INIT(size);
@@ -60,7 +60,7 @@ static int begin_change(fuse_req_t request, struct handle *handle, bool is_write
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	const struct fuse_ctx *caller = fuse_req_ctx(request);
-	int r = coherence_before_io(filesystem, handle, 0, 0);
+	int r = coherence_before_io(filesystem, handle);
 	if (r == 0 && is_write_back)
 		r = fence_check_writeback(filesystem, handle->node);
 	else if (r == 0)
@@ -164,7 +164,7 @@ static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_ino, off_t fr
 	bool possible = !filesystem->recipe.direct && !(to->flags & O_APPEND);
 	ssize_t r = possible ? fence_check_read(filesystem, request, from) : -EOPNOTSUPP;
 	if (r == 0)
-		r = coherence_before_io(filesystem, from, from_offset, size);
+		r = coherence_before_io(filesystem, from);
 	if (r == 0) {
 		r = begin_change(request, to, false);
 		if (r == 0)

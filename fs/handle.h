@@ -17,7 +17,6 @@ struct handle {
 	atomic_uint references;
 	atomic_bool flushed;	  /* some descriptor of it has been closed */
 	atomic_ullong generation; /* in which the backing's cache of it was last refreshed */
-	atomic_ullong drained;	  /* the same, for what the backing has read ahead */
 	atomic_ullong appended;	  /* the generation of its last append */
 	unsigned spoiled;	  /* node_pages.spoiled at its open */
 	struct listing *listing;  /* of a directory */

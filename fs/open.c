@@ -17,7 +17,6 @@ static void begin_use(fuse_req_t request, struct handle *handle, const struct st
 		      struct fuse_file_info *info)
 {
 	struct filesystem *filesystem = filesystem_of(request);
-	handle->drained = coherence_generation(filesystem);
 	pages_open(filesystem, handle, attributes, info);
 	locks_open(filesystem, request, handle);
 	info->fh = (uintptr_t)handle;

@@ -9,7 +9,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-enum { REPLACEMENT_PROOFS = 2, READS_TO_DRAIN = 3 };
+enum { REPLACEMENT_PROOFS = 2 };
 
 static struct recipe recipe_of_family(const struct backing *backing)
 {
@@ -178,26 +178,12 @@ int recipe_refresh_names(const struct recipe *recipe, int directory_fd)
 	return recipe->names_by_directory ? recipe_stat(recipe, directory_fd, "", &attributes) : 0;
 }
 
-/* sshfs keeps one piece that it has read ahead for each handle, until a new run of reads replaces it. */
-static int drain_read_ahead(int fd)
-{
-	char byte;
-	for (off_t offset = 0; offset < READS_TO_DRAIN; offset++)
-		if (pread(fd, &byte, 1, offset) < 0)
-			return errno == EBADF ? 0 : -errno;
-	return 0;
-}
-
-int recipe_refresh_file(const struct recipe *recipe, int fd, bool drain)
+int recipe_refresh_file(const struct recipe *recipe, int fd)
 {
 	if (!recipe->remote || (recipe->direct && !recipe->sshfs))
 		return 0;
 	int r = refresh_attributes(recipe, fd);
-	if (r < 0)
-		return r;
-	if (recipe->sshfs)
-		return drain ? drain_read_ahead(fd) : 0;
-	return -posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+	return r < 0 || recipe->direct ? r : -posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 }
 
 int recipe_publish(const struct recipe *recipe, int fd)

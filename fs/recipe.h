@@ -24,7 +24,7 @@ struct recipe {
 	bool has_identity;	 /* an inode number stays with its file, at least on this host */
 	bool has_birth;		 /* and so does a time of birth */
 	bool appends;		 /* O_APPEND is safe to pass on */
-	bool sshfs;		 /* it reads ahead even with O_DIRECT, and reports most errors as EPERM */
+	bool sshfs;		 /* it counts no links, and reports most errors as EPERM */
 	bool attributes_by_open; /* only an open makes it ask the server for attributes */
 };
 
@@ -56,6 +56,6 @@ int recipe_identify(const struct recipe *recipe, int fd, struct attributes *ret_
 int recipe_size(const struct recipe *recipe, int fd, off_t *ret_size);
 /* Makes the next use of a name in the directory fresh. */
 int recipe_refresh_names(const struct recipe *recipe, int directory_fd);
-/* Makes the next read of an open file fresh. `drain` says that it will not be one short read of the file's start. */
-int recipe_refresh_file(const struct recipe *recipe, int fd, bool drain);
+/* Makes the next read of an open file fresh. */
+int recipe_refresh_file(const struct recipe *recipe, int fd);
 int recipe_publish(const struct recipe *recipe, int fd);
