@@ -30,7 +30,7 @@ static int find_attributes(fuse_req_t request, struct node *node, struct attribu
 	return 0;
 }
 
-static void reply_attributes(fuse_req_t request, struct node *node)
+static void reply_attributes(fuse_req_t request, struct node *node, bool for_io)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	uint64_t generation = coherence_generation(filesystem);
@@ -42,12 +42,16 @@ static void reply_attributes(fuse_req_t request, struct node *node)
 		return;
 	}
 	node_present(filesystem, node, &attributes.stat);
-	fuse_reply_attr(request, &attributes.stat, fresh ? promise_attributes(filesystem, node, generation) : 0);
+	double timeout = fresh ? promise_attributes(filesystem, node, generation) : 0;
+	if (for_io && S_ISREG(node->type))
+		coherence_reply_size(request, node, &attributes.stat, timeout);
+	else
+		fuse_reply_attr(request, &attributes.stat, timeout);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	reply_attributes(request, node_of(filesystem_of(request), ino));
+	reply_attributes(request, node_of(filesystem_of(request), ino), info != NULL);
 }
 
 static struct timespec time_to_set(int changes, int given, int now, struct timespec value)
@@ -114,7 +118,7 @@ static void on_setattr(fuse_req_t request, fuse_ino_t ino, struct stat *wanted, 
 	if (r < 0)
 		reply_status(request, r);
 	else
-		reply_attributes(request, node);
+		reply_attributes(request, node, false);
 }
 
 /* Only a mount for one user gets this request; otherwise the kernel decides. */

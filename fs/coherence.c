@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { WHOLE_PAGES_DROP_MS = 5000, LAST_PAGE_DROP_MS = 10, STOP_POLL_US = 1000 };
+enum { SIZE_TRIES = 16, RESIZE_MS = 5000, WHOLE_PAGES_DROP_MS = 5000, LAST_PAGE_DROP_MS = 10, STOP_POLL_US = 1000 };
 
 void coherence_init(struct filesystem *filesystem)
 {
@@ -119,13 +119,27 @@ int coherence_publish_everything(struct filesystem *filesystem)
 	return result < 0 ? result : r;
 }
 
+/* The kernel drops an answer that an invalidation has overtaken, so its cache is read back. Returns 0 or -errno. */
+static int stat_until_cached(int fd, struct statx *ret_cached)
+{
+	for (int tries = 0; tries < SIZE_TRIES; tries++) {
+		struct statx fresh;
+		if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &fresh) < 0 ||
+		    statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE | STATX_INO, ret_cached) < 0)
+			return -errno;
+		if (fresh.stx_size == ret_cached->stx_size)
+			return 0;
+	}
+	return -EAGAIN;
+}
+
 /* A user may have swapped a directory for a symbolic link to a place that hangs. */
-static int stat_without_links(const char *path, struct statx *ret_shown)
+static int stat_without_links(const char *path, struct statx *ret_cached)
 {
 	int fd = reach_open_at(NULL, AT_FDCWD, path, O_PATH | O_CLOEXEC, 0);
 	if (fd < 0)
 		return fd;
-	int r = or_errno(statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE | STATX_INO, ret_shown));
+	int r = stat_until_cached(fd, ret_cached);
 	close(fd);
 	return r;
 }
@@ -168,15 +182,28 @@ static int refresh_size(struct filesystem *filesystem, struct handle *handle)
 	return 0;
 }
 
+static void refresh_size_if_open(struct filesystem *filesystem, struct node *node)
+{
+	struct handle *handle = handle_latest(filesystem, node);
+	if (handle)
+		(void)refresh_size(filesystem, handle); /* its next use meets the same error */
+	handle_unref(filesystem, handle);
+}
+
+/* A read asks for the size, but a splice does not. */
+static int refresh_used_file(struct filesystem *filesystem, struct node *node)
+{
+	int r = coherence_drop_pages(filesystem, node);
+	refresh_size_if_open(filesystem, node);
+	return r;
+}
+
 static void refresh_appenders(struct filesystem *filesystem)
 {
 	struct node *nodes[WATCHED_APPENDERS];
 	size_t count = pages_appenders(filesystem, nodes);
 	for (size_t i = 0; i < count; i++) {
-		struct handle *handle = handle_latest(filesystem, nodes[i]);
-		if (handle)
-			(void)refresh_size(filesystem, handle); /* the next append meets the same error */
-		handle_unref(filesystem, handle);
+		refresh_size_if_open(filesystem, nodes[i]);
 		node_unref(filesystem, nodes[i]);
 	}
 }
@@ -194,7 +221,7 @@ static int refresh_volume(struct filesystem *filesystem)
 	uint64_t generation = ++coherence->generation;
 	r = leave_kernel(filesystem, r < 0 ? r : promises_revoke(filesystem));
 	if (r == 0)
-		r = each_older_than(filesystem, generation, coherence_drop_pages);
+		r = each_older_than(filesystem, generation, refresh_used_file);
 	if (r < 0)
 		return r;
 	refresh_appenders(filesystem);
@@ -257,6 +284,35 @@ void coherence_after_write(struct filesystem *filesystem, struct handle *handle,
 		filesystem->coherence.suspected++;
 	if (node->privileged)
 		coherence_drop_attributes(filesystem, node); /* the backing may have cleared a set-id bit */
+}
+
+struct resize {
+	struct filesystem *filesystem;
+	struct node *node;
+};
+
+static void *resize_in_kernel(void *context)
+{
+	struct resize *resize = context;
+	stat_through_mount(resize->filesystem, resize->node);
+	return NULL;
+}
+
+/* A seek holds the file's lock, which a rename may be waiting for while it holds up the stat. So the wait has an end.
+ */
+void coherence_reply_size(fuse_req_t request, struct node *node, const struct stat *attributes, double timeout)
+{
+	struct resize resize = { filesystem_of(request), node };
+	pthread_t thread;
+	bool running = node->pages.size != attributes->st_size && node_has_name(resize.filesystem, node);
+	node_ref(resize.filesystem, node);
+	running = running && pthread_create(&thread, NULL, resize_in_kernel, &resize) == 0;
+	struct timespec deadline = clock_deadline(CLOCK_REALTIME, RESIZE_MS);
+	running = running && pthread_timedjoin_np(thread, NULL, &deadline) != 0;
+	fuse_reply_attr(request, attributes, timeout);
+	if (running)
+		pthread_join(thread, NULL);
+	node_unref(resize.filesystem, node);
 }
 
 struct misplaced {

@@ -70,3 +70,6 @@ void coherence_after_write(struct filesystem *filesystem, struct handle *handle,
  * that failed or fell short, whose bytes it may keep too. `result` is the count or -errno. Kernel. */
 void coherence_reply_misplaced(fuse_req_t request, struct handle *handle, off_t offset, size_t size, bool had_pages,
 			       ssize_t result);
+/* Replies to the GETATTR of a read or a seek. Those go on with the old size if the kernel drops the reply, so a new
+ * size is put in place first. Kernel. */
+void coherence_reply_size(fuse_req_t request, struct node *node, const struct stat *attributes, double timeout);

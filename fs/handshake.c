@@ -16,13 +16,13 @@ static const uint64_t maps_uncached = 1ULL << 36; /* FUSE_DIRECT_IO_ALLOW_MMAP *
 
 static _Thread_local uint64_t features_to_add;
 
-/* Pages are dropped at a refresh or an open, so the kernel need not watch modification times. */
+/* Without AUTO_INVAL_DATA, a read within a file's old size would not ask for the new one, and could show zeros. */
 void handshake_init(void *context, struct fuse_conn_info *connection)
 {
 	struct filesystem *filesystem = context;
-	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_DONT_MASK |
-			  FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_POSIX_LOCKS | FUSE_CAP_PARALLEL_DIROPS |
-			  FUSE_CAP_SPLICE_WRITE;
+	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_ATOMIC_O_TRUNC |
+			  FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_DONT_MASK | FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_POSIX_LOCKS |
+			  FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_SPLICE_WRITE;
 	if (!filesystem->recipe.remote) /* or each entry would cost a round trip */
 		wanted |= FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO;
 	if (filesystem->config->allow_other)

@@ -118,12 +118,13 @@ void name_release_node(struct node_tree *tree, struct node *node, uint64_t refer
 /* PREFIX/DIR/DIR[/LEAF], or NULL if memory is short. */
 static char *join(const char *prefix, struct node *node, const char *leaf)
 {
-	size_t length = strlen(prefix) + (leaf ? 1 + strlen(leaf) : 0);
+	size_t prefix_length = strlen(prefix), length = prefix_length + (leaf ? 1 + strlen(leaf) : 0);
 	for (struct name *name = LIST_FIRST(&node->names); name; name = LIST_FIRST(&name->parent->names))
 		length += 1 + strlen(name->text);
 	char *path = malloc(length + 1);
 	if (!path)
 		return NULL;
+	memcpy(path, prefix, prefix_length + 1);
 	char *start = path + length;
 	*start = '\0';
 	struct name *next = LIST_FIRST(&node->names);
@@ -136,7 +137,6 @@ static char *join(const char *prefix, struct node *node, const char *leaf)
 		next = leaf ? next : LIST_FIRST(&next->parent->names);
 		leaf = NULL;
 	}
-	memcpy(path, prefix, start - path);
 	return path;
 }
 

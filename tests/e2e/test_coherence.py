@@ -19,9 +19,9 @@ def assert_passed(output, *counts):
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("sshfs, option, prefixes, count", [
-    pytest.param(False, "", [], 19, id="local"),
-    pytest.param(True, "", ["held_", "habit_"], 17, id="sshfs"),
-    pytest.param(False, "nodelegate,keys=path", ["held_", "habit_a"], 14, id="local-by-path", marks=plain_only),
+    pytest.param(False, "", [], 20, id="local"),
+    pytest.param(True, "", ["held_", "habit_"], 18, id="sshfs"),
+    pytest.param(False, "nodelegate,keys=path", ["held_", "habit_a"], 15, id="local-by-path", marks=plain_only),
 ])
 def test_freshcheck_passes(world, sshfs, option, prefixes, count):
     result = world.run(TOOLS / "freshcheck", *world.pair(option, sshfs=sshfs), *prefixes, timeout=280)
