@@ -35,7 +35,7 @@ struct node {
 	LIST_HEAD(, handle) handles; /* the handle table's mutex; the latest first */
 
 	struct node_promise {
-		uint64_t generation; /* both: the promises' mutex */
+		uint64_t revocations; /* it is listed while their count stays this; both: the promises' mutex */
 		int64_t until_ms;
 	} promise;
 

@@ -115,10 +115,11 @@ double promise_attributes(struct filesystem *filesystem, struct node *node, uint
 	pthread_mutex_lock(&filesystem->promises.mutex);
 	if (generation == coherence_generation(filesystem)) {
 		enum promise_term term = choose_term(filesystem, now_ms);
-		bool serves = made->generation == generation && made->until_ms - now_ms > terms[term].cached_ms / 2;
+		uint64_t revocations = filesystem->promises.revocations;
+		bool serves = made->revocations == revocations && made->until_ms - now_ms > terms[term].cached_ms / 2;
 		if (!serves && add(filesystem, node, "", term, now_ms))
-			*made = (struct node_promise){ generation, now_ms + terms[term].cached_ms };
-		left_ms = made->generation == generation && made->until_ms > now_ms ? made->until_ms - now_ms : 0;
+			*made = (struct node_promise){ revocations, now_ms + terms[term].cached_ms };
+		left_ms = made->revocations == revocations && made->until_ms > now_ms ? made->until_ms - now_ms : 0;
 	}
 	pthread_mutex_unlock(&filesystem->promises.mutex);
 	return left_ms / 1000.0;
@@ -221,6 +222,7 @@ int promises_revoke(struct filesystem *filesystem)
 	struct promise_list taken[TERMS];
 	pthread_mutex_lock(&promises->mutex);
 	forget_lapsed(filesystem, clock_now_ms());
+	promises->revocations++;
 	for (int term = 0; term < TERMS; term++) {
 		STAILQ_INIT(&taken[term]);
 		STAILQ_CONCAT(&taken[term], &promises->lists[term]);

@@ -13,6 +13,7 @@ struct promises {
 	pthread_mutex_t mutex;
 	STAILQ_HEAD(promise_list, promise) lists[TERMS]; /* mutex; oldest first */
 	size_t counts[TERMS];				 /* mutex */
+	uint64_t revocations; /* mutex; a refresh also takes promises of the generation that it has just begun */
 	/* The kernel checks a name that it has without locking the directory, so it may act on the answer after a
 	 * refresh has passed. Such a promise is unsettled until the asking thread is heard from again. */
 	struct revalidation {
