@@ -4,6 +4,7 @@
 #include "server/authority_state.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 static int lower(struct authority *authority, struct peer *peer, const struct op *op)
 {
@@ -71,6 +72,7 @@ static int restore_lock(struct authority *authority, struct key *key, struct pee
 	if (!holding->since_ms) {
 		holding->since_ms = authority->now - earlier(op->waited_ms, INT32_MAX);
 		holding->pid = op->label.pid;
+		free(holding->label);
 		holding->label = label_pack(&op->label);
 	}
 	if (op->closing)

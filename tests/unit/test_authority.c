@@ -294,6 +294,20 @@ static void an_assert_takes_nothing_from_another_session(void **state)
 	assert_true(a.parked);
 }
 
+/* Such a lock dates from time 0, which also stands for "not set". LeakSanitizer judges it. */
+static void a_lock_as_old_as_the_clock_keeps_one_label(void **state)
+{
+	struct op claim = { .kind = OP_ASSERT, .key = key, .lock = { .mode = MODE_WRITE }, .first = true };
+	claim.label.command = "job";
+	claim.waited_ms = rig.now;
+	rig_send(&a, claim);
+	claim.lock.range = (struct range){ 2, 2 };
+	claim.first = false;
+	claim.last = true;
+	rig_send(&a, claim);
+	assert_int_equal(a.status, STATUS_OK);
+}
+
 enum { LISTED_KEYS = 5, LISTED_RANGES = 4 };
 
 static void count_row(void *context, const struct lock_view *view)
@@ -346,6 +360,7 @@ int main(void)
 		TEST(another_numbering_does_not_get_in_through_another_member),
 		TEST(a_gap_in_either_stream_ends_the_session),
 		TEST(an_assert_takes_nothing_from_another_session),
+		TEST(a_lock_as_old_as_the_clock_keeps_one_label),
 		TEST(pages_of_any_size_list_each_lock_once),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
