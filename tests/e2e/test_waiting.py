@@ -59,6 +59,7 @@ def test_a_waiter_keeps_its_place_through_a_recall(world, server):
     assert [q.result(), server.metric("delegations")] == [OK, 1]
     p.begin("flock", f, EXCLUSIVE, wait=True)
     wait_until(lambda: a.status()["waiters"], "the first waiter")
+    assert p.blocked(0.5)  # a call that is sent again looks younger by that message's delay
     r.begin("flock", h, EXCLUSIVE, wait=True)
     wait_until(lambda: server.metric("waiters") == 2, "both waiters to reach the server")
     assert [q.flock(g, RELEASE), p.result(), p.flock(f, RELEASE), r.result()] == [OK] * 4

@@ -116,7 +116,9 @@ static void a_lapse_costs_the_lock_once_the_roster_was_lost(void **state)
 static void ops_that_never_get_through_do_not_stop_the_keepalive(void **state)
 {
 	start_with_a_lock();
-	struct lock_call call = { .key = "v:path:/y", .lock = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_WRITE }, .handle = 2 };
+	struct lock_call call = { .key = "v:path:/y",
+				  .lock = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_WRITE, false },
+				  .handle = 2 };
 	assert_int_equal(session_submit(script.session, &call, script.now), CALL_PENDING);
 	for (bool outage = true; script.now < 3 * LEASE_MS; script.now += LEASE_MS / 10, outage = false) {
 		struct ticket tickets[LANE_COUNT];
