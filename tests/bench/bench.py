@@ -1,4 +1,4 @@
-"""Measure latchfs against its targets, and print the tables of docs/performance.md. It takes about ten minutes."""
+"""Measure latchfs against its targets, and print the tables of docs/performance.md. It takes 15 minutes."""
 
 from __future__ import annotations
 
