@@ -1,6 +1,6 @@
 /* The lock client's entry points, and the session's hooks. */
-#include "lockclient/client_state.h"
 #include "lockclient/exchange.h"
+#include "lockclient/internal.h"
 #include "support/clock.h"
 #include "support/log.h"
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "lockclient/call.h"
-#include "lockclient/transport.h"
+#include "lockclient/http/transport.h"
 
 struct lock_client;
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/message.h"
-#include "lockclient/transport.h"
+#include "lockclient/http/transport.h"
 
 /* Makes a session's secret, and the id that it stands for. */
 void exchange_new_identity(void *context, uint64_t *ret_session, uint8_t ret_proof[PROOF_BYTES]);

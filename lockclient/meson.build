@@ -1,26 +1,26 @@
 # The protocol logic alone, for the simulation.
 session_sources = files(
-  'session.c',
-  'session_acquire.c',
-  'session_calls.c',
-  'session_deadlock.c',
-  'session_delegation.c',
-  'session_keys.c',
-  'session_links.c',
-  'session_release.c',
-  'session_rename.c',
-  'session_requests.c',
-  'session_slots.c',
-  'session_stream.c',
+  'session/session.c',
+  'session/acquire.c',
+  'session/calls.c',
+  'session/deadlock.c',
+  'session/delegation.c',
+  'session/keys.c',
+  'session/links.c',
+  'session/release.c',
+  'session/rename.c',
+  'session/requests.c',
+  'session/slots.c',
+  'session/stream.c',
 )
 transport_sources = files(
-  'transport.c',
-  'transport_loop.c',
+  'http/transport.c',
+  'http/transport_loop.c',
 )
 client_sources = files(
   'client.c',
-  'client_rename.c',
-  'client_threads.c',
+  'rename.c',
+  'threads.c',
   'exchange.c',
 )
 transport = declare_dependency(

@@ -1,6 +1,6 @@
 /* The store of a cluster member. The event thread decides; a courier thread carries each transaction to etcd. */
 #include "core/timing.h"
-#include "lockclient/transport.h"
+#include "lockclient/http/transport.h"
 #include "server/cluster/etcd.h"
 #include "server/cluster/import.h"
 #include "support/clock.h"

@@ -1,7 +1,7 @@
 #include "server/cluster/gateway.h"
 
 #include "core/timing.h"
-#include "lockclient/transport.h"
+#include "lockclient/http/transport.h"
 #include "server/cluster/password.h"
 
 #include <errno.h>

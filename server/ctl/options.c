@@ -1,6 +1,6 @@
 #include "server/ctl/options.h"
 
-#include "lockclient/transport.h"
+#include "lockclient/http/transport.h"
 
 #include <errno.h>
 #include <getopt.h>

@@ -1,7 +1,7 @@
 /* A lock service as latchctl reaches it. Every function that fails has said why. */
 #pragma once
 
-#include "lockclient/transport.h"
+#include "lockclient/http/transport.h"
 #include "server/ctl/options.h"
 
 #include <jansson.h>

@@ -4,7 +4,7 @@
  *
  * A cost is the server's CPU time, user and system, so the speed of this program does not enter into it.
  */
-#include "lockclient/transport.h"
+#include "lockclient/http/transport.h"
 #include "tests/bench/speaker.h"
 
 #include <err.h>

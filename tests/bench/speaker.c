@@ -1,7 +1,7 @@
 #include "tests/bench/speaker.h"
 
 #include "core/wire.h"
-#include "lockclient/transport.h"
+#include "lockclient/http/transport.h"
 
 #include <err.h>
 #include <sodium.h>

@@ -1,6 +1,6 @@
 /* The text after -o. Server addresses are only parsed, never contacted. */
 #include "fs/options.h"
-#include "lockclient/transport.h"
+#include "lockclient/http/transport.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <errno.h>

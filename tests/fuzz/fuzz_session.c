@@ -3,7 +3,7 @@
  * and every call must end. */
 #include "core/timing.h"
 #include "core/wire.h"
-#include "lockclient/session.h"
+#include "lockclient/session/session.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <string.h>

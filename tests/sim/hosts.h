@@ -1,7 +1,7 @@
 /* The simulated mounts: each drives a real session, as lockclient/client.c does. */
 #pragma once
 
-#include "lockclient/session.h"
+#include "lockclient/session/session.h"
 #include "tests/sim/servers.h"
 
 enum { MAX_HOSTS = 4, MAX_LINKS = 16 };

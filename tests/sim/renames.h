@@ -1,4 +1,4 @@
-/* Renames with path keys, done in the steps that lockclient/session.h lays down. */
+/* Renames with path keys, done in the steps that lockclient/session/session.h lays down. */
 #pragma once
 
 #include "tests/sim/ledger.h"

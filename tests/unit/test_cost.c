@@ -1,5 +1,5 @@
 /* How costs grow. The compiler counts the basic blocks that run, so a loaded machine changes nothing. */
-#include "lockclient/session.h"
+#include "lockclient/session/session.h"
 #include "tests/unit/authority_rig.h"
 #include "tests/unit/unit.h"
 

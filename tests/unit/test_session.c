@@ -1,6 +1,6 @@
 /* Histories that the simulation found, but meets too seldom to guard in a short run. */
 #include "core/key.h"
-#include "lockclient/session.h"
+#include "lockclient/session/session.h"
 #include "tests/unit/allocation.h"
 #include "tests/unit/unit.h"
 

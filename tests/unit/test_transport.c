@@ -1,5 +1,5 @@
 /* The transport against a scripted server on loopback. TLS is tested end to end. */
-#include "lockclient/transport.h"
+#include "lockclient/http/transport.h"
 #include "support/keyring.h"
 #include "tests/unit/unit.h"
 

@@ -1,6 +1,6 @@
 /* Giving locks up. The mirror changes at once; the caller then waits a while for the server, so that a try on another
  * host after the release is not refused. */
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 #include <errno.h>
 

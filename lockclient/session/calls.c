@@ -1,5 +1,5 @@
 /* A call's way from submit to finish: its stage, its timers, and its user's account. */
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* With path keys, this mount's locks and waits follow a rename. Guards keep other hosts off both names meanwhile. */
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* A link's two numbered streams: ops going up, and events coming down. */
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -9,7 +9,7 @@
 #include "core/deadlock.h"
 #include "core/key.h"
 #include "core/timing.h"
-#include "lockclient/session.h"
+#include "lockclient/session/session.h"
 
 enum call_stage {
 	STAGE_NEW,
@@ -173,7 +173,7 @@ void session_notify(struct session *session, enum session_notice notice, const c
 /* Memory was short: look again soon for what could not be sent. */
 void session_repair_later(struct session *session);
 
-/* session_links.c */
+/* links.c */
 struct link *link_after(const struct session *session, const struct link *link);
 struct link *link_make(struct session *session, unsigned index);
 void link_reset_stream(struct session *session, struct link *link);
@@ -181,7 +181,7 @@ void link_retire(struct session *session, struct link *link);
 /* Returns whether there is now a link to each member. */
 bool links_learn(struct session *session, const struct ticket *ticket, const struct reply *reply);
 
-/* session_stream.c */
+/* stream.c */
 /* `key` may be NULL. Returns the op's number, or 0 if memory is short. */
 uint64_t op_push(struct link *link, struct key_state *key, const struct op *op);
 /* Takes back ops that no request has carried yet. */
@@ -189,7 +189,7 @@ void ops_truncate(struct session *session, struct link *link, uint64_t kept);
 void ops_fill_request(struct session *session, struct link *link, struct request *request);
 void stream_receive(struct session *session, struct link *link, const struct reply *reply);
 
-/* session_slots.c */
+/* slots.c */
 void slots_offer(struct session *session, struct link *link, const struct event *event);
 void slots_withdraw(struct session *session, struct link *link, uint64_t slots);
 void slots_renew(struct session *session, struct link *link, const struct ticket *ticket, const struct reply *reply);
@@ -197,7 +197,7 @@ void slots_renew(struct session *session, struct link *link, const struct ticket
 void slots_distrust(struct session *session);
 void slots_claim(struct session *session, struct link *link);
 
-/* session_keys.c. A key stays in memory until session_leave. */
+/* keys.c. A key stays in memory until session_leave. */
 struct key_state *mirror_find(const struct session *session, const char *name);
 struct key_state *mirror_get(struct session *session, const char *name);
 void mirror_touch(struct session *session, struct key_state *key);
@@ -208,7 +208,7 @@ struct lock_label mirror_label(struct session *session, uint64_t handle, int32_t
 /* Takes the key's calls back from the server, asserts the mirror, and has the calls sent again. */
 void key_resync(struct session *session, struct key_state *key);
 
-/* session_calls.c */
+/* calls.c */
 struct user_account *account_get(struct session *session, uint32_t uid);
 void accounts_forget_idle(struct session *session);
 bool account_is_full(const struct session *session, const struct user_account *account);
@@ -226,7 +226,7 @@ void calls_detach(struct session *session, uint64_t slots);
 void calls_retry_held(struct session *session);
 void calls_tick(struct session *session);
 
-/* session_acquire.c */
+/* acquire.c */
 int acquire_submit(struct session *session, struct lock_call *call);
 /* Judges the call here, sends it or holds it back. Returns whether it was granted. */
 bool acquire_advance(struct session *session, struct lock_call *call);
@@ -235,7 +235,7 @@ void acquire_poll(struct session *session, struct lock_call *call);
 void acquire_on_grant(struct session *session, struct link *link, const struct event *event);
 void acquire_on_answer(struct session *session, struct lock_call *call, const struct event *event);
 
-/* session_release.c */
+/* release.c */
 int release_submit(struct session *session, struct lock_call *call);
 /* Whether the call has published enough to give something up on the key. If not, it sets `needs`. */
 bool release_is_published(struct session *session, struct key_state *key, struct lock_call *call);
@@ -245,7 +245,7 @@ uint64_t release_mark(const struct session *session, const struct key_state *key
 /* Finishes the call with 0 once the server has what was reported since release_mark gave `mark`. */
 void release_finish(struct session *session, struct key_state *key, struct lock_call *call, uint64_t mark);
 
-/* session_delegation.c */
+/* delegation.c */
 void delegation_accept(struct session *session, struct key_state *key, enum lock_mode mode);
 void delegation_use(struct session *session, struct key_state *key);
 void delegation_return(struct session *session, struct key_state *key, bool urgent);
@@ -253,7 +253,7 @@ void delegation_forget(struct session *session, struct key_state *key);
 int64_t delegations_due(const struct session *session);
 void delegations_tick(struct session *session);
 
-/* session_deadlock.c */
+/* deadlock.c */
 void probe_soon(struct session *session);
 void probe_on_edge(struct session *session, const struct link *link, const struct event *event);
 /* The link has answered the probe, or will not. */

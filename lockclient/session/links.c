@@ -1,6 +1,6 @@
 /* Which servers there are. A needless link costs a few requests, but retiring a live one loses its streams and so the
  * session. So links are added on any hint, and retired only on proof. */
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 #include <stdio.h>
 #include <stdlib.h>

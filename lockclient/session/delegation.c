@@ -1,5 +1,5 @@
 /* Keeping a delegation, and handing it back. While one is on its way back, the key's calls are held. */
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 static void unlist(struct session *session, struct key_state *key)
 {

@@ -1,5 +1,5 @@
 /* Who owns each slot, and for how long the locks in it can be trusted. */
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 static struct lease shorter(struct lease a, struct lease b)
 {

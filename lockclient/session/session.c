@@ -1,5 +1,5 @@
 /* The session's life: its identity, its loss, its end and its timer. */
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
-#include "lockclient/transport.h"
+#include "lockclient/http/transport.h"
 
 #include "core/bounds.h"
 #include "core/text.h"
-#include "lockclient/transport_loop.h"
+#include "lockclient/http/transport_loop.h"
 #include "support/keyring.h"
 
 #include <errno.h>

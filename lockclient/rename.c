@@ -1,5 +1,5 @@
 /* A rename with path keys: guard the names, rename, move the locks, and let the guards go. */
-#include "lockclient/client_state.h"
+#include "lockclient/internal.h"
 #include "support/clock.h"
 
 #include <errno.h>

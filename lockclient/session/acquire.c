@@ -1,6 +1,6 @@
 /* Lock calls and queries: judged here where the mirror knows enough, and otherwise by the key's owner. */
 #include "core/conflict.h"
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 #include <errno.h>
 

@@ -1,6 +1,6 @@
 /* Looking for deadlocks. A mount with a suspect wait reads the wait-for graph from every owner, reads it again if it
  * shows a cycle, and fails its own call only if that is the youngest of a cycle that both readings show. */
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 #include <errno.h>
 

@@ -7,7 +7,7 @@
 
 #include "core/timing.h"
 #include "lockclient/client.h"
-#include "lockclient/session.h"
+#include "lockclient/session/session.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -62,7 +62,7 @@ struct own_call {
 	int result;
 };
 
-/* client_threads.c */
+/* threads.c */
 int client_condition_init(pthread_cond_t *condition);
 int threads_start(struct lock_client *client);
 void threads_stop(struct lock_client *client);

@@ -3,7 +3,7 @@
  * A link that is out of touch parks no request, so the end of an outage renews the lease at once. It sends on LANE_OPS,
  * and also on LANE_PARK while it has ops: on a slow link or at a busy server, only a bare keepalive may get through.
  */
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 #include <stdio.h>
 #include <string.h>

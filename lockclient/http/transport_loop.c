@@ -1,4 +1,4 @@
-#include "lockclient/transport_loop.h"
+#include "lockclient/http/transport_loop.h"
 
 #include "core/timing.h"
 #include "support/clock.h"

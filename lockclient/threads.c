@@ -1,7 +1,7 @@
 /* The threads that drive the session. */
 #include "core/wire.h"
-#include "lockclient/client_state.h"
 #include "lockclient/exchange.h"
+#include "lockclient/internal.h"
 #include "support/clock.h"
 #include "support/log.h"
 

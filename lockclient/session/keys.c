@@ -1,5 +1,5 @@
 /* The mirror: what this mount has on each key, and asserting that to the key's owner. */
-#include "lockclient/session_state.h"
+#include "lockclient/session/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
