@@ -2,11 +2,11 @@
 #include "server/daemon.h"
 
 #include "core/timing.h"
-#include "server/admin.h"
-#include "server/certificate.h"
-#include "server/listener.h"
+#include "server/api/admin.h"
+#include "server/api/routes.h"
+#include "server/http/certificate.h"
+#include "server/http/listener.h"
 #include "server/notify.h"
-#include "server/routes.h"
 #include "support/clock.h"
 
 #include <errno.h>

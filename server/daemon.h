@@ -1,9 +1,9 @@
 /* What latchd's routes share. All of it belongs to the one event thread. */
 #pragma once
 
-#include "server/http.h"
+#include "server/api/tickets.h"
+#include "server/http/server.h"
 #include "server/options.h"
-#include "server/tickets.h"
 
 struct daemon {
 	const struct server_options *options;

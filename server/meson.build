@@ -1,40 +1,40 @@
 # The protocol's logic, which the simulation drives too.
 authority_sources = files(
-  'authority.c',
-  'authority_delegation.c',
-  'authority_inspect.c',
-  'authority_keys.c',
-  'authority_ops.c',
-  'authority_roster.c',
-  'authority_slots.c',
-  'authority_stream.c',
-  'authority_waiters.c',
+  'authority/authority.c',
+  'authority/delegation.c',
+  'authority/inspect.c',
+  'authority/keys.c',
+  'authority/ops.c',
+  'authority/roster.c',
+  'authority/slots.c',
+  'authority/stream.c',
+  'authority/waiters.c',
 )
 
 # The state file and directory, which the cluster imports and the fuzzer parses.
 state_file = declare_dependency(
-  link_with: static_library('state_file', 'common.c', 'state_directory.c', 'state_file.c', dependencies: core),
+  link_with: static_library('state_file', 'common.c', 'store/directory/state_directory.c', 'store/directory/state_file.c', dependencies: core),
   dependencies: core,
 )
 
-subdir('cluster')
+subdir('store/cluster')
 
 latchd_sources = files(
-  'admin.c',
-  'certificate.c',
-  'connections.c',
+  'api/admin.c',
+  'http/certificate.c',
+  'http/connections.c',
   'daemon.c',
-  'directory_store.c',
-  'http.c',
-  'http_call.c',
-  'listener.c',
+  'store/directory/store.c',
+  'http/server.c',
+  'http/call.c',
+  'http/listener.c',
   'main.c',
-  'metrics.c',
+  'api/metrics.c',
   'notify.c',
   'options.c',
-  'routes.c',
-  'tickets.c',
-  'views.c',
+  'api/routes.c',
+  'api/tickets.c',
+  'api/views.c',
 )
 latchd = executable(
   'latchd',

@@ -1,7 +1,7 @@
 #include "server/options.h"
 
 #include "core/bounds.h"
-#include "server/connections.h"
+#include "server/http/connections.h"
 
 #include <errno.h>
 #include <getopt.h>

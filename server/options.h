@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/common.h"
-#include "server/store.h"
+#include "server/store/store.h"
 #include "support/log.h"
 
 #define DEFAULT_STATE_DIRECTORY "/var/lib/latchfs"

@@ -1,5 +1,5 @@
 #include "server/ctl/commands.h"
-#include "server/ctl/doctor.h"
+#include "server/ctl/doctor/doctor.h"
 #include "server/ctl/output.h"
 #include "support/keyring.h"
 

@@ -1,8 +1,8 @@
 latchctl_sources = files(
-  'doctor.c',
-  'doctor_report.c',
-  'doctor_scratch.c',
-  'doctor_trials.c',
+  'doctor/doctor.c',
+  'doctor/report.c',
+  'doctor/scratch.c',
+  'doctor/trials.c',
   'locks.c',
   'main.c',
   'options.c',

@@ -3,7 +3,7 @@
 #include "core/key.h"
 #include "core/timing.h"
 #include "core/wire.h"
-#include "server/authority.h"
+#include "server/authority/authority.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>

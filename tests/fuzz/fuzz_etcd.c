@@ -1,6 +1,6 @@
 /* What etcd returns: the input as each kind of record, and as the reply to a transaction. */
-#include "server/cluster/format.h"
-#include "server/cluster/transaction.h"
+#include "server/store/cluster/format.h"
+#include "server/store/cluster/transaction.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>

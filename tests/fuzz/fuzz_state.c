@@ -1,5 +1,5 @@
 /* latchd's state file: the input as a whole file, and then as the body under a checksum that is right. */
-#include "server/state_file.h"
+#include "server/store/directory/state_file.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <errno.h>

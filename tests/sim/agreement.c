@@ -3,7 +3,7 @@
 #include "core/key.h"
 #include "core/table.h"
 #include "core/timing.h"
-#include "server/authority_inspect.h"
+#include "server/authority/inspect.h"
 #include "tests/sim/calls.h"
 #include "tests/sim/messages.h"
 

@@ -1,6 +1,6 @@
-/* A cluster's store: the real decisions of server/cluster/, on a modelled etcd and a bad network to it. */
+/* A cluster's store: the real decisions of server/store/cluster/, on a modelled etcd and a bad network to it. */
 #include "core/timing.h"
-#include "server/cluster/cluster.h"
+#include "server/store/cluster/cluster.h"
 #include "tests/sim/etcd_model.h"
 #include "tests/sim/servers.h"
 #include "tests/sim/weather.h"

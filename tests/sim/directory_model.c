@@ -1,5 +1,5 @@
-/* The steps of server/directory_store.c, on a disk whose writes are slow, fail, are cut short by a crash, or are lost
- * altogether. */
+/* The steps of server/store/directory/store.c, on a disk whose writes are slow, fail, are cut short by a crash, or are
+ * lost altogether. */
 #include "core/key.h"
 #include "core/timing.h"
 #include "tests/sim/servers.h"

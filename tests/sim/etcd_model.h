@@ -1,7 +1,7 @@
 /* An etcd that applies a member's transactions atomically, and keeps leases as badly as a real one may. */
 #pragma once
 
-#include "server/cluster/records.h"
+#include "server/store/cluster/records.h"
 
 /* One revision of the records. It never changes, and lasts until the schedule ends. */
 struct etcd_version {

@@ -1,7 +1,7 @@
 /* The simulated latchd processes, and the interface to the store behind them. */
 #pragma once
 
-#include "server/authority.h"
+#include "server/authority/authority.h"
 #include "tests/sim/world.h"
 
 enum { MAX_SERVERS = 4 };

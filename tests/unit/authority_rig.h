@@ -1,7 +1,7 @@
 /* One authority with a store that answers at once, and mounts that send what a test tells them to. */
 #pragma once
 
-#include "server/authority_inspect.h"
+#include "server/authority/inspect.h"
 
 enum { RIG_LEASE_MS = 10000, RIG_SERVICE = 7, RIG_SERVER = 8, RIG_EVENTS = 8 };
 

@@ -1,5 +1,5 @@
 #include "core/key.h"
-#include "server/cluster/map.h"
+#include "server/store/cluster/map.h"
 #include "tests/unit/unit.h"
 
 static struct cluster_map map;

@@ -1,7 +1,7 @@
 /* One member against scripted snapshots: the rare orders of events, and the waits to the millisecond. */
 #include "core/key.h"
-#include "server/authority_inspect.h"
-#include "server/cluster/cluster.h"
+#include "server/authority/inspect.h"
+#include "server/store/cluster/cluster.h"
 #include "tests/unit/unit.h"
 
 enum { OTHER = 1000, VALIDITY_MS = 2000, START_MS = 5000, STEP_MS = 250 };

@@ -1,0 +1,136 @@
+#include "server/api/routes.h"
+
+#include "core/wire.h"
+#include "server/api/admin.h"
+#include "server/api/metrics.h"
+#include "support/clock.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <string.h>
+
+enum access {
+	ACCESS_ANYONE,
+	ACCESS_MOUNT,  /* the shared key */
+	ACCESS_READER, /* either key */
+	ACCESS_ADMIN,  /* the admin key */
+};
+
+struct route {
+	const char *method, *path;
+	enum access access;
+	void (*serve)(struct daemon *daemon, struct call *call);
+};
+
+static void serve_exchange(struct daemon *daemon, struct call *call)
+{
+	char error[WIRE_ERROR_BYTES];
+	struct request *request;
+	int r = wire_decode_request(call->body, call->length, &request, error);
+	if (r < 0) {
+		http_refuse(call, r == -ENOMEM ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_BAD_REQUEST, "%s",
+			    r == -ENOMEM ? "out of memory" : error);
+		return;
+	}
+	call->session = request->session;
+	/* With no `server`, a request only asks who is there, and needs no session. */
+	if (request->server && wire_session_of(request->proof) != request->session) {
+		daemon->unauthorized++;
+		http_refuse(call, MHD_HTTP_FORBIDDEN, "\"proof\" does not stand for this session");
+	} else {
+		authority_receive(daemon->authority, request, call, clock_now_ms());
+	}
+	wire_free_request(request);
+}
+
+void route_reply(void *context, void *connection, const struct reply *reply)
+{
+	struct call *call = connection;
+	size_t length = 0;
+	char *body = wire_encode_reply(reply, &length);
+	call->renewed_lease = reply->status == STATUS_OK;
+	http_answer(call, MHD_HTTP_OK, "application/json", body, length);
+}
+
+void route_hangup(void *context, struct call *call)
+{
+	struct daemon *daemon = context;
+	authority_hangup(daemon->authority, call->session, call, clock_now_ms());
+}
+
+static void serve_health(struct daemon *daemon, struct call *call)
+{
+	const char *state = daemon_state(daemon);
+	http_answer_json(call, strcmp(state, "granting") == 0 ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
+			 json_pack("{ss}", "state", state));
+}
+
+static const struct route routes[] = {
+	{ "POST", WIRE_EXCHANGE_PATH, ACCESS_MOUNT, serve_exchange },
+	{ "GET", "/healthz", ACCESS_ANYONE, serve_health },
+	{ "GET", "/metrics", ACCESS_ANYONE, metrics_serve },
+	{ "POST", "/v1/status", ACCESS_READER, admin_status },
+	{ "POST", "/v1/sessions", ACCESS_READER, admin_sessions },
+	{ "POST", "/v1/locks", ACCESS_READER, admin_locks },
+	{ "POST", "/v1/ticket", ACCESS_READER, admin_ticket },
+	{ "POST", "/v1/recall", ACCESS_READER, admin_recall },
+	{ "POST", "/v1/evict", ACCESS_ADMIN, admin_evict },
+	{ "POST", "/v1/drain", ACCESS_ADMIN, admin_drain },
+};
+
+static const struct route *find_route(const char *path)
+{
+	for (size_t i = 0; i < sizeof routes / sizeof *routes; i++)
+		if (strcmp(routes[i].path, path) == 0)
+			return &routes[i];
+	return NULL;
+}
+
+static bool is_sealed_with(struct keyring *keys, struct call *call)
+{
+	call->sealed =
+		keys && seal_check_request(keys, call->path, call->body, call->length, call->seal, &call->seal_context);
+	return call->sealed;
+}
+
+/* Returns false once it has refused the call. A key that the mounts hold too never counts as the admin key. */
+static bool authorize(struct daemon *daemon, enum access access, struct call *call)
+{
+	if (access == ACCESS_ANYONE)
+		return true;
+	bool as_mount = is_sealed_with(daemon->keys, call);
+	bool as_admin = !as_mount && access != ACCESS_MOUNT && is_sealed_with(daemon->admin_keys, call);
+	if (as_admin || (access == ACCESS_ADMIN ? !daemon->keys && !daemon->admin_keys : as_mount || !daemon->keys))
+		return true;
+	const char *cause =
+		call->seal ? "the request is not sealed with a key of this server" : "this server needs a key";
+	if (as_mount || !daemon->keys)
+		cause = daemon->admin_keys ? "this needs the admin key, which must differ from the mounts' key"
+					   : "this needs an admin key: start latchd with --admin-key-file";
+	daemon->unauthorized++;
+	log_warning("refused %s from %s: %s", call->path, http_peer_address(call, (char[PEER_ADDRESS_BYTES]){ "" }),
+		    cause);
+	http_refuse(call, as_mount || !daemon->keys ? MHD_HTTP_FORBIDDEN : MHD_HTTP_UNAUTHORIZED, "%s", cause);
+	return false;
+}
+
+/* Keepalives and probes. This only orders the work, so a glance at the body will do. */
+bool route_is_urgent(const struct call *call)
+{
+	static const char ops[] = "\"ops\"";
+	if (strcmp(call->path, WIRE_EXCHANGE_PATH) != 0)
+		return strcmp(call->path, "/healthz") == 0;
+	return call->length <= SMALL_BODY_BYTES && !memmem(call->body, call->length, ops, sizeof ops - 1);
+}
+
+void route_request(void *context, struct call *call)
+{
+	const struct route *route = find_route(call->path);
+	const char *method = strcmp(call->method, "HEAD") == 0 ? "GET" : call->method;
+	if (!route)
+		http_refuse(call, MHD_HTTP_NOT_FOUND, "there is no route %.100s", call->path);
+	else if (strcmp(method, route->method) != 0)
+		http_refuse(call, MHD_HTTP_METHOD_NOT_ALLOWED, "%s takes %s", route->path, route->method);
+	else if (authorize(context, route->access, call))
+		route->serve(context, call);
+}

@@ -1,0 +1,136 @@
+/* When a key is delegated, and when that is recalled. */
+#include "server/authority/internal.h"
+
+#include <stdlib.h>
+
+enum { LISTING_CALM_MS = 2000 };
+
+struct reservation *reservation_find(const struct key *key, const struct peer *peer)
+{
+	struct reservation *reservation;
+	LIST_FOREACH(reservation, &key->reservations, by_key)
+		if (reservation->peer == peer)
+			break;
+	return reservation;
+}
+
+struct reservation *reservation_new(struct authority *authority, struct key *key, struct peer *peer)
+{
+	struct reservation *reservation = malloc(sizeof *reservation);
+	if (!reservation)
+		return NULL;
+	*reservation = (struct reservation){ .key = key, .peer = peer, .since_ms = authority->now };
+	LIST_INSERT_HEAD(&key->reservations, reservation, by_key);
+	LIST_INSERT_HEAD(&peer->reservations, reservation, by_peer);
+	peer->reservation_count++;
+	return reservation;
+}
+
+void reservation_free(struct reservation *reservation)
+{
+	LIST_REMOVE(reservation, by_key);
+	LIST_REMOVE(reservation, by_peer);
+	reservation->peer->reservation_count--;
+	free(reservation);
+}
+
+static bool excludes_readers(const struct lock *lock)
+{
+	return lock->mode == MODE_WRITE || lock->onehost;
+}
+
+void delegation_note_use(struct authority *authority, struct key *key, const struct peer *peer, const struct lock *lock)
+{
+	if (key->last_user && key->last_user != peer->party.id)
+		key->exclusive_after_ms = authority->now + DELEGATION_CALM_MS;
+	if (excludes_readers(lock))
+		key->shared_after_ms = authority->now + DELEGATION_CALM_MS;
+	key->last_user = peer->party.id;
+}
+
+static void recall(struct authority *authority, struct reservation *reservation)
+{
+	if (reservation->recalled || reservation->handing_in || reservation->peer->ended)
+		return;
+	struct event event = { .kind = EVENT_RECALL, .key = reservation->key->name };
+	reservation->recalled = event_send(authority, reservation->peer, event) == 0;
+	authority->counters.recalls += reservation->recalled;
+}
+
+bool delegation_recall_for(struct authority *authority, struct key *key, const struct peer *peer,
+			   const struct lock *lock)
+{
+	bool any = false;
+	struct reservation *reservation;
+	LIST_FOREACH(reservation, &key->reservations, by_key) {
+		if (reservation->peer == peer ||
+		    (reservation->delegation == MODE_READ && !reservation->handing_in && !excludes_readers(lock)))
+			continue;
+		any = true;
+		if (!peer_is_in_the_way(authority, reservation->peer) || !reservation->peer->ended)
+			recall(authority, reservation);
+	}
+	if (any) {
+		key->exclusive_after_ms = authority->now + DELEGATION_CALM_MS;
+		if (excludes_readers(lock))
+			key->shared_after_ms = key->exclusive_after_ms;
+	}
+	return any;
+}
+
+static bool is_alone(const struct key *key, const struct peer *peer)
+{
+	const struct lock_holding *holding;
+	LIST_FOREACH(holding, &key->file.holdings, by_file)
+		if (holding->owner->party != &peer->party)
+			return false;
+	return LIST_EMPTY(&key->reservations);
+}
+
+static bool has_only_readers(const struct lock_file *file)
+{
+	return !file->spans[CLASS_FCNTL][1] && !file->spans[CLASS_FLOCK][1] && !file->onehost_count;
+}
+
+/* Called just after a grant to `peer`, so no other session has an exclusive delegation. */
+enum lock_mode delegation_give(struct authority *authority, struct key *key, struct peer *peer, const struct lock *lock)
+{
+	if (key->queue.waits || key->file.guard_count || authority->now < authority->no_delegation_before_ms ||
+	    peer->reservation_count >= LIMIT_DELEGATIONS_PER_SESSION || reservation_find(key, peer))
+		return MODE_NONE;
+	enum lock_mode mode = MODE_NONE;
+	if (authority->now >= key->exclusive_after_ms && is_alone(key, peer))
+		mode = MODE_WRITE;
+	else if (authority->now >= key->shared_after_ms && has_only_readers(&key->file))
+		mode = MODE_READ;
+	struct reservation *reservation = mode ? reservation_new(authority, key, peer) : NULL;
+	if (!reservation)
+		return MODE_NONE;
+	reservation->delegation = mode;
+	authority->counters.delegations++;
+	return mode;
+}
+
+size_t authority_recall(struct authority *authority, const char *name, int64_t now)
+{
+	authority_enter(authority, now);
+	size_t count = 0;
+	struct reservation *reservation;
+	struct key *key = name ? key_find(authority, name) : NULL;
+	if (key) {
+		key->exclusive_after_ms = key->shared_after_ms = authority->now + LISTING_CALM_MS;
+		LIST_FOREACH(reservation, &key->reservations, by_key) {
+			recall(authority, reservation);
+			count++;
+		}
+	} else if (!name) {
+		authority->no_delegation_before_ms = authority->now + LISTING_CALM_MS;
+		for (struct peer *peer = authority->peers; peer; peer = peer->hh.next) {
+			LIST_FOREACH(reservation, &peer->reservations, by_peer)
+				recall(authority, reservation);
+			count += peer->reservation_count;
+		}
+	}
+	authority_leave(authority);
+	return count;
+}

@@ -1,0 +1,188 @@
+#include "core/conflict.h"
+#include "server/authority/internal.h"
+
+void histogram_add(struct histogram *histogram, int64_t ms)
+{
+	size_t bucket = 0;
+	for (int64_t bound = 1; ms > bound && bucket < HISTOGRAM_BUCKETS - 1; bound *= 10)
+		bucket++;
+	histogram->buckets[bucket]++;
+	histogram->sum_ms += (uint64_t)later(ms, 0);
+}
+
+static bool is_gone(const struct peer *peer)
+{
+	return peer->closed || (peer->reported && peer->roster == ROSTER_ABSENT && !peer->party.span_count);
+}
+
+void authority_report(const struct authority *authority, int64_t now, struct authority_report *ret_report)
+{
+	*ret_report = (struct authority_report){
+		.service = authority->service,
+		.server = authority->server,
+		.epoch = authority->epoch,
+		.lease_ms = authority->lease_ms,
+		.granting = authority_is_granting(authority, now),
+		.owned_slots = authority->owned,
+		.recovering_slots = authority->recovering,
+		.members = authority->members,
+		.member_count = authority->member_count,
+		.keys = HASH_COUNT(authority->keys),
+		.counters = authority->counters,
+	};
+	for (const struct peer *peer = authority->peers; peer; peer = peer->hh.next) {
+		ret_report->sessions += !peer->ended;
+		ret_report->locks += peer->party.span_count;
+		ret_report->waiters += HASH_COUNT(peer->waiters);
+		ret_report->delegations += peer->reservation_count;
+	}
+}
+
+static const char *state_of(const struct authority *authority, const struct peer *peer, int64_t now)
+{
+	if (peer->ended)
+		return "revoked";
+	if (!peer->reported)
+		return "joining";
+	if (peer->awaited)
+		return "recovering";
+	return now - peer->heard_ms < authority->lease_ms ? "live" : "expired";
+}
+
+static const char *or_empty(const char *text)
+{
+	return text ? text : "";
+}
+
+void authority_each_session(const struct authority *authority, int64_t now,
+			    void (*visit)(void *context, const struct session_view *view), void *context)
+{
+	for (const struct peer *peer = authority->peers; peer; peer = peer->hh.next) {
+		struct session_view view = {
+			.session = peer->party.id,
+			.state = state_of(authority, peer, now),
+			.host = or_empty(peer->host),
+			.mountpoint = or_empty(peer->mountpoint),
+			.volume = or_empty(peer->volume),
+			.silent_ms = now - peer->heard_ms,
+			.locks = peer->party.span_count,
+			.waiters = HASH_COUNT(peer->waiters),
+			.delegations = peer->reservation_count,
+		};
+		if (!is_gone(peer))
+			visit(context, &view);
+	}
+}
+
+/* A key's rows are its holdings, waiters and reservations. The cursor's offset is a byte within a holding. */
+struct page {
+	struct lock_cursor *cursor;
+	size_t room;
+	uint64_t row;
+	int64_t now;
+	void (*visit)(void *context, const struct lock_view *view);
+	void *context;
+};
+
+static struct lock_party_view view_party(const struct lock_party *party, uint64_t owner, int32_t pid, const char *label)
+{
+	return (struct lock_party_view){ party->id, owner, or_empty(peer_of(party)->host), label_unpack(pid, label) };
+}
+
+static struct lock_party_view view_holder(const struct lock_holding *holding)
+{
+	return view_party(holding->owner->party, holding->owner->name.id, holding->pid, holding->label);
+}
+
+/* Whether the next row belongs on this page. If so, the caller shows it and moves the cursor on. */
+static bool wants_row(struct page *page)
+{
+	return page->row++ == page->cursor->row && page->room;
+}
+
+static void show(struct page *page, const struct lock_view *view)
+{
+	page->visit(page->context, view);
+	page->room--;
+}
+
+static void list_holding(struct page *page, const struct key *key, const struct lock_holding *holding)
+{
+	struct range rest = { (int64_t)(page->cursor->offset & INT64_MAX), INT64_MAX };
+	struct lock_view view = { .key = key->name,
+				  .who = view_holder(holding),
+				  .age_ms = page->now - holding->since_ms };
+	const struct lock_span *span = lock_holding_span(holding, rest, MODE_READ);
+	for (; span && page->room; span = lock_span_next(span)) {
+		view.lock = lock_of_span(span);
+		show(page, &view);
+	}
+	page->cursor->offset = span ? (uint64_t)span->in_holding.range.first : 0;
+	page->cursor->row += !span;
+}
+
+static void list_waiter(struct page *page, const struct key *key, const struct lock_wait *wait)
+{
+	struct lock_view view = {
+		.kind = VIEW_WAITING,
+		.key = key->name,
+		.lock = wait->lock,
+		.who = view_party(wait->party, wait->lock.owner, waiter_of(wait)->pid, waiter_of(wait)->label),
+		.age_ms = page->now - wait->since_ms,
+	};
+	struct conflict conflict;
+	view.blocked = conflict_find(&key->file, wait->party, &wait->lock, page->now, &conflict) != CONFLICT_NONE;
+	view.blocker = view.blocked ? view_holder(conflict.holding) : view.who;
+	show(page, &view);
+	page->cursor->row++;
+}
+
+static void list_reservation(struct page *page, const struct reservation *reservation)
+{
+	struct lock_view view = {
+		.kind = VIEW_DELEGATION,
+		.key = reservation->key->name,
+		.lock = { .range = WHOLE_FILE, .mode = reservation->handing_in ? MODE_WRITE : reservation->delegation },
+		.who = view_party(&reservation->peer->party, 0, 0, NULL),
+		.age_ms = page->now - reservation->since_ms,
+	};
+	show(page, &view);
+	page->cursor->row++;
+}
+
+/* Returns whether the key's last row has been shown. */
+static bool list_key(struct page *page, const struct key *key)
+{
+	if (page->cursor->key != key->serial)
+		*page->cursor = (struct lock_cursor){ .key = key->serial };
+	page->row = 0;
+	const struct lock_holding *holding;
+	LIST_FOREACH(holding, &key->file.holdings, by_file)
+		if (wants_row(page))
+			list_holding(page, key, holding);
+	for (const struct lock_wait *wait = key->queue.waits; wait; wait = wait->next)
+		if (wants_row(page))
+			list_waiter(page, key, wait);
+	const struct reservation *reservation;
+	LIST_FOREACH(reservation, &key->reservations, by_key)
+		if (wants_row(page))
+			list_reservation(page, reservation);
+	return page->cursor->row >= page->row;
+}
+
+bool authority_list(struct authority *authority, const char *name, struct lock_cursor *cursor, size_t limit,
+		    int64_t now, void (*visit)(void *context, const struct lock_view *view), void *context)
+{
+	struct page page = { .cursor = cursor, .room = limit, .now = now, .visit = visit, .context = context };
+	struct key *key = name ? key_find(authority, name) : authority->listed_last;
+	if (name)
+		return key && !list_key(&page, key);
+	if (!key || key->serial > cursor->key)
+		key = authority->keys;
+	for (; key; key = key->hh.next) {
+		authority->listed_last = key;
+		if (key->serial >= cursor->key && !list_key(&page, key))
+			return true;
+	}
+	return false;
+}

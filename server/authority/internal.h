@@ -1,0 +1,222 @@
+/* What the authority's own source files share. */
+#pragma once
+
+#include "core/bounds.h"
+#include "core/key.h"
+#include "core/queue.h"
+#include "core/table.h"
+#include "core/timing.h"
+#include "server/authority/inspect.h"
+
+struct queued_event {
+	STAILQ_ENTRY(queued_event) entry;
+	struct event event;
+	char key[];
+};
+
+/* A session, as this server knows it. */
+struct peer {
+	struct lock_party party;
+	UT_hash_handle hh;
+	char *host, *mountpoint, *volume; /* NULL until it introduces itself */
+	uint64_t marker_inode;
+
+	/* Its standing. An ended session is served no more; its locks stay until that is durable and its lease is over.
+	 */
+	bool reported; /* `roster` is known */
+	enum roster_state roster;
+	bool ended, closed;
+	const char *end_reason;
+	int64_t heard_ms, expires_ms, roster_changed_ms;
+	unsigned tasks_asked, tasks_queued; /* bits of roster_action */
+	TAILQ_ENTRY(peer) task_entry;
+
+	/* The streams. */
+	uint64_t serial, park_serial;
+	uint64_t applied;
+	uint64_t events_seen, events_sent, events_made;
+	STAILQ_HEAD(, queued_event) events;
+	void *parked; /* a connection */
+	uint64_t parked_epoch;
+	int64_t parked_ms, parked_until_ms;
+	bool hung_up, has_news;
+	LIST_ENTRY(peer) news_entry;
+
+	/* Slots. */
+	uint64_t offered, claiming, claimed, to_withdraw;
+	uint64_t awaited; /* it may hold locks there from an earlier owner */
+	int64_t awaited_until_ms;
+
+	struct waiter *waiters; /* hash */
+	LIST_HEAD(, reservation) reservations;
+	size_t reservation_count;
+};
+
+struct key {
+	struct lock_file file;
+	struct lock_queue queue;
+	LIST_HEAD(, reservation) reservations;
+	UT_hash_handle hh;
+	TAILQ_ENTRY(key) entry; /* in the list that `list` names */
+	uint64_t serial;
+	uint64_t last_user;
+	uint64_t fresh_for; /* the session that has seen all that was released here */
+	int64_t exclusive_after_ms, shared_after_ms, idle_since_ms;
+	uint8_t list, slot;
+	char name[];
+};
+
+enum key_list { KEYS_IDLE, KEYS_CONTENDED, KEYS_GUARDED, KEY_LISTS, KEYS_UNLISTED = KEY_LISTS };
+
+/* While one stands, the server's copy of that session's locks on the key may be out of date. */
+struct reservation {
+	struct key *key;
+	struct peer *peer;
+	enum lock_mode delegation;
+	bool handing_in; /* between a first and a last assert */
+	bool recalled;
+	int64_t since_ms;
+	LIST_ENTRY(reservation) by_key, by_peer;
+};
+
+struct waiter {
+	struct lock_wait wait;
+	struct key *key;
+	uint64_t call, stamp;
+	enum wait_style style;
+	bool query, delegate, told_onehost;
+	int32_t pid;
+	char *label;
+	struct queued_event *answer; /* allocated up front, so that a grant can always be told */
+	UT_hash_handle hh;
+};
+
+struct authority {
+	struct authority_hooks hooks;
+	int64_t lease_ms, longest_lease_ms;
+	int64_t now; /* of the call in progress */
+
+	uint64_t service, server, epoch, epoch_shown;
+	bool shared;
+	struct member members[LIMIT_MEMBERS];
+	size_t member_count;
+	int64_t valid_until_ms, last_valid_ms, no_revoke_before_ms, no_delegation_before_ms, ticked_ms;
+
+	uint64_t owned, recovering, blind;
+	int64_t blind_until_ms;
+	struct {
+		uint64_t epoch;
+		size_t awaited; /* sessions */
+	} slots[SLOT_COUNT];
+
+	struct peer *peers; /* hash */
+	TAILQ_HEAD(, peer) with_tasks;
+	LIST_HEAD(, peer) with_news;
+
+	struct lock_table table;
+	struct key *keys; /* hash, in the order of their serials */
+	TAILQ_HEAD(key_head, key) key_lists[KEY_LISTS];
+	uint64_t key_serial;
+	struct key *listed_last; /* where the last page of a listing ended */
+
+	struct authority_counters counters;
+	struct event batch[LIMIT_BATCH];
+};
+
+static inline struct peer *peer_of(const struct lock_party *party)
+{
+	return CONTAINER_OF(party, struct peer, party);
+}
+
+static inline struct key *key_of(const struct lock_file *file)
+{
+	return CONTAINER_OF(file, struct key, file);
+}
+
+static inline struct waiter *waiter_of(const struct lock_wait *wait)
+{
+	return CONTAINER_OF(wait, struct waiter, wait);
+}
+
+static inline bool is_valid(const struct authority *authority)
+{
+	return authority->server && authority->now < authority->valid_until_ms;
+}
+
+/* Whether its mount may be dead, so that its waiters count for nothing. */
+static inline bool peer_is_absent(const struct authority *authority, const struct peer *peer)
+{
+	return peer->ended || peer->hung_up || authority->now >= peer->expires_ms ||
+	       authority->now - peer->heard_ms > WAITER_ABSENT_MS;
+}
+
+/* authority.c: every entry point starts and ends with these. */
+void authority_enter(struct authority *authority, int64_t now);
+void authority_leave(struct authority *authority);
+void authority_notify(struct authority *authority, enum authority_notice notice, const struct peer *peer,
+		      const char *text);
+
+/* stream.c */
+struct queued_event *event_new(const char *key);
+void event_post(struct authority *authority, struct peer *peer, struct queued_event *queued, struct event event);
+int event_send(struct authority *authority, struct peer *peer, struct event event);
+void stream_note_news(struct authority *authority, struct peer *peer);
+void stream_answer_parked(struct authority *authority, struct peer *peer);
+void stream_renew(struct authority *authority, struct peer *peer);
+void stream_tick(struct authority *authority, struct peer *peer);
+void stream_discard_events(struct peer *peer, uint64_t through);
+
+/* roster.c */
+struct peer *peer_find(const struct authority *authority, uint64_t session);
+/* The session of a request, perhaps not yet confirmed by the store; or NULL, with a status and a reason. */
+struct peer *peer_admit(struct authority *authority, const struct request *request, struct reply *ret_refusal);
+void peer_revoke(struct authority *authority, struct peer *peer, const char *reason);
+void peer_close(struct authority *authority, struct peer *peer);
+/* Somebody needs what it has. Returns whether it is about to lose that. */
+bool peer_is_in_the_way(struct authority *authority, struct peer *peer);
+void peer_tick(struct authority *authority, struct peer *peer);
+void peer_free(struct authority *authority, struct peer *peer);
+
+/* slots.c */
+int slots_announce(struct authority *authority, struct peer *peer);
+void slots_take_claim(struct authority *authority, struct peer *peer, const struct op *op);
+void slots_await(struct authority *authority, struct peer *peer, uint64_t awaited);
+void slots_finish_recovery(struct authority *authority);
+
+/* keys.c */
+struct key *key_find(const struct authority *authority, const char *name);
+struct key *key_get(struct authority *authority, const char *name);
+void key_relist(struct authority *authority, struct key *key);
+/* Call after `peer` has given something up there. */
+void key_released(struct authority *authority, struct key *key, const struct peer *peer);
+void key_free(struct authority *authority, struct key *key);
+void keys_forget_idle(struct authority *authority);
+void keys_drop_peer(struct authority *authority, struct peer *peer);
+char *label_pack(const struct lock_label *label);
+struct lock_label label_unpack(int32_t pid, const char *packed);
+
+/* delegation.c */
+struct reservation *reservation_find(const struct key *key, const struct peer *peer);
+struct reservation *reservation_new(struct authority *authority, struct key *key, struct peer *peer);
+void reservation_free(struct reservation *reservation);
+void delegation_note_use(struct authority *authority, struct key *key, const struct peer *peer,
+			 const struct lock *lock);
+/* Recalls what hides locks that may conflict with `lock`. Returns whether there is any. */
+bool delegation_recall_for(struct authority *authority, struct key *key, const struct peer *peer,
+			   const struct lock *lock);
+enum lock_mode delegation_give(struct authority *authority, struct key *key, struct peer *peer,
+			       const struct lock *lock);
+
+/* waiters.c */
+int waiter_add(struct authority *authority, struct peer *peer, const struct op *op, uint64_t number);
+struct waiter *waiter_find(const struct peer *peer, uint64_t call);
+bool waiter_judge(struct authority *authority, struct waiter *waiter);
+void waiter_free(struct authority *authority, struct waiter *waiter);
+void waiters_serve(struct authority *authority, struct key *key);
+void waiters_serve_all(struct authority *authority);
+
+/* ops.c. -ENOMEM: the op may be applied again later. */
+int op_apply(struct authority *authority, struct peer *peer, const struct op *op, uint64_t number);
+
+/* inspect.c */
+void histogram_add(struct histogram *histogram, int64_t ms);

@@ -1,0 +1,124 @@
+/* The record of each key. It outlives its locks for a moment, to remember who used it last. */
+#include "server/authority/internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct key *key_find(const struct authority *authority, const char *name)
+{
+	struct key *key;
+	HASH_FIND(hh, authority->keys, name, strlen(name), key);
+	return key;
+}
+
+struct key *key_get(struct authority *authority, const char *name)
+{
+	struct key *key = key_find(authority, name);
+	if (key)
+		return key;
+	size_t length = strlen(name);
+	key = calloc(1, sizeof *key + length + 1);
+	if (!key)
+		return NULL;
+	memcpy(key->name, name, length + 1);
+	HASH_ADD_KEYPTR(hh, authority->keys, key->name, length, key);
+	if (!HASH_ADDED(key)) {
+		free(key);
+		return NULL;
+	}
+	key->serial = ++authority->key_serial;
+	key->slot = key_slot(name);
+	key->list = KEYS_UNLISTED;
+	key_relist(authority, key);
+	return key;
+}
+
+static void move_to_list(struct authority *authority, struct key *key, enum key_list list)
+{
+	if (key->list == list)
+		return;
+	if (key->list != KEYS_UNLISTED)
+		TAILQ_REMOVE(&authority->key_lists[key->list], key, entry);
+	if (list != KEYS_UNLISTED)
+		TAILQ_INSERT_TAIL(&authority->key_lists[list], key, entry);
+	key->list = list;
+	key->idle_since_ms = authority->now;
+}
+
+void key_relist(struct authority *authority, struct key *key)
+{
+	if (key->file.guard_count)
+		move_to_list(authority, key, KEYS_GUARDED);
+	else if (key->queue.waits)
+		move_to_list(authority, key, KEYS_CONTENDED);
+	else if (LIST_EMPTY(&key->file.holdings) && LIST_EMPTY(&key->reservations))
+		move_to_list(authority, key, KEYS_IDLE);
+	else
+		move_to_list(authority, key, KEYS_UNLISTED);
+}
+
+void key_released(struct authority *authority, struct key *key, const struct peer *peer)
+{
+	if (key->fresh_for != peer->party.id)
+		key->fresh_for = 0;
+	key_relist(authority, key);
+	waiters_serve(authority, key);
+}
+
+void key_free(struct authority *authority, struct key *key)
+{
+	while (key->queue.waits)
+		waiter_free(authority, waiter_of(key->queue.waits));
+	while (!LIST_EMPTY(&key->file.holdings))
+		lock_table_drop(&authority->table, LIST_FIRST(&key->file.holdings));
+	while (!LIST_EMPTY(&key->reservations))
+		reservation_free(LIST_FIRST(&key->reservations));
+	move_to_list(authority, key, KEYS_UNLISTED);
+	if (authority->listed_last == key)
+		authority->listed_last = key->hh.prev;
+	HASH_DEL(authority->keys, key);
+	free(key);
+}
+
+void keys_forget_idle(struct authority *authority)
+{
+	struct key *key;
+	while ((key = TAILQ_FIRST(&authority->key_lists[KEYS_IDLE])) &&
+	       authority->now - key->idle_since_ms >= KEY_MEMORY_MS)
+		key_free(authority, key);
+}
+
+/* The session has no waiters, so each of its owners has a holding. */
+void keys_drop_peer(struct authority *authority, struct peer *peer)
+{
+	if (!peer->closed)
+		authority->counters.lost_locks += peer->party.span_count;
+	while (peer->party.owners) {
+		struct lock_holding *holding = LIST_FIRST(&peer->party.owners->holdings);
+		struct key *key = key_of(holding->file);
+		lock_table_drop(&authority->table, holding);
+		key_released(authority, key, peer);
+	}
+	for (struct reservation *reservation; (reservation = LIST_FIRST(&peer->reservations));) {
+		struct key *key = reservation->key;
+		reservation_free(reservation);
+		key_released(authority, key, peer);
+	}
+}
+
+/* Two strings in one allocation. A label is only for people, so NULL will do when memory is short. */
+char *label_pack(const struct lock_label *label)
+{
+	if (!label->command && !label->path)
+		return NULL;
+	const char *command = label->command ? label->command : "", *path = label->path ? label->path : "";
+	char *packed = malloc(strlen(command) + strlen(path) + 2);
+	if (packed)
+		stpcpy(stpcpy(packed, command) + 1, path);
+	return packed;
+}
+
+struct lock_label label_unpack(int32_t pid, const char *packed)
+{
+	return (struct lock_label){ pid, packed ? packed : "", packed ? packed + strlen(packed) + 1 : "" };
+}

@@ -1,0 +1,183 @@
+/* What each op does. */
+#include "core/conflict.h"
+#include "core/deadlock.h"
+#include "server/authority/internal.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static int lower(struct authority *authority, struct peer *peer, const struct op *op)
+{
+	struct key *key = key_find(authority, op->key);
+	struct lock_holding *holding = key ? lock_holding_find(&key->file, &peer->party, &op->lock) : NULL;
+	if (!holding)
+		return 0;
+	if (op->kind == OP_CLOSING) {
+		holding->closing_until_ms = authority->now + CLOSE_GRACE_MS;
+		return 0;
+	}
+	int64_t since_ms = holding->since_ms;
+	enum lock_mode mode = op->kind == OP_UNLOCK ? MODE_NONE : MODE_READ;
+	if (lock_table_lower(&authority->table, holding, op->lock.range, mode) < 0)
+		return -ENOMEM;
+	if (!class_is_guard(op->lock.class) && !lock_holding_find(&key->file, &peer->party, &op->lock))
+		histogram_add(&authority->counters.hold, authority->now - since_ms);
+	key_released(authority, key, peer);
+	return 0;
+}
+
+static void clear_session_from(struct authority *authority, struct key *key, struct peer *peer)
+{
+	for (struct lock_wait *wait = key->queue.waits, *next; wait; wait = next) {
+		next = wait->next;
+		if (wait->party == &peer->party)
+			waiter_free(authority, waiter_of(wait));
+	}
+	for (struct lock_holding *holding = LIST_FIRST(&key->file.holdings), *next; holding; holding = next) {
+		next = LIST_NEXT(holding, by_file);
+		if (holding->owner->party == &peer->party)
+			lock_table_drop(&authority->table, holding);
+	}
+}
+
+static bool is_of_another_session(void *party, const struct lock_span *span, bool onehost)
+{
+	return span->holding->owner->party != party;
+}
+
+/* Only a roster that was lost, or a faulty mount, can lead here. The session that came first keeps its lock. */
+static bool contradicts(const struct key *key, struct peer *peer, const struct lock *lock)
+{
+	if (class_is_guard(lock->class))
+		return false;
+	const struct reservation *other;
+	LIST_FOREACH(other, &key->reservations, by_key)
+		if (other->peer != peer && !other->handing_in &&
+		    (other->delegation == MODE_WRITE || lock->mode == MODE_WRITE))
+			return true;
+	return conflict_each(&key->file, &peer->party, lock, is_of_another_session, &peer->party);
+}
+
+static bool delegation_contradicts(const struct key *key, struct peer *peer, enum lock_mode delegation)
+{
+	return delegation && (contradicts(key, peer, &(struct lock){ 0, WHOLE_FILE, CLASS_FCNTL, delegation, false }) ||
+			      contradicts(key, peer, &(struct lock){ 0, WHOLE_FILE, CLASS_FLOCK, delegation, false }));
+}
+
+static int restore_lock(struct authority *authority, struct key *key, struct peer *peer, const struct op *op)
+{
+	if (lock_table_set(&authority->table, &key->file, &peer->party, &op->lock, 0, NULL) < 0)
+		return -ENOMEM;
+	struct lock_holding *holding = lock_holding_find(&key->file, &peer->party, &op->lock);
+	if (!holding->since_ms) {
+		holding->since_ms = authority->now - earlier(op->waited_ms, INT32_MAX);
+		holding->pid = op->label.pid;
+		free(holding->label);
+		holding->label = label_pack(&op->label);
+	}
+	if (op->closing)
+		holding->closing_until_ms = authority->now + CLOSE_GRACE_MS;
+	return 0;
+}
+
+static int assert_lock(struct authority *authority, struct peer *peer, const struct op *op)
+{
+	struct key *key = key_get(authority, op->key);
+	if (!key)
+		return -ENOMEM;
+	struct reservation *reservation = reservation_find(key, peer);
+	if (op->first) {
+		if (!reservation && !(reservation = reservation_new(authority, key, peer)))
+			return -ENOMEM;
+		reservation->handing_in = true;
+		clear_session_from(authority, key, peer);
+		key_relist(authority, key);
+	}
+	if (!reservation || !reservation->handing_in || (op->lock.mode && contradicts(key, peer, &op->lock)) ||
+	    (op->last && delegation_contradicts(key, peer, op->delegation))) {
+		peer_revoke(authority, peer, "it asserted a lock that it cannot have held");
+		return 0;
+	}
+	if (op->lock.mode && restore_lock(authority, key, peer, op) < 0)
+		return -ENOMEM;
+	key_relist(authority, key);
+	if (!op->last)
+		return 0;
+	reservation->delegation = op->delegation;
+	reservation->handing_in = reservation->recalled = false;
+	if (!op->delegation)
+		reservation_free(reservation);
+	key_released(authority, key, peer);
+	return 0;
+}
+
+/* A delegated key's table is out of date, so it would show edges that are not there. */
+static void add_edges_of(const struct authority *authority, struct wait_graph *graph, const struct key *key)
+{
+	if (!LIST_EMPTY(&key->reservations))
+		return;
+	for (const struct lock_wait *wait = key->queue.waits; wait; wait = wait->next)
+		if (waiter_of(wait)->stamp && !wait->brief && !peer_is_absent(authority, peer_of(wait->party)) &&
+		    graph->count < LIMIT_WAIT_EDGES)
+			wait_graph_add_wait(graph, &key->file, wait, waiter_of(wait)->stamp);
+}
+
+/* With too little memory the answer is cut short; the mount asks again later. */
+static void send_edges(struct authority *authority, struct peer *peer)
+{
+	struct wait_graph graph = { 0 };
+	const struct key *key;
+	TAILQ_FOREACH(key, &authority->key_lists[KEYS_CONTENDED], entry)
+		add_edges_of(authority, &graph, key);
+	for (size_t i = 0; i < graph.count; i++)
+		if (event_send(authority, peer, (struct event){ .kind = EVENT_EDGE, .edge = graph.edges[i] }) < 0)
+			break;
+	wait_graph_clear(&graph);
+}
+
+static void act_on_call(struct authority *authority, struct peer *peer, const struct op *op)
+{
+	struct waiter *waiter = waiter_find(peer, op->call);
+	if (waiter && op->kind == OP_RETRY) {
+		waiter_judge(authority, waiter);
+	} else if (waiter) {
+		authority->counters.cancelled++;
+		waiter_free(authority, waiter);
+	}
+}
+
+/* An op on a slot that has moved away is skipped: the mount gives the new owner its state instead. */
+static bool is_in(uint64_t slots, const struct op *op)
+{
+	return slots & SLOT_BIT(key_slot(op->key));
+}
+
+int op_apply(struct authority *authority, struct peer *peer, const struct op *op, uint64_t number)
+{
+	switch (op->kind) {
+	case OP_LOCK:
+	case OP_QUERY:
+		return is_in(peer->claimed, op) ? waiter_add(authority, peer, op, number) : 0;
+	case OP_UNLOCK:
+	case OP_DOWNGRADE:
+	case OP_CLOSING:
+		return is_in(peer->claimed, op) ? lower(authority, peer, op) : 0;
+	case OP_ASSERT:
+		return is_in(peer->claimed | peer->claiming, op) ? assert_lock(authority, peer, op) : 0;
+	case OP_RETRY:
+	case OP_CANCEL:
+		act_on_call(authority, peer, op);
+		break;
+	case OP_CLAIM:
+	case OP_CLAIMED:
+		slots_take_claim(authority, peer, op);
+		break;
+	case OP_WAITS:
+		send_edges(authority, peer);
+		break;
+	case OP_CLOSE:
+		peer_close(authority, peer);
+		break;
+	}
+	return 0;
+}
