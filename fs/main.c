@@ -1,7 +1,7 @@
 /* latchfs: checks everything that could make a mount unsafe, mounts, and handles signals until it ends. */
-#include "fs/arguments.h"
-#include "fs/background.h"
-#include "fs/volume.h"
+#include "fs/cli/arguments.h"
+#include "fs/cli/daemonize.h"
+#include "fs/cli/volume.h"
 #include "support/clock.h"
 #include "support/keyring.h"
 #include "support/path.h"

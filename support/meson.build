@@ -7,6 +7,7 @@ support_sources = files(
   'marker.c',
   'mountinfo.c',
   'path.c',
+  'pool.c',
   'sshfs.c',
 )
 support = declare_dependency(

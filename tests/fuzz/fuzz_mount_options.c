@@ -1,5 +1,5 @@
 /* The text after -o. Server addresses are only parsed, never contacted. */
-#include "fs/options.h"
+#include "fs/cli/options.h"
 #include "lockclient/http/transport.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,0 +1,33 @@
+/* The mount options, as typed after -o or in fstab. Parsing touches nothing but memory. */
+#pragma once
+
+#include "fs/fuse/session.h"
+#include "support/log.h"
+
+#include <stdio.h>
+
+enum { OPTIONS_ERROR_BYTES = 512 };
+
+struct options {
+	const char *servers[LIMIT_MEMBERS];
+	size_t server_count;
+	bool local;
+	const char *key_file, *ca_file, *volume, *hostname; /* NULL unless given */
+	const char *onehost;
+	int64_t startwait_ms, timeout_ms, maxwait_ms, backoff_min_ms, backoff_max_ms;
+	unsigned keys;	    /* enum key_scheme */
+	unsigned onlost;    /* enum onlost */
+	unsigned log_level; /* enum log_level */
+	unsigned poll;
+	bool delegate, syslog;
+	bool allow_other, default_permissions, read_only, suid, dev, noexec, noatime, sync, dirsync;
+	bool bare_suid_or_dev; /* given, and to no effect */
+};
+
+/* Overwrites `text`, and points into it. `sloppy` skips unknown options. Returns 0, or -EINVAL with one line. */
+int options_parse(char *text, bool sloppy, struct options *ret_options, char error[OPTIONS_ERROR_BYTES]);
+
+/* The options for libfuse, as a string to free; NULL if memory is short. */
+char *options_for_kernel(const struct options *options, const char *source);
+
+void options_print_help(FILE *out);

@@ -1,0 +1,133 @@
+/* The mount's state as JSON, for latchctl. docs/monitoring.md describes it. */
+#include "core/text.h"
+#include "fs/locks/keys.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <limits.h>
+
+enum {
+	STATUS_VERSION = 1,
+	GROWTH_BYTES = 256, /* counters may grow between asking for the size and asking for the value */
+};
+
+struct count {
+	const char *name;
+	uint64_t value;
+};
+
+static json_t *text_or_null(const char *text)
+{
+	char escaped[4 * PATH_MAX];
+	return text ? json_string(text_escape(escaped, sizeof escaped, text)) : json_null();
+}
+
+static int add_counts(json_t *object, const struct count *counts)
+{
+	int failed = 0;
+	for (; counts->name; counts++)
+		failed |= json_object_set_new(object, counts->name, json_integer((json_int_t)counts->value));
+	return failed;
+}
+
+static int add_settings(json_t *status, const struct filesystem_config *config)
+{
+	static const char *const onlost[] = {
+		[ONLOST_HOLDER] = "holder", [ONLOST_MOUNT] = "mount", [ONLOST_KILL] = "kill"
+	};
+	int failed = 0;
+	json_t *servers = json_array();
+	for (size_t i = 0; i < config->session.server_count; i++)
+		failed |= json_array_append_new(servers, text_or_null(config->session.servers[i]));
+	failed |= json_object_set_new(status, "mountpoint", text_or_null(config->mountpoint));
+	failed |= json_object_set_new(status, "backing", text_or_null(config->backing_path));
+	failed |= json_object_set_new(status, "volume", text_or_null(config->volume));
+	failed |= json_object_set_new(status, "keys", json_string(config->keys == KEYS_PATH ? "path" : "inode"));
+	failed |= json_object_set_new(status, "onlost", json_string(onlost[config->onlost]));
+	failed |= json_object_set_new(status, "local", json_boolean(config->session.local));
+	failed |= json_object_set_new(status, "servers", servers);
+	failed |= json_object_set_new(status, "key_file", text_or_null(config->key_file));
+	failed |= json_object_set_new(status, "ca_file", text_or_null(config->transport.ca_file));
+	return failed;
+}
+
+static int add_counters(json_t *status, const struct lock_state *state, const struct session_counters *counters)
+{
+	const struct count counts[] = {
+		{ "requests", counters->requests },
+		{ "failed_requests", counters->failed_requests },
+		{ "grants", counters->grants },
+		{ "local_grants", counters->local_grants },
+		{ "conflicts", counters->conflicts },
+		{ "timeouts", counters->timeouts },
+		{ "deadlocks", counters->deadlocks },
+		{ "recalls", counters->recalls },
+		{ "claims", counters->claims },
+		{ "lost_sessions", counters->lost_sessions },
+		{ "lost_locks", counters->lost_locks },
+		{ "fenced_calls", state->fenced_calls },
+		{ "failed_publishes", state->failed_publishes },
+		{ NULL, 0 },
+	};
+	json_t *object = json_object();
+	int failed = add_counts(object, counts);
+	return failed | json_object_set_new(status, "counters", object);
+}
+
+static int add_session(json_t *status, struct filesystem *filesystem)
+{
+	static const char *const phases[] = {
+		[PHASE_CONNECTING] = "connecting",
+		[PHASE_LIVE] = "live",
+		[PHASE_IN_DOUBT] = "in doubt",
+		[PHASE_CLOSED] = "closed",
+	};
+	struct session_report report;
+	lock_client_report(filesystem->locks.client, &report);
+	const struct count counts[] = {
+		{ "epoch", report.epoch },
+		{ "lease_ms", report.lease_ms },
+		{ "owners", report.servers },
+		{ "locks", report.locks },
+		{ "waiters", report.waiters },
+		{ "delegations", report.delegations },
+		{ "fenced", lock_state_of(filesystem)->lost_holders },
+		{ NULL, 0 },
+	};
+	int failed = json_object_set_new(status, "state", json_string(phases[report.phase]));
+	failed |= json_object_set_new(status, "session", json_sprintf("%016" PRIx64, report.session));
+	failed |= json_object_set_new(status, "service", json_sprintf("%016" PRIx64, report.service));
+	failed |= add_counts(status, counts);
+	return failed | add_counters(status, lock_state_of(filesystem), &report.counters);
+}
+
+static int add_file(json_t *status, struct filesystem *filesystem, struct node *node)
+{
+	char *path = node_volume_path(filesystem, node), *key = NULL;
+	int failed = file_key_name(filesystem, node, &key) == -ENOMEM || !path;
+	failed |= json_object_set_new(status, "path", text_or_null(path));
+	failed |= json_object_set_new(status, "key", key ? json_string(key) : json_null());
+	free(path);
+	free(key);
+	return failed;
+}
+
+void locks_reply_status(fuse_req_t request, struct node *node, size_t size)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	json_t *status = json_pack("{si}", "version", STATUS_VERSION);
+	bool failed = !status || add_settings(status, filesystem->config) || add_session(status, filesystem) ||
+		      add_file(status, filesystem, node);
+	char *text = failed ? NULL : json_dumps(status, JSON_COMPACT);
+	if (!text)
+		fuse_reply_err(request, ENOMEM);
+	else if (size == 0)
+		fuse_reply_xattr(request, strlen(text) + GROWTH_BYTES);
+	else if (size < strlen(text))
+		fuse_reply_err(request, ERANGE);
+	else
+		fuse_reply_buf(request, text, strlen(text));
+	free(text);
+	json_decref(status);
+}

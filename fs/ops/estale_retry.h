@@ -1,0 +1,26 @@
+/* The kernel opens a file in two steps, a lookup and an open, and another host may remove or replace it in between.
+ * Told ESTALE, the kernel starts again, but only once. So the second lookup itself opens the file, and keeps it for
+ * the open that follows. */
+#pragma once
+
+#include "fs/locks/locks.h"
+
+#include <pthread.h>
+
+struct retries {
+	pthread_mutex_t mutex;
+	LIST_HEAD(, retry) list; /* mutex */
+	atomic_uint count;
+};
+
+/* Forgets retries that never came or, with `all`, every one. */
+void retries_sweep(struct filesystem *filesystem, bool all);
+
+/* The caller's open of `node` is about to fail with ESTALE. */
+void retry_expect(fuse_req_t request, struct node *node, int flags);
+/* Whether this lookup is such a second try; if so, with which flags it will open. */
+bool retry_is_expected(fuse_req_t request, const char *name, int *ret_flags);
+/* Takes over the reference to an attached handle. */
+void retry_keep(fuse_req_t request, struct handle *handle);
+/* Ends the caller's retry. Returns whether this open is one, and the handle that was kept for it, if any. */
+bool retry_take(fuse_req_t request, struct node *node, int flags, struct handle **ret_handle);

@@ -1,0 +1,174 @@
+/* Reading directories. The kernel caches no listing. */
+#include "fs/backing/credentials.h"
+#include "fs/ops/filesystem.h"
+#include "fs/ops/lookup.h"
+#include "fs/ops/operations.h"
+#include "fs/tree/resolve.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdalign.h>
+#include <unistd.h>
+
+enum { LISTING_FLAGS = O_RDONLY | O_DIRECTORY | O_CLOEXEC, BATCH_BYTES = 16 * 1024 };
+
+/* The kernel sends one request at a time for an open directory. */
+struct listing {
+	off_t offset; /* of the next entry */
+	size_t next, end;
+	alignas(struct dirent64) char batch[BATCH_BYTES];
+};
+
+static void on_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct node *node = node_of(filesystem, ino);
+	struct handle *handle = NULL;
+	int r = handle_reserve(filesystem, request, &handle);
+	if (r == 0)
+		r = handle->fd = reach_open(filesystem, request, node, LISTING_FLAGS, NULL);
+	if (r < 0) {
+		handle_unref(filesystem, handle);
+		reply_status(request, r == -ENOENT && node_has_name(filesystem, node) ? -ESTALE : r);
+		return;
+	}
+	handle_attach(filesystem, handle, node);
+	info->fh = (uintptr_t)handle;
+	if (fuse_reply_open(request, info) != 0)
+		handle_unref(filesystem, handle);
+}
+
+static void on_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
+{
+	handle_unref(filesystem_of(request), handle_of(info));
+	reply_status(request, 0);
+}
+
+/* sshfs cannot rewind, and the NFS client keeps a listing while the directory's time looks unchanged. */
+static int restart_remote(fuse_req_t request, struct handle *handle, bool was_read)
+{
+	if (was_read) {
+		int fd = reach_open_at(request, handle->fd, "", LISTING_FLAGS, 0);
+		int r = fd < 0 ? fd : or_errno(dup3(fd, handle->fd, O_CLOEXEC));
+		if (fd >= 0)
+			close(fd);
+		if (r < 0)
+			return r;
+	}
+	return -posix_fadvise(handle->fd, 0, 0, POSIX_FADV_DONTNEED);
+}
+
+static int seek(fuse_req_t request, struct handle *handle, off_t offset)
+{
+	bool was_read = handle->listing;
+	if (was_read && offset != 0 && offset == handle->listing->offset)
+		return 0;
+	if (!was_read && !(handle->listing = malloc(sizeof *handle->listing)))
+		return -ENOMEM;
+	struct listing *listing = handle->listing;
+	listing->offset = -1;
+	listing->next = listing->end = 0;
+	int r = 0;
+	if (offset == 0 && filesystem_of(request)->recipe.remote)
+		r = restart_remote(request, handle, was_read);
+	else if ((was_read || offset != 0) && lseek(handle->fd, offset, SEEK_SET) < 0)
+		r = -errno;
+	if (r == 0)
+		listing->offset = offset;
+	return r;
+}
+
+/* Returns 1, 0 at the end, or -errno. */
+static int peek(struct handle *handle, struct dirent64 **ret_entry)
+{
+	struct listing *listing = handle->listing;
+	if (listing->next == listing->end) {
+		ssize_t count = getdents64(handle->fd, listing->batch, sizeof listing->batch);
+		if (count <= 0)
+			return or_errno(count);
+		listing->next = 0;
+		listing->end = count;
+	}
+	*ret_entry = (struct dirent64 *)(listing->batch + listing->next);
+	return 1;
+}
+
+struct page {
+	fuse_req_t request;
+	struct handle *handle;
+	bool plus;
+	char *buffer;
+	size_t size, used;
+};
+
+/* An entry that cannot be looked up is listed without attributes. */
+static void look_up(const struct page *page, const char *name, struct fuse_entry_param *entry)
+{
+	struct filesystem *filesystem = filesystem_of(page->request);
+	if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+		return;
+	struct finding finding = entry_begin(filesystem, page->handle->node, name);
+	int r = caller_assume(page->request);
+	if (r == 0)
+		r = recipe_stat(&filesystem->recipe, page->handle->fd, name, &finding.attributes);
+	caller_resume();
+	if (r == 0)
+		(void)entry_record(filesystem, &finding, -1, entry);
+}
+
+/* Returns whether it fitted. */
+static bool add(struct page *page, const struct dirent64 *found)
+{
+	fuse_req_t request = page->request;
+	const char *name = found->d_name;
+	char *end = page->buffer + page->used;
+	size_t room = page->size - page->used;
+	size_t needed = page->plus ? fuse_add_direntry_plus(request, NULL, 0, name, NULL, 0)
+				   : fuse_add_direntry(request, NULL, 0, name, NULL, 0);
+	if (needed > room)
+		return false;
+	struct fuse_entry_param entry = {
+		.attr.st_ino = node_listed_number(filesystem_of(request), page->handle->node, name, found->d_ino),
+		.attr.st_mode = DTTOIF(found->d_type),
+	};
+	if (page->plus)
+		look_up(page, name, &entry);
+	page->used += page->plus ? fuse_add_direntry_plus(request, end, room, name, &entry, found->d_off)
+				 : fuse_add_direntry(request, end, room, name, &entry.attr, found->d_off);
+	return true;
+}
+
+static void list(fuse_req_t request, size_t size, off_t offset, struct handle *handle, bool plus)
+{
+	struct page page = { request, handle, plus, workers_scratch(), size, 0 };
+	struct dirent64 *found = NULL;
+	int r = size > LARGEST_TRANSFER ? -EINVAL : seek(request, handle, offset);
+	while (r >= 0 && (r = peek(handle, &found)) > 0) {
+		if (!entry_is_hidden(filesystem_of(request), handle->node, found->d_name) && !add(&page, found))
+			break;
+		handle->listing->next += found->d_reclen;
+		handle->listing->offset = found->d_off;
+	}
+	if (r < 0 && page.used == 0)
+		reply_status(request, r);
+	else
+		fuse_reply_buf(request, page.buffer, page.used);
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
+{
+	list(request, size, offset, handle_of(info), false);
+}
+
+static void on_readdirplus(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
+{
+	list(request, size, offset, handle_of(info), true);
+}
+
+void listing_operations(struct fuse_lowlevel_ops *operations)
+{
+	operations->opendir = on_opendir;
+	operations->readdir = on_readdir;
+	operations->readdirplus = on_readdirplus;
+	operations->releasedir = on_releasedir;
+}

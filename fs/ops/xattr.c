@@ -1,0 +1,104 @@
+/* Extended attributes, and so ACLs. */
+#include "fs/backing/credentials.h"
+#include "fs/locks/fence.h"
+#include "fs/ops/filesystem.h"
+#include "fs/ops/operations.h"
+#include "fs/tree/resolve.h"
+
+#include <sys/xattr.h>
+
+enum xattr_action { GET, LIST, SET, REMOVE };
+
+struct xattr_call {
+	enum xattr_action action;
+	const char *name;
+	void *value;
+	size_t size;
+	int flags;
+};
+
+static ssize_t call_by_path(const char *path, const struct xattr_call *call)
+{
+	switch (call->action) {
+	case GET:
+		return getxattr(path, call->name, call->value, call->size);
+	case LIST:
+		return listxattr(path, call->value, call->size);
+	case SET:
+		return setxattr(path, call->name, call->value, call->size, call->flags);
+	default:
+		return removexattr(path, call->name);
+	}
+}
+
+static ssize_t perform(fuse_req_t request, fuse_ino_t ino, const struct xattr_call *call)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct reach file;
+	ssize_t r = reach_for(request, node_of(filesystem, ino), &file);
+	if (r == 0 && (call->action == SET || call->action == REMOVE))
+		r = fence_check_change(filesystem, request, NULL);
+	/* Before a write, the kernel itself removes a file's capabilities in the writer's name. */
+	bool is_for_kernel = call->action != SET && call->name && strcmp(call->name, "security.capability") == 0;
+	if (r == 0 && !is_for_kernel)
+		r = caller_assume(request);
+	if (r == 0 && call->action == GET && file.handle)
+		r = or_errno(fgetxattr(file.fd, call->name, call->value, call->size));
+	else if (r == 0)
+		r = or_errno(call_by_path(descriptor_path(file.fd).text, call));
+	caller_resume();
+	reach_end(filesystem, &file);
+	return r;
+}
+
+static void reply_value(fuse_req_t request, const struct xattr_call *call, ssize_t result)
+{
+	if (result < 0)
+		reply_status(request, (int)result);
+	else if (call->size == 0)
+		fuse_reply_xattr(request, result);
+	else
+		fuse_reply_buf(request, call->value, result);
+}
+
+/* The kernel reads these for its own checks, and would fail the application's call on any other error. */
+static bool is_read_by_kernel(const char *name)
+{
+	return strcmp(name, "system.posix_acl_access") == 0 || strcmp(name, "security.capability") == 0;
+}
+
+static void on_getxattr(fuse_req_t request, fuse_ino_t ino, const char *name, size_t size)
+{
+	if (strcmp(name, STATUS_XATTR) == 0) {
+		locks_reply_status(request, node_of(filesystem_of(request), ino), size);
+		return;
+	}
+	struct xattr_call call = { .action = GET, .name = name, .value = workers_scratch(), .size = size };
+	ssize_t r = size > LARGEST_TRANSFER ? -E2BIG : perform(request, ino, &call);
+	reply_value(request, &call, (r == -EOPNOTSUPP || r == -ESTALE) && is_read_by_kernel(name) ? -ENODATA : r);
+}
+
+static void on_listxattr(fuse_req_t request, fuse_ino_t ino, size_t size)
+{
+	struct xattr_call call = { .action = LIST, .value = workers_scratch(), .size = size };
+	reply_value(request, &call, size > LARGEST_TRANSFER ? -E2BIG : perform(request, ino, &call));
+}
+
+static void on_setxattr(fuse_req_t request, fuse_ino_t ino, const char *name, const char *value, size_t size, int flags)
+{
+	struct xattr_call call = { .action = SET, .name = name, .value = (void *)value, .size = size, .flags = flags };
+	reply_status(request, (int)perform(request, ino, &call));
+}
+
+static void on_removexattr(fuse_req_t request, fuse_ino_t ino, const char *name)
+{
+	reply_status(request, (int)perform(request, ino, &(struct xattr_call){ .action = REMOVE, .name = name }));
+}
+
+void xattr_operations(struct fuse_lowlevel_ops *operations)
+{
+	operations->getxattr = on_getxattr;
+	operations->listxattr = on_listxattr;
+	operations->setxattr = on_setxattr;
+	operations->removexattr = on_removexattr;
+}

@@ -1,0 +1,170 @@
+#include "fs/ops/filesystem.h"
+#include "support/clock.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+enum { MOST_SPARE_DESCRIPTORS = 1024, CLOSING_GRACE_MS = 50 };
+
+struct user_share {
+	uid_t uid;
+	size_t count;
+	UT_hash_handle hh;
+};
+
+/* Some descriptors are left for the lock client, and for requests that need one for a moment. */
+void handles_init(struct filesystem *filesystem)
+{
+	struct rlimit files = { .rlim_cur = FD_SETSIZE };
+	getrlimit(RLIMIT_NOFILE, &files);
+	size_t spare = files.rlim_cur / 8 < MOST_SPARE_DESCRIPTORS ? files.rlim_cur / 8 : MOST_SPARE_DESCRIPTORS;
+	filesystem->handles = (struct handle_table){
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.closed = PTHREAD_COND_INITIALIZER,
+		.limit = files.rlim_cur - spare,
+	};
+}
+
+/* A user may have as many as are still free, and so never more than half of what the others have left. */
+static int take_share(struct handle_table *table, struct handle *handle)
+{
+	struct user_share *share;
+	HASH_FIND(hh, table->users, &handle->uid, sizeof handle->uid, share);
+	if (share && share->count >= table->limit - table->count)
+		return -EMFILE;
+	if (!share) {
+		share = calloc(1, sizeof *share);
+		if (!share)
+			return -ENOMEM;
+		share->uid = handle->uid;
+		HASH_ADD(hh, table->users, uid, sizeof share->uid, share);
+		if (!HASH_ADDED(share)) {
+			free(share);
+			return -ENOMEM;
+		}
+	}
+	share->count++;
+	handle->share = share;
+	return 0;
+}
+
+static void return_share(struct handle_table *table, struct user_share *share)
+{
+	if (share && --share->count == 0) {
+		HASH_DEL(table->users, share);
+		free(share);
+	}
+}
+
+int handle_reserve(struct filesystem *filesystem, fuse_req_t request, struct handle **ret_handle)
+{
+	struct handle_table *table = &filesystem->handles;
+	struct handle *handle = malloc(sizeof *handle);
+	if (!handle)
+		return -ENOMEM;
+	*handle = (struct handle){
+		.fd = -1,
+		.uid = fuse_req_ctx(request)->uid,
+		.references = 1,
+		.writes.publishing = PTHREAD_MUTEX_INITIALIZER,
+	};
+	pthread_mutex_lock(&table->mutex);
+	int r = table->count < table->limit ? 0 : -ENFILE;
+	if (r == 0 && filesystem->config->allow_other && handle->uid != 0)
+		r = take_share(table, handle);
+	if (r == 0) {
+		table->count++;
+		handle->id = ++table->last_id;
+	}
+	pthread_mutex_unlock(&table->mutex);
+	if (r < 0)
+		free(handle);
+	else
+		*ret_handle = handle;
+	return r;
+}
+
+void handle_attach(struct filesystem *filesystem, struct handle *handle, struct node *node)
+{
+	node_ref(filesystem, node);
+	handle->node = node;
+	pthread_mutex_lock(&filesystem->handles.mutex);
+	LIST_INSERT_HEAD(&node->handles, handle, node_entry);
+	LIST_INSERT_HEAD(&filesystem->handles.all, handle, entry);
+	pthread_mutex_unlock(&filesystem->handles.mutex);
+}
+
+/* A handle stays listed while its descriptor is being closed. */
+static bool try_ref(struct handle *handle)
+{
+	unsigned references = handle->references;
+	while (references > 0 && !atomic_compare_exchange_weak(&handle->references, &references, references + 1))
+		;
+	return references > 0;
+}
+
+struct handle *handle_latest(struct filesystem *filesystem, struct node *node)
+{
+	pthread_mutex_lock(&filesystem->handles.mutex);
+	struct handle *handle = LIST_FIRST(&node->handles);
+	while (handle && !try_ref(handle))
+		handle = LIST_NEXT(handle, node_entry);
+	pthread_mutex_unlock(&filesystem->handles.mutex);
+	return handle;
+}
+
+struct handle *handle_any(struct filesystem *filesystem)
+{
+	pthread_mutex_lock(&filesystem->handles.mutex);
+	struct handle *handle = LIST_FIRST(&filesystem->handles.all);
+	while (handle && !try_ref(handle))
+		handle = LIST_NEXT(handle, entry);
+	pthread_mutex_unlock(&filesystem->handles.mutex);
+	return handle;
+}
+
+void handle_ref(struct handle *handle)
+{
+	handle->references++;
+}
+
+void handle_unref(struct filesystem *filesystem, struct handle *handle)
+{
+	struct handle_table *table = &filesystem->handles;
+	if (!handle || --handle->references > 0)
+		return;
+	if (handle->fd >= 0)
+		close(handle->fd); /* what was written has been published, with its errors */
+	pthread_mutex_lock(&table->mutex);
+	if (handle->node) {
+		LIST_REMOVE(handle, node_entry);
+		LIST_REMOVE(handle, entry);
+	}
+	return_share(table, handle->share);
+	table->count--;
+	pthread_cond_broadcast(&table->closed);
+	pthread_mutex_unlock(&table->mutex);
+	node_unref(filesystem, handle->node);
+	free(handle->listing);
+	free(handle);
+}
+
+static bool all_may_be_closing(const struct node *node)
+{
+	const struct handle *handle;
+	LIST_FOREACH(handle, &node->handles, node_entry)
+		if (!handle->flushed)
+			return false;
+	return !LIST_EMPTY(&node->handles);
+}
+
+void handles_await_closing(struct filesystem *filesystem, struct node *node)
+{
+	struct handle_table *table = &filesystem->handles;
+	struct timespec deadline = clock_deadline(CLOCK_MONOTONIC, CLOSING_GRACE_MS);
+	pthread_mutex_lock(&table->mutex);
+	while (all_may_be_closing(node) &&
+	       pthread_cond_clockwait(&table->closed, &table->mutex, CLOCK_MONOTONIC, &deadline) == 0)
+		;
+	pthread_mutex_unlock(&table->mutex);
+}

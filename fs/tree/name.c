@@ -1,0 +1,177 @@
+#include "fs/tree/name.h"
+
+#include "fs/ops/filesystem.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <limits.h>
+#include <stddef.h>
+
+enum { LONGEST_NAME = PATH_MAX };
+
+static_assert(offsetof(struct name, text) == offsetof(struct name, parent) + sizeof(struct node *), "one hash key");
+
+struct name *name_find(struct node_tree *tree, struct node *parent, const char *text)
+{
+	char key[sizeof parent + LONGEST_NAME];
+	size_t length = strlen(text);
+	if (length > LONGEST_NAME)
+		return NULL;
+	memcpy(mempcpy(key, &parent, sizeof parent), text, length);
+	struct name *name;
+	HASH_FIND(hh, tree->by_name, key, sizeof parent + length, name);
+	return name;
+}
+
+struct name *name_of(struct node *node)
+{
+	struct name *name = LIST_FIRST(&node->names);
+	return name && !name->gone ? name : NULL;
+}
+
+bool name_is_below(struct node *node, const struct node *ancestor)
+{
+	while (node != ancestor && !LIST_EMPTY(&node->names))
+		node = LIST_FIRST(&node->names)->parent;
+	return node == ancestor;
+}
+
+static struct node *counter_of_links(struct node *node)
+{
+	return node->origin ? node->origin : node;
+}
+
+static void mark_gone(struct node_tree *tree, struct name *name)
+{
+	if (name->gone)
+		return;
+	HASH_DEL(tree->by_name, name);
+	counter_of_links(name->node)->links--;
+	name->gone = true;
+}
+
+/* Returns the parent, whose reference is now the caller's. */
+static struct node *destroy(struct node_tree *tree, struct name *name)
+{
+	struct node *parent = name->parent;
+	mark_gone(tree, name);
+	LIST_REMOVE(name, entry);
+	free(name);
+	return parent;
+}
+
+int name_add(struct node_tree *tree, struct node *node, struct node *parent, const char *text, bool only)
+{
+	size_t length = strlen(text);
+	struct name *name = length <= LONGEST_NAME ? malloc(sizeof *name + length + 1) : NULL;
+	if (!name)
+		return -ENOMEM;
+	*name = (struct name){ .node = node, .parent = parent, .binding = ++tree->bindings };
+	memcpy(name->text, text, length + 1);
+	HASH_ADD_KEYPTR(hh, tree->by_name, (char *)name + offsetof(struct name, parent), sizeof parent + length, name);
+	if (!HASH_ADDED(name)) {
+		free(name);
+		return -ENOMEM;
+	}
+	parent->references++;
+	counter_of_links(node)->links++;
+	struct name *old = LIST_FIRST(&node->names);
+	LIST_INSERT_HEAD(&node->names, name, entry);
+	if (old && (old->gone || only || S_ISDIR(node->type)))
+		name_release_node(tree, destroy(tree, old), 1);
+	return 0;
+}
+
+void name_remove(struct node_tree *tree, struct name *name)
+{
+	if (LIST_FIRST(&name->node->names) == name && !LIST_NEXT(name, entry))
+		mark_gone(tree, name);
+	else
+		name_release_node(tree, destroy(tree, name), 1);
+}
+
+void name_unhash_node(struct node_tree *tree, struct node *node)
+{
+	if (node->hashed)
+		HASH_DEL(tree->by_identity, node);
+	node->hashed = false;
+}
+
+/* A directory has one name and no origin, so the recursion is two deep however deep the tree is. */
+void name_release_node(struct node_tree *tree, struct node *node, uint64_t references)
+{
+	while (node && (node->references -= references) == 0) {
+		struct node *parent = NULL;
+		while (!LIST_EMPTY(&node->names)) {
+			name_release_node(tree, parent, 1);
+			parent = destroy(tree, LIST_FIRST(&node->names));
+		}
+		name_release_node(tree, node->origin, 1);
+		name_unhash_node(tree, node);
+		LIST_REMOVE(node, entry);
+		free(node);
+		node = parent;
+		references = 1;
+	}
+}
+
+/* PREFIX/DIR/DIR[/LEAF], or NULL if memory is short. */
+static char *join(const char *prefix, struct node *node, const char *leaf)
+{
+	size_t prefix_length = strlen(prefix), length = prefix_length + (leaf ? 1 + strlen(leaf) : 0);
+	for (struct name *name = LIST_FIRST(&node->names); name; name = LIST_FIRST(&name->parent->names))
+		length += 1 + strlen(name->text);
+	char *path = malloc(length + 1);
+	if (!path)
+		return NULL;
+	memcpy(path, prefix, prefix_length + 1);
+	char *start = path + length;
+	*start = '\0';
+	struct name *next = LIST_FIRST(&node->names);
+	while (leaf || next) {
+		const char *text = leaf ? leaf : next->text;
+		size_t size = strlen(text);
+		start -= size;
+		memcpy(start, text, size);
+		*--start = '/';
+		next = leaf ? next : LIST_FIRST(&next->parent->names);
+		leaf = NULL;
+	}
+	return path;
+}
+
+char *node_child_volume_path(struct filesystem *filesystem, struct node *parent, const char *name)
+{
+	pthread_mutex_lock(&filesystem->nodes.mutex);
+	char *path = join(filesystem->config->subdirectory, parent, name);
+	pthread_mutex_unlock(&filesystem->nodes.mutex);
+	return path;
+}
+
+char *node_volume_path(struct filesystem *filesystem, struct node *node)
+{
+	bool is_volume_root = node == filesystem->nodes.root && !*filesystem->config->subdirectory;
+	return is_volume_root ? strdup("/") : node_child_volume_path(filesystem, node, NULL);
+}
+
+static bool is_named(struct node_tree *tree, struct node *node)
+{
+	return node == tree->root || name_of(node);
+}
+
+int node_backing_path(struct filesystem *filesystem, struct node *node, char **ret_path)
+{
+	pthread_mutex_lock(&filesystem->nodes.mutex);
+	bool named = is_named(&filesystem->nodes, node);
+	*ret_path = named ? join(".", node, NULL) : NULL;
+	pthread_mutex_unlock(&filesystem->nodes.mutex);
+	return *ret_path ? 0 : named ? -ENOMEM : -ESTALE;
+}
+
+bool node_has_name(struct filesystem *filesystem, struct node *node)
+{
+	pthread_mutex_lock(&filesystem->nodes.mutex);
+	bool named = is_named(&filesystem->nodes, node);
+	pthread_mutex_unlock(&filesystem->nodes.mutex);
+	return named;
+}
