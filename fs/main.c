@@ -79,10 +79,16 @@ static int prepare_process(struct program *program)
 	int r = fill_standard_streams();
 	if (r == 0 && arguments->namespace)
 		r = enter_namespace(arguments->namespace);
-	if (r < 0 || arguments->foreground || arguments->dry_run)
+	if (r < 0)
 		return r;
-	program->caller = background_fork();
-	return program->caller < 0 ? failure(program->caller, "start", "the daemon") : 0;
+	if (!arguments->foreground && !arguments->dry_run) {
+		program->caller = background_fork();
+		if (program->caller < 0)
+			return failure(program->caller, "start", "the daemon");
+	}
+	/* The first thread: setns(2) refuses a process that has one, and fork(2) would leave it behind. */
+	r = log_start(LOG_TO_STDERR);
+	return r < 0 ? failure(r, "start", "the log's thread") : 0;
 }
 
 /* Both files are read again later, from another working directory. */
@@ -235,10 +241,13 @@ static void announce(void *context)
 	struct program *program = context;
 	const struct arguments *arguments = &program->arguments;
 	const struct filesystem_config *config = &program->config;
-	if (arguments->verbose)
+	/* This flushes the lines for stderr, before that becomes /dev/null and the caller returns. */
+	int r = log_start(arguments->options.syslog || !arguments->foreground ? LOG_TO_SYSLOG : LOG_TO_STDERR);
+	log_set_level(arguments->options.log_level);
+	if (r == 0 && arguments->verbose)
 		dprintf(STDOUT_FILENO, "latchfs: mounted volume %s\n", config->volume);
-	int r = arguments->foreground ? 0 : background_detach(program->caller);
-	log_open("latchfs", arguments->options.log_level, arguments->options.syslog || !arguments->foreground);
+	if (r == 0 && !arguments->foreground)
+		r = background_detach(program->caller);
 	if (r < 0) {
 		failure(r, "report the mount of", config->mountpoint);
 		program->failed = true;
@@ -284,7 +293,7 @@ static int run(struct program *program)
 	const struct arguments *arguments = &program->arguments;
 	/* Whoever runs mount(8) wants to hear only of trouble. */
 	bool quiet = !arguments->foreground && !arguments->verbose && arguments->options.log_level == LEVEL_INFO;
-	log_open("latchfs", quiet ? LEVEL_WARNING : arguments->options.log_level, false);
+	log_set_level(quiet ? LEVEL_WARNING : arguments->options.log_level);
 	if (prepare_process(program) < 0)
 		return EXIT_SYSTEM;
 	if (sodium_init() < 0 || transport_global_init() < 0) {
@@ -303,7 +312,7 @@ static int run(struct program *program)
 int main(int count, char **words)
 {
 	struct program program = { .caller = -1, .places.backing_fd = -1 };
-	log_open("latchfs", LEVEL_INFO, false);
+	log_open_queued("latchfs");
 	int r = arguments_parse(count, words, &program.arguments);
 	int status = r == 0 ? run(&program) : r == ARGUMENTS_ANSWERED ? EXIT_SUCCESS : EXIT_USAGE;
 	if (program.places.backing_fd >= 0)
@@ -312,5 +321,6 @@ int main(int count, char **words)
 		keyring_free(program.keys);
 	free(program.kernel_options);
 	free(program.arguments.option_text);
+	log_flush();
 	return status;
 }

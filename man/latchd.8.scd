@@ -75,7 +75,9 @@ mount that can reach the server.
 	*error*, *warning*, *info* (the default) or *debug*.
 
 *--syslog*
-	Log to syslog, with the facility daemon, instead of standard error.
+	Log to syslog, with the facility daemon, instead of standard error. Neither
+	can hold up the server: while the log is blocked, 256 lines wait and the
+	rest are dropped and counted.
 
 *-h*, *--help*
 	Show the options.

@@ -2,10 +2,28 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { EXIT_USAGE = 2 };
 
-int main(int count, char **arguments)
+static int serve(const struct server_options *options)
+{
+	log_set_level(options->log_level);
+	int r = log_start(options->syslog ? LOG_TO_SYSLOG : LOG_TO_STDERR);
+	if (r < 0) {
+		log_error("cannot start the log's thread: %s", strerror(-r));
+		return EXIT_FAILURE;
+	}
+	char error[ERROR_BYTES];
+	if (daemon_run(options, error) == 0)
+		return EXIT_SUCCESS;
+	log_error("%s", error);
+	if (options->syslog && log_start(LOG_TO_STDERR) == 0)
+		log_error("%s", error);
+	return EXIT_FAILURE;
+}
+
+static int run(int count, char **arguments)
 {
 	char error[ERROR_BYTES];
 	struct server_options options;
@@ -17,13 +35,13 @@ int main(int count, char **arguments)
 		fputs(options.help ? server_usage : "latchd " LATCHFS_VERSION "\n", stdout);
 		return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 	}
-	log_open("latchd", options.log_level, options.syslog);
-	if (daemon_run(&options, error) == 0)
-		return EXIT_SUCCESS;
-	log_error("%s", error);
-	if (options.syslog) {
-		log_open("latchd", options.log_level, false);
-		log_error("%s", error);
-	}
-	return EXIT_FAILURE;
+	return serve(&options);
+}
+
+int main(int count, char **arguments)
+{
+	log_open_queued("latchd");
+	int status = run(count, arguments);
+	log_flush();
+	return status;
 }

@@ -4,6 +4,7 @@ support_sources = files(
   'keyfile.c',
   'keyring.c',
   'log.c',
+  'log_queue.c',
   'marker.c',
   'mountinfo.c',
   'path.c',

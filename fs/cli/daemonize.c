@@ -18,8 +18,11 @@ static int await_child(pid_t child, int from_child)
 		return EXIT_SUCCESS;
 	if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
 		return EXIT_SYSTEM;
-	if (WIFSIGNALED(status))
+	/* A daemon that exits has written the lines from before the fork, so this process does not flush its copy. */
+	if (WIFSIGNALED(status)) {
 		log_error("the daemon ended before the mount worked: %s", strsignal(WTERMSIG(status)));
+		log_flush();
+	}
 	return WIFEXITED(status) && WEXITSTATUS(status) ? WEXITSTATUS(status) : EXIT_MOUNT_FAILED;
 }
 

@@ -2,6 +2,7 @@
 
 #include "server/authority/inspect.h"
 #include "support/clock.h"
+#include "support/log.h"
 
 #include <microhttpd.h>
 #include <stdio.h>
@@ -100,6 +101,8 @@ static void write_all(FILE *out, const struct daemon *daemon)
 	counter(out, "unauthorized_total", daemon->unauthorized, "Requests with a missing or wrong key or proof.");
 	counter(out, "failed_reloads_total", daemon->failed_reloads,
 		"Reloads that could not read a key or certificate.");
+	counter(out, "dropped_log_lines_total", log_dropped_lines(),
+		"Lines dropped as the log was blocked or failing.");
 }
 
 void metrics_serve(struct daemon *daemon, struct call *call)

@@ -70,7 +70,7 @@ int main(int count, char **arguments)
 {
 	char error[ERROR_BYTES];
 	struct ctl_options options;
-	log_open("latchctl", LEVEL_INFO, false);
+	log_open("latchctl");
 	setlocale(LC_CTYPE, "C.UTF-8"); /* for the width of labels; without it, columns are merely ragged */
 	if (ctl_options_parse(count, arguments, &options, error) < 0)
 		return complain(EXIT_USAGE, "%s", error);

@@ -31,6 +31,7 @@ unit_tests = {
   'interval': [[], [core]],
   'key': [[], [core]],
   'keyring': [[], [support]],
+  'log_queue': [[], [support]],
   'marker': [[], [support]],
   'mount_options': [[], [mount_options]],
   'queue': [[], [core, allocation_faults]],

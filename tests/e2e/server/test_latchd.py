@@ -161,4 +161,5 @@ def test_the_log_level_silences_lesser_events(world):
     ticket = post(server, "/v1/ticket")[1]
     assert post(server, "/v1/evict", ticket | {"session": speaker.session}) == (200, {"evicted": True})
     revocation = f"session {speaker.session} of host is revoked: an administrator evicted it"
+    assert server.stop() == 0
     assert server.log() == f"latchd: warning: {revocation}\n"

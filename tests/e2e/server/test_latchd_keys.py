@@ -41,7 +41,8 @@ def test_each_route_takes_only_its_keys(world, flags, exchange, status, change):
     assert {route: [post(server, f"/v1/{route}", key=key)[0] for key in (None, *keys.values())]
             for route in expected} == expected
     refusals = sum(code in (401, 403) for codes in expected.values() for code in codes)
-    assert server.metrics()["latchd_unauthorized_total"] == refusals == server.log().count("from 127.0.0.1")
+    assert server.metrics()["latchd_unauthorized_total"] == refusals
+    assert server.stop() == 0 and server.log().count("from 127.0.0.1") == refusals
     assert not any(key.read_text().split(":")[1] in server.log() for key in keys.values())
 
 
