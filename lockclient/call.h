@@ -27,6 +27,9 @@ enum {
 	CALL_NEEDS_PUBLISH, /* nothing changed: publish up to `needs`, raise `published`, and submit again */
 };
 
+/* The positive result of the `admit` hook: the mount has started a refresh, and will report its end. */
+enum { GRANT_NEEDS_REFRESH = 1 };
+
 struct lock_call {
 	/* Set by the caller, with everything else zero. */
 	enum call_action action;
@@ -40,14 +43,14 @@ struct lock_call {
 	void (*done)(struct lock_call *call);
 
 	/* Set for the caller. */
-	/* 0, -EAGAIN, -EDEADLK, -ENOLCK, or the reason given to cancel. A release gives 0, but for an unlock of a part
-	 * of a file, which gives -ENOLCK if there is no room to split a lock, and for an unlock in doubt, which gives
-	 * -EIO if the lock turns out to have been lost. */
+	/* 0, -EAGAIN, -EDEADLK, -ENOLCK, or the reason given to cancel or by `admit`. A release gives 0, but for an
+	 * unlock of a part of a file, which gives -ENOLCK if there is no room to split a lock, and for an unlock in
+	 * doubt, which gives -EIO if the lock turns out to have been lost. */
 	int result;
 	enum publish_level needs;
 	struct lock found; /* a query's answer, or what refused a try; MODE_NONE if nothing is in the way */
 	int32_t found_pid; /* 0 on another host */
-	/* After a grant: the mount must have begun and finished a refresh since this counter reached this value. */
+	/* For `admit`: the mount must have begun and finished a refresh since its counter reached this value. */
 	uint64_t refresh;
 
 	/* The session's own. */
@@ -62,6 +65,8 @@ struct lock_call {
 		int cancelled;
 		uint8_t stage;
 		bool upgrading, unlocks_in_doubt;
+		bool refreshing;    /* the mount has yet to report the refresh that `admit` started */
+		bool has_refreshed; /* it has reported one */
 		TAILQ_ENTRY(lock_call) by_stage, by_session;
 		UT_hash_handle hh;
 	} state;

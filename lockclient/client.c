@@ -36,6 +36,27 @@ static void report_lost(void *context, const struct held_lock *held, const char 
 	client->hooks.lost(client->hooks.context, held, cause);
 }
 
+static int admit(void *context, struct lock_call *call)
+{
+	struct lock_client *client = context;
+	/* The refresh that this starts may read the counter before client_settle has run. */
+	atomic_store(&client->refresh_counter, session_refresh_counter(client->session));
+	return client->hooks.admit ? client->hooks.admit(client->hooks.context, call) : 0;
+}
+
+static int start_publish(void *context, const char *key)
+{
+	struct lock_client *client = context;
+	if (client->hooks.start_publish)
+		return client->hooks.start_publish(client->hooks.context, key);
+	struct queued_publish *queued = malloc(sizeof *queued);
+	if (!queued)
+		return -ENOMEM;
+	*queued = (struct queued_publish){ client->publishes, key };
+	client->publishes = queued;
+	return 0;
+}
+
 static void hear_notice(void *context, enum session_notice notice, const char *text)
 {
 	struct lock_client *client = context;
@@ -75,6 +96,8 @@ int lock_client_start(const struct session_config *config, const struct transpor
 		.describe = describe,
 		.lost = report_lost,
 		.notice = hear_notice,
+		.admit = admit,
+		.start_publish = start_publish,
 	};
 	client->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	atomic_init(&client->safe_until_ms, NEVER);
@@ -149,6 +172,10 @@ void lock_client_free(struct lock_client *client)
 	for (unsigned link = 0; link < LINK_COUNT; link++)
 		for (enum lane lane = 0; lane < LANE_COUNT; lane++)
 			transport_free(client->lanes[link][lane].transport);
+	for (struct queued_publish *next; client->publishes; client->publishes = next) {
+		next = client->publishes->next;
+		free(client->publishes);
+	}
 	session_free(client->session);
 	pthread_cond_destroy(&client->progress);
 	pthread_mutex_destroy(&client->mutex);
@@ -162,7 +189,7 @@ int lock_client_submit(struct lock_client *client, struct lock_call *call)
 	struct own_call own = { .result = session_submit(client->session, call, now) };
 	if (own.result == CALL_PENDING) {
 		own.serial = call->state.serial;
-		unsigned link = session_call_link(call);
+		unsigned link = session_call_link(call, now);
 		/* Another thread may finish the call during the round trip, so it is not touched again. */
 		if (link)
 			now = client_round_trip(client, link, LANE_OPS, now);
@@ -182,6 +209,22 @@ void lock_client_cancel(struct lock_client *client, struct lock_call *call, int 
 	pthread_mutex_unlock(&client->mutex);
 }
 
+void lock_client_refreshed(struct lock_client *client, struct lock_call *call)
+{
+	pthread_mutex_lock(&client->mutex);
+	int64_t now = clock_now_ms();
+	session_refreshed(client->session, call, now);
+	client_deliver_and_unlock(client, now, NULL);
+}
+
+void lock_client_published(struct lock_client *client, const char *key)
+{
+	pthread_mutex_lock(&client->mutex);
+	int64_t now = clock_now_ms();
+	session_published(client->session, key, now);
+	client_deliver_and_unlock(client, now, NULL);
+}
+
 bool lock_client_is_safe(struct lock_client *client)
 {
 	int64_t safe_until = atomic_load(&client->safe_until_ms);
@@ -193,6 +236,14 @@ void lock_client_each_in_doubt(struct lock_client *client, held_lock_visitor *vi
 	pthread_mutex_lock(&client->mutex);
 	session_each_in_doubt(client->session, clock_now_ms(), visit, context);
 	pthread_mutex_unlock(&client->mutex);
+}
+
+bool lock_client_holds_in_doubt(struct lock_client *client, const char *key, uint64_t handle, int64_t *ret_cutoff_ms)
+{
+	pthread_mutex_lock(&client->mutex);
+	bool in_doubt = session_holds_in_doubt(client->session, key, handle, clock_now_ms(), ret_cutoff_ms);
+	pthread_mutex_unlock(&client->mutex);
+	return in_doubt;
 }
 
 uint64_t lock_client_refresh_counter(struct lock_client *client)

@@ -23,6 +23,16 @@ struct lock_client_hooks {
 	/* These run on a thread that keepalives do not need. They may block and call the client. */
 	void (*publish)(void *context, const char *key); /* up to PUBLISHED_ALL, before a delegation goes back */
 	void (*entered_doubt)(void *context);		 /* publish what lock_client_each_in_doubt names */
+
+	/* These too run under the client's mutex. */
+	/* May be NULL. Asked just before any grant but a guard's is taken, with `call->refresh` set. Returns 0 to take
+	 * it, -errno to end the call with nothing changed, or GRANT_NEEDS_REFRESH: lock_client_refreshed must then
+	 * follow, exactly once, and only after it is this asked again. */
+	int (*admit)(void *context, struct lock_call *call);
+	/* Starts to publish the key up to PUBLISHED_ALL, before its delegation goes back. After 0,
+	 * lock_client_published must follow, exactly once, and `key` is good until then. After -errno it is asked again
+	 * shortly. While this is NULL, `publish` is used. */
+	int (*start_publish)(void *context, const char *key);
 };
 
 /* Asks the servers in turn, once each, which service they are. Starts no thread. Returns 0 or the last
@@ -41,19 +51,29 @@ void lock_client_close(struct lock_client *client);
 void lock_client_free(struct lock_client *client);
 
 /* Returns the call's result (0 or -errno), CALL_NEEDS_PUBLISH or CALL_PENDING. It may spend one round trip on the
- * calling thread, but never waits for another holder. After CALL_PENDING the call belongs to `done`, which runs
- * exactly once, on any thread, with no lock held, perhaps before this returns; it must not block or submit. */
+ * calling thread, but not past the call's deadline, and never waits for another holder. After CALL_PENDING the call
+ * belongs to `done`, which runs exactly once, on any thread, with no lock held, perhaps before this returns; it must
+ * not block or submit. */
 int lock_client_submit(struct lock_client *client, struct lock_call *call);
 /* Ends a lock call or query with `reason` (-EINTR, -EIO), unless it has its answer. Safe before the submit, during
  * it and after `done`, for as long as the call's memory lives. Never runs `done` on the calling thread, so a FUSE
  * interrupt callback may use it. */
 void lock_client_cancel(struct lock_client *client, struct lock_call *call, int reason);
 
+/* These report the end of what a hook started, whether it worked or not. They make no request, but may run any call's
+ * `done`. They are safe after lock_client_close, and must come before lock_client_free. */
+/* Safe after `done` too, for as long as the call's memory lives. */
+void lock_client_refreshed(struct lock_client *client, struct lock_call *call);
+void lock_client_published(struct lock_client *client, const char *key);
+
 /* The fence's fast path, with no mutex: nothing that this mount holds is in doubt at this instant.
  * Check this first and the marks left by `lost` second. */
 bool lock_client_is_safe(struct lock_client *client);
 /* Visits, under the client's mutex, each lock that is in doubt now. A handle may be visited more than once. */
 void lock_client_each_in_doubt(struct lock_client *client, held_lock_visitor *visit, void *context);
+/* Whether the handle has a lock on the key that is in doubt now; with handle 0, whether the mount has any lock or
+ * unpublished delegation there that is. If so, it gives held_lock.cutoff_ms, unless `ret_cutoff_ms` is NULL. */
+bool lock_client_holds_in_doubt(struct lock_client *client, const char *key, uint64_t handle, int64_t *ret_cutoff_ms);
 
 /* The counter behind lock_call.refresh. Read it before a refresh begins; that refresh then serves every grant up
  * to the value read. */
@@ -65,13 +85,19 @@ struct key_rename {
 	bool exchange;
 	int (*perform)(void *context); /* the backing's rename: 0 or -errno */
 	void *context;
+
+	/* The client's own; zero at first. */
+	uint64_t guard_owner;
+	const char *first_guard;
 };
 
-/* A rename with path keys; it blocks. The caller runs one at a time, submits no call on a key at or below either
- * name meanwhile, and on success uses the new keys from then on. Returns what `perform` did, -EBUSY if another
+/* A rename with path keys; it blocks. Meanwhile the caller starts no other rename and submits no call on a key at or
+ * below either name, and on success it uses the new keys from then on. Returns what `perform` did, -EBUSY if another
  * host has locks there, or -ENOLCK. */
-int lock_client_rename(struct lock_client *client, const struct key_rename *rename);
+int lock_client_rename(struct lock_client *client, struct key_rename *rename);
 /* For `perform`, as late as it can ask: whether other hosts are still kept off the names. If not, give -ENOLCK. */
+bool lock_client_rename_holds_guard(struct lock_client *client, const struct key_rename *rename);
+/* The same, for a caller that runs one rename at a time. */
 bool lock_client_rename_is_guarded(struct lock_client *client);
 
 void lock_client_report(struct lock_client *client, struct session_report *ret_report);

@@ -40,6 +40,11 @@ struct lock_client {
 	unsigned watchers;	 /* of `progress` */
 	struct session *session;
 	const char *first_guard; /* of the rename in progress */
+	uint64_t last_guard_owner;
+	struct queued_publish {
+		struct queued_publish *next;
+		const char *key;
+	} * publishes; /* for the `publish` hook */
 	struct lane_worker lanes[LINK_COUNT][LANE_COUNT];
 	struct worker timer, publisher;
 	bool stopping, in_doubt, doubt_is_news;

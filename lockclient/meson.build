@@ -5,6 +5,7 @@ session_sources = files(
   'session/calls.c',
   'session/deadlock.c',
   'session/delegation.c',
+  'session/grant.c',
   'session/keys.c',
   'session/links.c',
   'session/release.c',

@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <semaphore.h>
 
-enum { GUARD_OWNER = 1 };
 #define GUARD_HANDLE UINT64_MAX
 
 struct guard_call {
@@ -24,7 +23,7 @@ static int call_guard(struct lock_client *client, const struct key_rename *renam
 	struct guard_call guard = { .call = {
 					    .action = action,
 					    .key = key,
-					    .lock = { GUARD_OWNER, WHOLE_FILE,
+					    .lock = { rename->guard_owner, WHOLE_FILE,
 						      rename->directory ? CLASS_TREE : CLASS_NAME, MODE_WRITE, false },
 					    .handle = GUARD_HANDLE,
 					    .done = guard_call_done,
@@ -42,6 +41,14 @@ static int call_guard(struct lock_client *client, const struct key_rename *renam
 }
 
 /* A loss takes every guard, so the first one speaks for both. */
+bool lock_client_rename_holds_guard(struct lock_client *client, const struct key_rename *rename)
+{
+	pthread_mutex_lock(&client->mutex);
+	bool is_guarded = session_guards(client->session, rename->first_guard, clock_now_ms());
+	pthread_mutex_unlock(&client->mutex);
+	return is_guarded;
+}
+
 bool lock_client_rename_is_guarded(struct lock_client *client)
 {
 	pthread_mutex_lock(&client->mutex);
@@ -63,13 +70,14 @@ static int perform_and_move(struct lock_client *client, const struct key_rename 
 	return 0;
 }
 
-int lock_client_rename(struct lock_client *client, const struct key_rename *rename)
+int lock_client_rename(struct lock_client *client, struct key_rename *rename)
 {
 	const char *keys[2];
 	pthread_mutex_lock(&client->mutex);
 	size_t count = session_keys_to_guard(client->session, rename->from, rename->to, rename->directory,
 					     rename->exchange, keys);
-	client->first_guard = keys[0];
+	rename->first_guard = client->first_guard = keys[0];
+	rename->guard_owner = ++client->last_guard_owner;
 	pthread_mutex_unlock(&client->mutex);
 
 	int result = 0;

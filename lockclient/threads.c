@@ -78,7 +78,7 @@ void client_settle(struct lock_client *client, int64_t now)
 	wake_lanes(client);
 	if (timer_due(client) < client->timer.wakes_ms)
 		worker_wake(&client->timer);
-	if (client->doubt_is_news || session_wants_publish(client->session))
+	if (client->doubt_is_news || client->publishes)
 		worker_wake(&client->publisher);
 	if (client->watchers)
 		pthread_cond_broadcast(&client->progress);
@@ -250,14 +250,14 @@ static void publish_for_doubt(struct lock_client *client)
 	pthread_mutex_lock(&client->mutex);
 }
 
-static void publish_key(struct lock_client *client, const char *key)
+static void publish_key(struct lock_client *client)
 {
+	struct queued_publish *queued = client->publishes;
+	client->publishes = queued->next;
 	pthread_mutex_unlock(&client->mutex);
-	client->hooks.publish(client->hooks.context, key);
-	pthread_mutex_lock(&client->mutex);
-	int64_t now = clock_now_ms();
-	session_published(client->session, now);
-	client_deliver_and_unlock(client, now, NULL);
+	client->hooks.publish(client->hooks.context, queued->key);
+	lock_client_published(client, queued->key);
+	free(queued);
 	pthread_mutex_lock(&client->mutex);
 }
 
@@ -268,8 +268,8 @@ static void *run_publisher(void *argument)
 	while (!client->stopping) {
 		if (client->doubt_is_news)
 			publish_for_doubt(client);
-		else if (session_wants_publish(client->session))
-			publish_key(client, session_next_publish(client->session));
+		else if (client->publishes)
+			publish_key(client);
 		else
 			worker_sleep(client, &client->publisher, NEVER);
 	}

@@ -4,49 +4,6 @@
 
 #include <errno.h>
 
-static struct lock_holding *holding_for(const struct session *session, struct key_state *key, const struct lock *lock)
-{
-	return lock_holding_find(&key->file, &session->party, lock);
-}
-
-static bool weakens(const struct lock_holding *holding, const struct lock *lock)
-{
-	return holding && lock->mode == MODE_READ && lock_holding_span(holding, lock->range, MODE_WRITE);
-}
-
-/* Puts a granted lock in the mirror, and finishes the call. */
-static bool take(struct session *session, struct lock_call *call)
-{
-	struct key_state *key = call->state.key;
-	bool is_downgrade = weakens(holding_for(session, key, &call->lock), &call->lock);
-	if (lock_table_set(&session->table, &key->file, &session->party, &call->lock, call->handle,
-			   &call->state.account->spans) < 0) {
-		call_finish(session, call, -ENOLCK);
-		return false;
-	}
-	struct lock_holding *holding = holding_for(session, key, &call->lock);
-	holding->pid = call->pid;
-	if (!holding->since_ms)
-		holding->since_ms = session->now;
-	session->counters.grants++;
-	if (session->hooks.granted)
-		session->hooks.granted(session->hooks.context, call);
-
-	call_dequeue(session, call);
-	call_set_stage(session, call, STAGE_NEW);
-	uint64_t mark = release_mark(session, key);
-	if (is_downgrade)
-		release_report(session, key, OP_DOWNGRADE, &call->lock);
-	release_finish(session, key, call, mark);
-	return true;
-}
-
-static bool take_locally(struct session *session, struct lock_call *call)
-{
-	session->counters.local_grants++;
-	return take(session, call);
-}
-
 /* Linux gives up the old flock before it waits, or two readers that both upgrade would wait for each other. */
 static void give_up_old_flock(struct session *session, struct lock_call *call)
 {
@@ -78,21 +35,14 @@ static bool is_brief(const struct lock_call *call)
 	return call->state.wait.brief || call->state.upgrading;
 }
 
-static bool is_covered(const struct session *session, const struct lock_call *call)
-{
-	const struct lock *lock = &call->lock;
-	return call->action == CALL_LOCK &&
-	       lock_holding_covers(holding_for(session, call->state.key, lock), lock->range, lock->mode);
-}
-
 /* A rename can leave locks of two files on one key. They must not keep each other from a downgrade. */
 static bool judge_locally(struct session *session, struct lock_call *call)
 {
 	struct conflict conflict;
 	enum conflict_kind kind =
 		conflict_find(&call->state.key->file, &session->party, &call->lock, session->now, &conflict);
-	if (kind == CONFLICT_NONE ? call->action == CALL_LOCK : is_covered(session, call))
-		return take_locally(session, call);
+	if (kind == CONFLICT_NONE ? call->action == CALL_LOCK : grant_is_covered(session, call))
+		return grant_locally(session, call);
 	if (kind == CONFLICT_NONE) {
 		call_finish(session, call, 0);
 	} else if (kind == CONFLICT_HELD && is_brief(call)) {
@@ -139,7 +89,8 @@ static void send_call(struct session *session, struct lock_call *call, struct li
 	};
 	if (op.kind == OP_LOCK && !class_is_guard(op.lock.class)) {
 		op.label = mirror_label(session, call->handle, call->pid, &buffer);
-		op.delegate = session->config->delegate;
+		/* A delegation can be recalled during the refresh, and that must not happen to a call twice. */
+		op.delegate = session->config->delegate && !call->state.has_refreshed;
 	}
 	if (!is_brief(call))
 		op.wait = session->config->poll ? WAIT_POLL : WAIT_WAKE;
@@ -174,7 +125,7 @@ static bool advance_delegated(struct session *session, struct lock_call *call)
 	}
 	call_set_stage(session, call, STAGE_HELD);
 	if (!is_enough)
-		delegation_return(session, key, true);
+		delegation_return(session, key);
 	return false;
 }
 
@@ -185,8 +136,8 @@ static bool advance_shared(struct session *session, struct lock_call *call)
 	struct conflict conflict;
 	if (is_in_doubt(session, key->slot))
 		send_or_hold(session, call);
-	else if (is_covered(session, call))
-		return take_locally(session, call);
+	else if (grant_is_covered(session, call))
+		return grant_locally(session, call);
 	else if (is_brief(call) &&
 		 conflict_find(&key->file, &session->party, &call->lock, session->now, &conflict) == CONFLICT_HELD)
 		refuse(session, call, &conflict.lock, conflict.holding->pid);
@@ -199,6 +150,10 @@ bool acquire_advance(struct session *session, struct lock_call *call)
 {
 	call_set_stage(session, call, STAGE_NEW);
 	mirror_touch(session, call->state.key);
+	if (call->state.refreshing) {
+		call_set_stage(session, call, STAGE_REFRESHING);
+		return false;
+	}
 	if (session->config->local)
 		return judge_locally(session, call);
 	if (call->state.key->delegation && !class_is_guard(call->lock.class))
@@ -283,6 +238,11 @@ int acquire_submit(struct session *session, struct lock_call *call)
 		call_finish(session, call, key ? cancelled : -ENOLCK);
 		return CALL_PENDING;
 	}
+	if (class_is_guard(call->lock.class) && session->now >= slot_given_up_ms(session, key->slot)) {
+		session->counters.timeouts++;
+		call_finish(session, call, -ENOLCK);
+		return CALL_PENDING;
+	}
 	if (call->action == CALL_QUERY && call->lock.mode == MODE_NONE) {
 		find_own_lock(session, key, call);
 		return CALL_PENDING;
@@ -291,49 +251,13 @@ int acquire_submit(struct session *session, struct lock_call *call)
 		const struct lock_holding *holding = holding_for(session, key, &call->lock);
 		call->state.upgrading = call->lock.class == CLASS_FLOCK && holding &&
 					!lock_holding_covers(holding, WHOLE_FILE, call->lock.mode);
-		if ((call->state.upgrading || weakens(holding, &call->lock)) &&
+		if ((call->state.upgrading || grant_weakens(holding, &call->lock)) &&
 		    !release_is_published(session, key, call))
 			return CALL_NEEDS_PUBLISH;
 		stamp_if_suspect(session, call);
 	}
 	begin(session, call, key);
 	return CALL_PENDING;
-}
-
-static bool has_calls_out(const struct key_state *key)
-{
-	for (const struct lock_wait *wait = key->queue.waits; wait; wait = wait->next)
-		if (call_of(wait)->state.stage == STAGE_SENT)
-			return true;
-	return false;
-}
-
-void acquire_on_grant(struct session *session, struct link *link, const struct event *event)
-{
-	/* The server tells of another host's use only once, so that counts even if the grant does not. */
-	session->refresh_counter += event->stale;
-	if (session->slots[key_slot(event->key)].link != link)
-		return;
-	struct key_state *key = mirror_find(session, event->key);
-	struct lock_call *call = call_find(link, event->call);
-	if (!key ||
-	    (call && (call->state.key != key || call->state.stage != STAGE_SENT || call->action != CALL_LOCK))) {
-		session_doom(session, "the lock server granted a lock that was not asked for");
-		return;
-	}
-	if (key->dirty || event->call < key->asserted_at)
-		return;
-	/* Nobody wants it any more, it came too late to be safe, or there is no room for it: give it back. */
-	if (!call || is_in_doubt(session, key->slot) || !take(session, call)) {
-		key_resync(session, key);
-		return;
-	}
-	/* Taking it may have asserted the key, which declines the delegation. */
-	if (!event->delegation || key->dirty || event->call < key->asserted_at)
-		return;
-	delegation_accept(session, key, event->delegation);
-	if (has_calls_out(key))
-		key_resync(session, key);
 }
 
 void acquire_on_answer(struct session *session, struct lock_call *call, const struct event *event)

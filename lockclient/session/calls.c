@@ -91,9 +91,12 @@ struct lock_call *call_find(const struct link *link, uint64_t number)
 	return call;
 }
 
-unsigned session_call_link(const struct lock_call *call)
+unsigned session_call_link(const struct lock_call *call, int64_t now)
 {
-	return call->state.link && call->state.link->in_touch ? call->state.link->index : 0;
+	const struct link *link = call->state.link;
+	if (!link || !link->in_touch)
+		return 0;
+	return now + link_patience_ms(link) <= call->state.deadline_ms ? link->index : 0;
 }
 
 void call_wake_at(struct session *session, int64_t *timer, int64_t when)
@@ -109,7 +112,6 @@ void call_finish(struct session *session, struct lock_call *call, int result)
 	if (call->state.account)
 		call->state.account->calls--;
 	call->result = result;
-	call->refresh = session->refresh_counter;
 	session->call_count--;
 	TAILQ_REMOVE(&session->calls, call, state.by_session);
 	TAILQ_INSERT_TAIL(&session->finished, call, state.by_stage);
@@ -123,13 +125,14 @@ struct lock_call *session_next_finished(struct session *session)
 	return call;
 }
 
-/* If the server has granted the call meanwhile, acquire_on_grant gives the lock back. */
+/* If the server has granted the call meanwhile, grant_on_event gives the lock back. */
 void call_abandon(struct session *session, struct lock_call *call, int result)
 {
 	struct key_state *key = call->state.key;
 	struct link *link = call->state.stage == STAGE_SENT ? call->state.link : NULL;
+	bool is_granted = call->state.stage == STAGE_GRANTED;
 	call_finish(session, call, result);
-	if (link && !op_push(link, key, &(struct op){ .kind = OP_CANCEL, .call = call->state.number }))
+	if (is_granted || (link && !op_push(link, key, &(struct op){ .kind = OP_CANCEL, .call = call->state.number })))
 		key_resync(session, key);
 }
 
@@ -159,7 +162,8 @@ void calls_detach(struct session *session, uint64_t slots)
 {
 	for (struct lock_call *call = TAILQ_FIRST(&session->calls), *next; call; call = next) {
 		next = TAILQ_NEXT(call, state.by_session);
-		if (!call->state.link || !(slots & SLOT_BIT(call->state.key->slot)))
+		bool needs_owner = call->state.link || call->state.stage == STAGE_GRANTED;
+		if (!needs_owner || !(slots & SLOT_BIT(call->state.key->slot)))
 			continue;
 		if (call->state.stage == STAGE_RELEASING)
 			call_finish(session, call, 0);
@@ -185,6 +189,16 @@ static void time_out(struct session *session, struct lock_call *call)
 	call_abandon(session, call, call->state.cancelled ? call->state.cancelled : -ENOLCK);
 }
 
+static void retry(struct session *session, struct lock_call *call)
+{
+	if (call->state.stage == STAGE_SENT)
+		acquire_poll(session, call);
+	else if (call->state.stage == STAGE_GRANTED)
+		key_resync(session, call->state.key); /* the refresh has taken too long */
+	else
+		acquire_advance(session, call);
+}
+
 void calls_tick(struct session *session)
 {
 	session->calls_due_ms = NEVER;
@@ -193,10 +207,8 @@ void calls_tick(struct session *session)
 		const struct call_state *state = &call->state;
 		if (session->now >= state->deadline_ms)
 			time_out(session, call);
-		else if (session->now >= state->retry_ms && state->stage == STAGE_SENT)
-			acquire_poll(session, call);
 		else if (session->now >= state->retry_ms)
-			acquire_advance(session, call);
+			retry(session, call);
 		if (state->stage != STAGE_FINISHED)
 			session->calls_due_ms =
 				earlier(session->calls_due_ms, earlier(state->deadline_ms, state->retry_ms));
@@ -229,10 +241,12 @@ void session_cancel(struct session *session, struct lock_call *call, int reason,
 	if (state->stage == STAGE_NEW)
 		return;
 	session_enter(session, now);
-	if (reason == -EINTR && state->link && state->link->in_touch) {
+	bool server_can_answer = state->link && state->link->in_touch;
+	if (reason == -EINTR && (server_can_answer || state->refreshing)) {
 		call_wake_at(session, &state->deadline_ms,
 			     earlier(state->deadline_ms, session->now + INTERRUPT_GRACE_MS));
-		ask_to_cancel(session, call);
+		if (server_can_answer)
+			ask_to_cancel(session, call);
 	} else {
 		call_abandon(session, call, reason);
 	}

@@ -101,7 +101,7 @@ static void expose(struct session *session, struct lock_call *call)
 	if (session->config->local)
 		wait_graph_add_wait(&session->probe.graph, &key->file, &call->state.wait, call->state.stamp);
 	else if (key->delegation)
-		delegation_return(session, key, true);
+		delegation_return(session, key);
 }
 
 void probe_tick(struct session *session)
@@ -112,7 +112,7 @@ void probe_tick(struct session *session)
 		if (!is_suspect(call))
 			continue;
 		any = true;
-		if (session->now - call->state.wait.since_ms >= DEADLOCK_PROBE_MS) {
+		if (!call->state.refreshing && session->now - call->state.wait.since_ms >= DEADLOCK_PROBE_MS) {
 			any_overdue = true;
 			expose(session, call);
 		}

@@ -1,13 +1,7 @@
 /* Keeping a delegation, and handing it back. While one is on its way back, the key's calls are held. */
 #include "lockclient/session/internal.h"
 
-static void unlist(struct session *session, struct key_state *key)
-{
-	if (key->returning == RETURN_NONE)
-		TAILQ_REMOVE(&session->kept, key, by_delegation);
-	else if (key->returning == RETURN_QUEUED)
-		TAILQ_REMOVE(&session->to_publish, key, by_delegation);
-}
+#include <assert.h>
 
 void delegation_accept(struct session *session, struct key_state *key, enum lock_mode mode)
 {
@@ -30,7 +24,8 @@ void delegation_forget(struct session *session, struct key_state *key)
 {
 	if (!key->delegation)
 		return;
-	unlist(session, key);
+	if (key->returning == RETURN_NONE)
+		TAILQ_REMOVE(&session->kept, key, by_delegation);
 	session->delegation_count--;
 	key->delegation = MODE_NONE;
 	key->returning = RETURN_NONE;
@@ -38,7 +33,7 @@ void delegation_forget(struct session *session, struct key_state *key)
 	mirror_touch(session, key);
 }
 
-void delegation_return(struct session *session, struct key_state *key, bool urgent)
+void delegation_return(struct session *session, struct key_state *key)
 {
 	if (key->returning == RETURN_PUBLISHING)
 		return;
@@ -47,40 +42,31 @@ void delegation_return(struct session *session, struct key_state *key, bool urge
 		key_resync(session, key);
 		return;
 	}
-	unlist(session, key);
+	if (key->returning == RETURN_NONE)
+		TAILQ_REMOVE(&session->kept, key, by_delegation);
 	key->returning = RETURN_QUEUED;
-	if (urgent)
-		TAILQ_INSERT_HEAD(&session->to_publish, key, by_delegation);
-	else
-		TAILQ_INSERT_TAIL(&session->to_publish, key, by_delegation);
-}
-
-bool session_wants_publish(const struct session *session)
-{
-	return !session->publishing && !TAILQ_EMPTY(&session->to_publish);
-}
-
-const char *session_next_publish(struct session *session)
-{
-	if (!session_wants_publish(session))
-		return NULL;
-	struct key_state *key = session->publishing = TAILQ_FIRST(&session->to_publish);
-	unlist(session, key);
+	/* A publish for an earlier delegation may have missed these pages. Its report brings us back here. */
+	if (key->publishing)
+		return;
+	if (session->hooks.start_publish(session->hooks.context, key->name) < 0) {
+		session_repair_later(session);
+		return;
+	}
 	key->returning = RETURN_PUBLISHING;
+	key->publishing = true;
 	key->unpublished = false;
-	return key->name;
 }
 
-void session_published(struct session *session, int64_t now)
+void session_published(struct session *session, const char *name, int64_t now)
 {
+	struct key_state *key = mirror_find(session, name);
+	assert(key && key->publishing);
 	session_enter(session, now);
-	struct key_state *key = session->publishing;
-	session->publishing = NULL;
+	key->publishing = false;
 	mirror_touch(session, key);
-	if (key->returning == RETURN_PUBLISHING) {
+	if (key->returning != RETURN_NONE) {
 		key->returning = RETURN_QUEUED;
-		TAILQ_INSERT_HEAD(&session->to_publish, key, by_delegation);
-		delegation_return(session, key, true);
+		delegation_return(session, key);
 	}
 	session_leave(session);
 }
@@ -94,5 +80,5 @@ int64_t delegations_due(const struct session *session)
 void delegations_tick(struct session *session)
 {
 	while (session->now >= delegations_due(session))
-		delegation_return(session, TAILQ_FIRST(&session->kept), false);
+		delegation_return(session, TAILQ_FIRST(&session->kept));
 }

@@ -13,14 +13,20 @@
 
 enum call_stage {
 	STAGE_NEW,
-	STAGE_HELD,	 /* it can be neither judged nor sent yet */
-	STAGE_LOCAL,	 /* it waits for another owner on this mount, under a delegation */
-	STAGE_SENT,	 /* it waits for a server's answer */
-	STAGE_RELEASING, /* it has its result, and waits for the server to learn what it gave up */
+	STAGE_HELD,	  /* it can be neither judged nor sent yet */
+	STAGE_LOCAL,	  /* it waits for another owner on this mount, under a delegation */
+	STAGE_SENT,	  /* it waits for a server's answer */
+	STAGE_GRANTED,	  /* the server has granted it, but the mirror waits for the mount's refresh */
+	STAGE_REFRESHING, /* it waits for the mount's refresh with nothing reserved, and is then judged again */
+	STAGE_RELEASING,  /* it has its result, and waits for the server to learn what it gave up */
 	STAGE_FINISHED,
 };
 
-enum return_stage { RETURN_NONE, RETURN_QUEUED, RETURN_PUBLISHING };
+enum return_stage {
+	RETURN_NONE,
+	RETURN_QUEUED,	   /* its publish could not be started yet */
+	RETURN_PUBLISHING, /* it goes back when the publish is reported */
+};
 
 struct key_state {
 	struct lock_file file;
@@ -30,10 +36,12 @@ struct key_state {
 	TAILQ_ENTRY(key_state) by_touch, by_delegation;
 	size_t op_count;      /* queued ops that point to its name */
 	uint64_t asserted_at; /* the op that began its last assert, which undid every grant to an earlier call */
+	uint64_t refresh;     /* the session's counter at its last grant from a server; see lock_call.refresh */
 	int64_t used_ms;
 	enum lock_mode delegation;
 	enum return_stage returning;
 	bool unpublished; /* a lock was released under the delegation, ahead of its mapped pages */
+	bool publishing;  /* the mount has yet to report a publish, perhaps for a delegation that is gone */
 	bool dirty;	  /* it needs an assert, for which there was no memory */
 	bool touched, needs_serving, counted;
 	uint8_t slot;
@@ -72,6 +80,7 @@ struct link {
 	} lanes[LANE_COUNT];
 	bool in_touch; /* its last request was accepted */
 	int64_t failing_since_ms;
+	int64_t silent_since_ms; /* since when a reply has been owed, even if no request has failed yet; or 0 */
 
 	/* The rest belongs to one session, and starts from zero with the next. */
 	TAILQ_HEAD(op_queue, queued_op) ops; /* not yet known to be applied */
@@ -89,7 +98,7 @@ struct link {
 
 struct slot {
 	struct link *link; /* its owner, or NULL */
-	int64_t bound_ms;
+	int64_t bound_ms, unbound_ms;
 	struct lease lease; /* outlives the link: a successor waits it out */
 	size_t held_keys;
 	LIST_HEAD(, key_state) keys;
@@ -118,8 +127,7 @@ struct session {
 	struct key_state *keys;	       /* hash */
 	struct user_account *accounts; /* hash */
 	TAILQ_HEAD(key_list, key_state) touched;
-	struct key_list kept, to_publish; /* delegations: least recently used first; most urgent first */
-	struct key_state *publishing;
+	struct key_list kept; /* delegations that are not on their way back, least recently used first */
 	size_t delegation_count;
 	uint64_t refresh_counter;
 
@@ -150,6 +158,12 @@ static inline struct link *link_of(const struct session *session, const struct k
 	return session->slots[key->slot].link;
 }
 
+static inline struct lock_holding *holding_for(const struct session *session, const struct key_state *key,
+					       const struct lock *lock)
+{
+	return lock_holding_find(&key->file, &session->party, lock);
+}
+
 static inline bool is_in_doubt(const struct session *session, unsigned slot)
 {
 	return !session->config->local && session->now >= session->slots[slot].lease.doubt_ms;
@@ -158,6 +172,12 @@ static inline bool is_in_doubt(const struct session *session, unsigned slot)
 static inline bool has_unpublished(const struct key_state *key)
 {
 	return key->unpublished || key->returning == RETURN_PUBLISHING;
+}
+
+/* Whether the server has granted the call or may yet do so, though the mirror does not show it. */
+static inline bool is_with_server(const struct lock_call *call)
+{
+	return call->state.stage == STAGE_SENT || call->state.stage == STAGE_GRANTED;
 }
 
 /* Links that are in use, without the one that asks who is there. */
@@ -181,6 +201,10 @@ void link_retire(struct session *session, struct link *link);
 /* Returns whether there is now a link to each member. */
 bool links_learn(struct session *session, const struct ticket *ticket, const struct reply *reply);
 
+/* requests.c */
+/* How long a request that is not parked may take. */
+int64_t link_patience_ms(const struct link *link);
+
 /* stream.c */
 /* `key` may be NULL. Returns the op's number, or 0 if memory is short. */
 uint64_t op_push(struct link *link, struct key_state *key, const struct op *op);
@@ -196,6 +220,8 @@ void slots_renew(struct session *session, struct link *link, const struct ticket
 /* The roster was lost, so from now on no server can say that a lapsed lease cost nothing. */
 void slots_distrust(struct session *session);
 void slots_claim(struct session *session, struct link *link);
+/* When the slot's owner will have been away for `timeout`, unless it is heard from. */
+int64_t slot_given_up_ms(const struct session *session, unsigned slot);
 
 /* keys.c. A key stays in memory until session_leave. */
 struct key_state *mirror_find(const struct session *session, const char *name);
@@ -204,6 +230,9 @@ void mirror_touch(struct session *session, struct key_state *key);
 void mirror_settle(struct session *session, struct key_state *key);
 void mirror_clear(struct session *session, struct key_state *key);
 void mirror_visit(const struct session *session, const struct key_state *key, held_lock_visitor *visit, void *context);
+/* The first span from `from` on that was set through the handle, or NULL. */
+struct lock_span *holding_span_of_handle(const struct lock_holding *holding, struct lock_span *from, uint64_t handle);
+bool holding_has_handle(const struct lock_holding *holding, uint64_t handle);
 struct lock_label mirror_label(struct session *session, uint64_t handle, int32_t pid, struct label_buffer *buffer);
 /* Takes the key's calls back from the server, asserts the mirror, and has the calls sent again. */
 void key_resync(struct session *session, struct key_state *key);
@@ -232,8 +261,16 @@ int acquire_submit(struct session *session, struct lock_call *call);
 bool acquire_advance(struct session *session, struct lock_call *call);
 void acquire_serve(struct session *session, struct key_state *key);
 void acquire_poll(struct session *session, struct lock_call *call);
-void acquire_on_grant(struct session *session, struct link *link, const struct event *event);
 void acquire_on_answer(struct session *session, struct lock_call *call, const struct event *event);
+
+/* grant.c */
+/* Whether the lock would turn some of the holding's write locks into read locks. The holding may be NULL. */
+bool grant_weakens(const struct lock_holding *holding, const struct lock *lock);
+/* Whether the owner already has all that the call asks for. */
+bool grant_is_covered(const struct session *session, const struct lock_call *call);
+/* Grants a call that the mirror alone can judge. Returns whether the lock was taken. */
+bool grant_locally(struct session *session, struct lock_call *call);
+void grant_on_event(struct session *session, struct link *link, const struct event *event);
 
 /* release.c */
 int release_submit(struct session *session, struct lock_call *call);
@@ -248,7 +285,7 @@ void release_finish(struct session *session, struct key_state *key, struct lock_
 /* delegation.c */
 void delegation_accept(struct session *session, struct key_state *key, enum lock_mode mode);
 void delegation_use(struct session *session, struct key_state *key);
-void delegation_return(struct session *session, struct key_state *key, bool urgent);
+void delegation_return(struct session *session, struct key_state *key);
 void delegation_forget(struct session *session, struct key_state *key);
 int64_t delegations_due(const struct session *session);
 void delegations_tick(struct session *session);

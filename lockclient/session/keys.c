@@ -65,7 +65,7 @@ void mirror_settle(struct session *session, struct key_state *key)
 	if (slot->held_keys)
 		session->held_slots |= SLOT_BIT(key->slot);
 
-	if (held || key->queue.waits || key->op_count || key->delegation || key->dirty || key == session->publishing)
+	if (held || key->queue.waits || key->op_count || key->delegation || key->dirty || key->publishing)
 		return;
 	LIST_REMOVE(key, by_slot);
 	HASH_DEL(session->keys, key);
@@ -101,6 +101,22 @@ void mirror_visit(const struct session *session, const struct key_state *key, he
 				break;
 		}
 	}
+}
+
+struct lock_span *holding_span_of_handle(const struct lock_holding *holding, struct lock_span *from, uint64_t handle)
+{
+	if (holding->only_tag && holding->only_tag != handle)
+		return NULL;
+	while (from && from->tag != handle)
+		from = lock_span_next(from);
+	return from;
+}
+
+bool holding_has_handle(const struct lock_holding *holding, uint64_t handle)
+{
+	if (holding->only_tag)
+		return holding->only_tag == handle;
+	return holding_span_of_handle(holding, lock_holding_first(holding), handle) != NULL;
 }
 
 struct lock_label mirror_label(struct session *session, uint64_t handle, int32_t pid, struct label_buffer *buffer)

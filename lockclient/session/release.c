@@ -21,19 +21,14 @@ static bool crosses_a_call(const struct session *session, const struct key_state
 	const struct lock_owner *owner = lock_owner_find(&session->party, lock->class, lock->owner);
 	for (const struct lock_wait *wait = owner && owner->wait_count ? key->queue.waits : NULL; wait;
 	     wait = wait->next)
-		if (wait->owner == owner && call_of(wait)->state.stage == STAGE_SENT &&
+		if (wait->owner == owner && is_with_server(call_of(wait)) &&
 		    range_overlaps(wait->lock.range, lock->range))
 			return true;
 	return false;
 }
 
-void release_report(struct session *session, struct key_state *key, enum op_kind kind, const struct lock *lock)
+static void tell_owner(struct session *session, struct key_state *key, enum op_kind kind, const struct lock *lock)
 {
-	mirror_touch(session, key);
-	if (session->config->local || (key->delegation && !class_is_guard(lock->class))) {
-		key->needs_serving |= kind != OP_CLOSING;
-		return;
-	}
 	struct link *link = link_of(session, key);
 	if (!link || key->dirty)
 		return;
@@ -43,6 +38,15 @@ void release_report(struct session *session, struct key_state *key, enum op_kind
 	if (!(link->stream.claimed & SLOT_BIT(key->slot)) ||
 	    (kind != OP_CLOSING && crosses_a_call(session, key, lock)) || !op_push(link, key, &op))
 		key_resync(session, key);
+}
+
+void release_report(struct session *session, struct key_state *key, enum op_kind kind, const struct lock *lock)
+{
+	mirror_touch(session, key);
+	if (session->config->local || (key->delegation && !class_is_guard(lock->class)))
+		key->needs_serving |= kind != OP_CLOSING;
+	else
+		tell_owner(session, key, kind, lock);
 }
 
 uint64_t release_mark(const struct session *session, const struct key_state *key)
@@ -55,8 +59,7 @@ uint64_t release_mark(const struct session *session, const struct key_state *key
 void release_finish(struct session *session, struct key_state *key, struct lock_call *call, uint64_t mark)
 {
 	struct link *link = link_of(session, key);
-	int64_t since_ms = link && link->failing_since_ms ? link->failing_since_ms : session->now;
-	int64_t deadline_ms = earlier(call->state.deadline_ms, since_ms + session->config->timeout_ms);
+	int64_t deadline_ms = earlier(call->state.deadline_ms, slot_given_up_ms(session, key->slot));
 	call->state.key = key;
 	if (!link || link->stream.ops_made == mark || session->now >= deadline_ms ||
 	    call_await(session, call, STAGE_RELEASING, link) < 0)
@@ -72,20 +75,6 @@ static struct lock whole_lock_of(const struct lock_holding *holding)
 			      .class = holding->owner->name.class };
 }
 
-static struct lock_span *span_of_handle(const struct lock_holding *holding, struct lock_span *from, uint64_t handle)
-{
-	if (holding->only_tag && holding->only_tag != handle)
-		return NULL;
-	while (from && from->tag != handle)
-		from = lock_span_next(from);
-	return from;
-}
-
-static bool has_handle(const struct lock_holding *holding, uint64_t handle)
-{
-	return span_of_handle(holding, lock_holding_first(holding), handle) != NULL;
-}
-
 static void drop_holding(struct session *session, struct key_state *key, struct lock_holding *holding)
 {
 	struct lock lock = whole_lock_of(holding);
@@ -96,9 +85,9 @@ static void drop_holding(struct session *session, struct key_state *key, struct 
 static void drop_spans_of_handle(struct session *session, struct key_state *key, struct lock_holding *holding,
 				 uint64_t handle)
 {
-	for (struct lock_span *span = span_of_handle(holding, lock_holding_first(holding), handle), *next; span;
+	for (struct lock_span *span = holding_span_of_handle(holding, lock_holding_first(holding), handle), *next; span;
 	     span = next) {
-		next = span_of_handle(holding, lock_span_next(span), handle);
+		next = holding_span_of_handle(holding, lock_span_next(span), handle);
 		struct lock lock = lock_of_span(span);
 		lock_table_drop_span(&session->table, span);
 		release_report(session, key, OP_UNLOCK, &lock);
@@ -109,7 +98,7 @@ static int release_handle(struct session *session, struct key_state *key, struct
 {
 	for (struct lock_holding *holding = LIST_FIRST(&key->file.holdings), *next; holding; holding = next) {
 		next = LIST_NEXT(holding, by_file);
-		if (!has_handle(holding, call->handle))
+		if (!holding_has_handle(holding, call->handle))
 			continue;
 		/* The answer is the same for each holding, so a refusal comes before any change. */
 		if (!release_is_published(session, key, call))
@@ -131,7 +120,7 @@ static int flush(struct session *session, struct key_state *key, struct lock_cal
 	if (holding)
 		drop_holding(session, key, holding);
 	LIST_FOREACH(holding, &key->file.holdings, by_file) {
-		if (!has_handle(holding, call->handle))
+		if (!holding_has_handle(holding, call->handle))
 			continue;
 		struct lock lock = whole_lock_of(holding);
 		holding->closing_until_ms = session->now + CLOSE_GRACE_MS;
@@ -162,7 +151,7 @@ static int unlock(struct session *session, struct key_state *key, struct lock_ca
 	/* Only the server can say whether the lock stood until now, so ask it even under a delegation. */
 	call->state.unlocks_in_doubt = is_in_doubt(session, key->slot) && !class_is_guard(call->lock.class);
 	if (call->state.unlocks_in_doubt && key->delegation)
-		key_resync(session, key);
+		tell_owner(session, key, OP_UNLOCK, &call->lock);
 	return 0;
 }
 

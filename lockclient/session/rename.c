@@ -160,7 +160,7 @@ static void land(struct session *session, struct parcel *parcel)
 	if (key->unpublished || key->delegation)
 		delegation_accept(session, key, MODE_WRITE);
 	/* Whatever the server says of this name's freshness was about another file. */
-	session->refresh_counter++;
+	key->refresh = ++session->refresh_counter;
 }
 
 static bool is_guarded(const struct session *session, const char *name)

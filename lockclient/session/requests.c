@@ -37,7 +37,7 @@ int64_t session_request_due(const struct session *session, unsigned index, enum 
 	return link->lanes[lane].not_before_ms;
 }
 
-static int64_t patience_of(const struct link *link)
+int64_t link_patience_ms(const struct link *link)
 {
 	return link->lease_ms ? later(patience_ms(link->lease_ms), LEAST_PATIENCE_MS) : FIRST_PATIENCE_MS;
 }
@@ -67,6 +67,12 @@ static void fill_request(struct session *session, struct link *link, enum lane l
 	}
 }
 
+static void note_silence(const struct session *session, struct link *link)
+{
+	if (!link->silent_since_ms)
+		link->silent_since_ms = later(session->now, 1);
+}
+
 bool session_next_request(struct session *session, unsigned index, enum lane lane, int64_t now,
 			  struct request *ret_request, struct ticket *ret_ticket)
 {
@@ -93,8 +99,10 @@ bool session_next_request(struct session *session, unsigned index, enum lane lan
 	ret_ticket->server = link->server;
 	ret_ticket->session = session->party.id;
 	ret_ticket->sent_ms = session->now;
-	ret_ticket->timeout_ms = ret_request->park_ms + patience_of(link);
+	ret_ticket->timeout_ms = ret_request->park_ms + link_patience_ms(link);
 	memcpy(ret_ticket->address, link->address, sizeof link->address);
+	if (!ret_request->park_ms)
+		note_silence(session, link);
 	link->lanes[lane].in_flight = true;
 	link->lanes[lane].closes = session->closing;
 	session->counters.requests++;
@@ -127,6 +135,7 @@ static void fail(struct session *session, struct link *link, enum lane lane)
 	if (link->index == 0)
 		return;
 	link->in_touch = false;
+	note_silence(session, link);
 	if (!link->failing_since_ms)
 		link->failing_since_ms = later(session->now, 1);
 	probe_link_done(session, link);
@@ -151,7 +160,7 @@ static void accept_reply(struct session *session, struct link *link, const struc
 		session_notify(session, NOTICE_CONNECTED, link->address);
 	session->enrolled = link->in_touch = link->stream.introduced = true;
 	session->lease_ms = link->lease_ms = reply->lease_ms;
-	link->failing_since_ms = 0;
+	link->failing_since_ms = link->silent_since_ms = 0;
 	link->lanes[ticket->lane].failed = false;
 	link->lanes[ticket->lane].not_before_ms = 0;
 

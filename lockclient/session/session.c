@@ -21,9 +21,10 @@ struct session *session_new(const struct session_config *config, const struct se
 	session->now = now;
 	session->service = config->service;
 	session->calls_due_ms = session->repair_due_ms = session->probe.due_ms = NEVER;
+	for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
+		session->slots[slot].unbound_ms = now;
 	TAILQ_INIT(&session->touched);
 	TAILQ_INIT(&session->kept);
-	TAILQ_INIT(&session->to_publish);
 	TAILQ_INIT(&session->calls);
 	TAILQ_INIT(&session->held);
 	TAILQ_INIT(&session->finished);
@@ -39,6 +40,7 @@ static void forget_locks(struct session *session)
 		link_reset_stream(session, link);
 	for (unsigned slot = 0; slot < SLOT_COUNT; slot++) {
 		session->slots[slot].link = NULL;
+		session->slots[slot].unbound_ms = session->now;
 		session->slots[slot].lease = (struct lease){ 0 };
 	}
 	for (struct key_state *key = session->keys; key; key = key->hh.next)
@@ -63,8 +65,9 @@ void session_free(struct session *session)
 	if (!session)
 		return;
 	session_close(session, session->now);
-	if (session->publishing)
-		session_published(session, session->now);
+	/* All that is left are keys whose publish was never reported. */
+	while (session->keys)
+		session_published(session, session->keys->name, session->now);
 	accounts_forget_idle(session);
 	lock_table_trim(&session->table);
 	for (unsigned index = 0; index < session->link_count; index++)
@@ -155,9 +158,12 @@ static void repair(struct session *session)
 	session->repair_due_ms = NEVER;
 	FOR_EACH_LINK(link, session)
 		slots_claim(session, link);
-	for (struct key_state *key = session->keys; key; key = key->hh.next)
+	for (struct key_state *key = session->keys; key; key = key->hh.next) {
+		if (key->returning == RETURN_QUEUED)
+			delegation_return(session, key);
 		if (key->dirty)
 			key_resync(session, key);
+	}
 }
 
 int64_t session_tick_due(const struct session *session)

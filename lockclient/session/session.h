@@ -1,6 +1,6 @@
 /* A mount's side of the protocol, with no I/O, clock or thread. client.c drives it, and so does the simulation.
  *
- * After any call into it, the driver takes what is ready: finished calls, requests and keys to publish.
+ * After any call into it, the driver takes what is ready: finished calls and requests.
  */
 #pragma once
 
@@ -31,6 +31,10 @@ struct session_hooks {
 	void (*describe)(void *context, uint64_t handle, int32_t pid, struct label_buffer *label);
 	void (*lost)(void *context, const struct held_lock *held, const char *cause);
 	void (*notice)(void *context, enum session_notice notice, const char *text);
+	/* These two are as in struct lock_client_hooks, and are answered by session_refreshed and session_published.
+	 * The first may be NULL. */
+	int (*admit)(void *context, struct lock_call *call);
+	int (*start_publish)(void *context, const char *key);
 	/* May be NULL. The lock is in the mirror; a call that also weakens one finishes later. */
 	void (*granted)(void *context, struct lock_call *call);
 };
@@ -57,8 +61,9 @@ int session_submit(struct session *session, struct lock_call *call, int64_t now)
  * As on Linux, -EINTR ends only a wait: a try or a query ignores it, and a server gets a moment to answer. */
 void session_cancel(struct session *session, struct lock_call *call, int reason, int64_t now);
 struct lock_call *session_next_finished(struct session *session);
-/* The link on whose LANE_OPS a call that was just submitted waits, or 0. */
-unsigned session_call_link(const struct lock_call *call);
+/* The link on whose LANE_OPS a call that was just submitted waits, if its caller can afford to make that request: one
+ * that gets no reply must be over by the call's deadline. Otherwise 0. */
+unsigned session_call_link(const struct lock_call *call, int64_t now);
 
 /* When this lane next has something to send: NEVER if it has nothing, or has a request in flight. */
 int64_t session_request_due(const struct session *session, unsigned link, enum lane lane);
@@ -71,11 +76,9 @@ bool session_next_request(struct session *session, unsigned link, enum lane lane
 void session_on_reply(struct session *session, const struct ticket *ticket, const struct reply *reply, int64_t now);
 void session_on_failure(struct session *session, const struct ticket *ticket, int64_t now);
 
-/* A delegated key whose mapped pages must be published before it is handed back, or NULL. One at a time: the
- * string is good until session_published, which must follow. */
-const char *session_next_publish(struct session *session);
-bool session_wants_publish(const struct session *session);
-void session_published(struct session *session, int64_t now);
+/* The work that a hook started has ended. The call may have finished meanwhile. */
+void session_refreshed(struct session *session, struct lock_call *call, int64_t now);
+void session_published(struct session *session, const char *key, int64_t now);
 
 int64_t session_tick_due(const struct session *session);
 void session_tick(struct session *session, int64_t now);
@@ -86,6 +89,9 @@ int64_t session_safe_until(const struct session *session);
 int64_t session_next_doubt(const struct session *session, int64_t after);
 /* Visits what is in doubt at `now`; with NEVER, everything that is held. A handle may be visited more than once. */
 void session_each_in_doubt(const struct session *session, int64_t now, held_lock_visitor *visit, void *context);
+/* See lock_client_holds_in_doubt. */
+bool session_holds_in_doubt(const struct session *session, const char *key, uint64_t handle, int64_t now,
+			    int64_t *ret_cutoff_ms);
 
 /* Renames with path keys. The caller takes a guard (CLASS_NAME or CLASS_TREE, MODE_WRITE, WHOLE_FILE) on each of the
  * one or two keys that this gives, in order. It then renames, calls session_move, and unlocks the guards. It submits

@@ -77,8 +77,10 @@ static void unbind_slots(struct session *session, struct link *link, uint64_t sl
 		return;
 	link->stream.bound &= ~slots;
 	link->stream.claimed &= ~slots;
-	FOR_EACH_SLOT(slot, slots)
+	FOR_EACH_SLOT(slot, slots) {
 		session->slots[slot].link = NULL;
+		session->slots[slot].unbound_ms = session->now;
+	}
 	calls_detach(session, slots);
 }
 
@@ -161,6 +163,15 @@ void slots_withdraw(struct session *session, struct link *link, uint64_t slots)
 	rebind(session, slots);
 }
 
+int64_t slot_given_up_ms(const struct session *session, unsigned index)
+{
+	const struct slot *slot = &session->slots[index];
+	if (session->config->local)
+		return NEVER;
+	int64_t away_since_ms = slot->link ? slot->link->silent_since_ms : slot->unbound_ms;
+	return (away_since_ms ? away_since_ms : session->now) + session->config->timeout_ms;
+}
+
 int64_t session_next_doubt(const struct session *session, int64_t after)
 {
 	int64_t first = NEVER;
@@ -187,4 +198,27 @@ void session_each_in_doubt(const struct session *session, int64_t now, held_lock
 		LIST_FOREACH(key, &slot->keys, by_slot)
 			mirror_visit(session, key, visit, context);
 	}
+}
+
+static bool holds_through(const struct key_state *key, uint64_t handle)
+{
+	const struct lock_holding *holding;
+	LIST_FOREACH(holding, &key->file.holdings, by_file)
+		if (!class_is_guard(holding->owner->name.class) && (!handle || holding_has_handle(holding, handle)))
+			return true;
+	return !handle && has_unpublished(key);
+}
+
+bool session_holds_in_doubt(const struct session *session, const char *name, uint64_t handle, int64_t now,
+			    int64_t *ret_cutoff_ms)
+{
+	const struct key_state *key = session->config->local ? NULL : mirror_find(session, name);
+	if (!key)
+		return false;
+	const struct lease *lease = &session->slots[key->slot].lease;
+	if (now < lease->doubt_ms || !holds_through(key, handle))
+		return false;
+	if (ret_cutoff_ms)
+		*ret_cutoff_ms = lease->cutoff_ms;
+	return true;
 }

@@ -85,7 +85,7 @@ static void on_recall(struct session *session, const struct link *link, const ch
 	if (!key || link_of(session, key) != link || !key->delegation)
 		return;
 	session->counters.recalls++;
-	delegation_return(session, key, true);
+	delegation_return(session, key);
 }
 
 static void handle_event(struct session *session, struct link *link, const struct event *event)
@@ -93,7 +93,7 @@ static void handle_event(struct session *session, struct link *link, const struc
 	struct lock_call *call = call_find(link, event->call);
 	switch (event->kind) {
 	case EVENT_GRANTED:
-		acquire_on_grant(session, link, event);
+		grant_on_event(session, link, event);
 		break;
 	case EVENT_CONFLICT:
 	case EVENT_FREE:

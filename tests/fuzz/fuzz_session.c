@@ -54,8 +54,6 @@ static void notice(void *context, enum session_notice what, const char *text)
 
 static void settle(struct scene *scene)
 {
-	while (session_next_publish(scene->session))
-		session_published(scene->session, scene->now);
 	for (const struct lock_call *call; (call = session_next_finished(scene->session)); scene->finished++)
 		REQUIRE(call->action != CALL_LOCK || call->result < 0 || scene->heard_grant);
 }
@@ -137,8 +135,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		.delegate = true,
 	};
 	struct scene scene = { .now = 1 };
-	struct session_hooks hooks = { &scene,	 new_identity, random_below,	wall_clock_us,
-				       describe, lost,	       .notice = notice };
+	struct session_hooks hooks = {
+		.context = &scene,
+		.new_identity = new_identity,
+		.random_below = random_below,
+		.wall_clock_us = wall_clock_us,
+		.describe = describe,
+		.lost = lost,
+		.notice = notice,
+	};
 	scene.session = session_new(&config, &hooks, scene.now);
 	REQUIRE(scene.session);
 	fuzz_each_line(data, size, MOST_LINES, play, &scene);

@@ -70,6 +70,42 @@ void calls_note_releases(struct host *host)
 	}
 }
 
+/* The session must not look at it again. */
+static void forget_if_over(struct call *call)
+{
+	if (call->ended != NEVER && !call->refreshing)
+		memset(&call->inner, 0xdd, sizeof call->inner);
+}
+
+static void after_refresh(void *context, bool worked)
+{
+	struct call *call = context;
+	struct host *host = call->claim.host;
+	call->refreshing = false;
+	call->refresh_failed = !worked;
+	session_refreshed(host->session, &call->inner, machine_clock(&host->machine));
+	if (!host->unmounting)
+		forget_if_over(call);
+	host_collect(host);
+}
+
+int calls_admit(void *context, struct lock_call *inner)
+{
+	struct host *host = context;
+	struct call *call = (struct call *)inner;
+	CHECK(!call->refreshing, "a grant was offered again during its refresh");
+	CHECK(!class_is_guard(call->claim.class), "a guard waits for a refresh");
+	if (freshness_has_refreshed(host, inner->refresh))
+		return 0;
+	if (call->refresh_failed)
+		return -EIO;
+	trace(call, "waits for a refresh");
+	call->refreshing = true;
+	call->refreshes++;
+	freshness_refresh(host, after_refresh, call);
+	return GRANT_NEEDS_REFRESH;
+}
+
 void calls_on_granted(void *context, struct lock_call *inner)
 {
 	struct host *host = context;
@@ -78,9 +114,8 @@ void calls_on_granted(void *context, struct lock_call *inner)
 	call->granted = true;
 	if (class_is_guard(call->claim.class))
 		return;
-	call->refresh = session_refresh_counter(host->session);
 	ledger_grant(&call->claim, on_released, call);
-	freshness_check_grant(&call->claim, call->refresh);
+	freshness_check_grant(&call->claim);
 	weather_provoke(host);
 }
 
@@ -88,8 +123,7 @@ static void end(struct call *call)
 {
 	call->ended = world.now;
 	stop_upgrading(call);
-	/* The session must not look at it again. */
-	memset(&call->inner, 0xdd, sizeof call->inner);
+	forget_if_over(call);
 }
 
 static void run_then(void *context)
@@ -109,8 +143,7 @@ static void on_done(struct lock_call *inner)
 	if (world.tracing)
 		trace(call, call->result ? strerror(-call->result) : "done");
 	verdicts_check(call);
-	CHECK(call->action != CALL_LOCK || call->result || (call->granted && inner->refresh >= call->refresh),
-	      "a lock call succeeded with no grant, or with no word of its refresh");
+	CHECK(call->action != CALL_LOCK || call->result || call->granted, "a lock call succeeded with no grant");
 	end(call);
 	world_schedule(&host->machine, 0, run_then, call);
 }

@@ -15,9 +15,10 @@ struct call {
 	struct work work; /* written before it began */
 	bool submitted, moved, granted;
 	bool interrupted, fenced;
-	bool in_doubt;	  /* when it was submitted */
-	bool upgrading;	  /* it has yet to give up its flock, or to have it replaced */
-	uint64_t refresh; /* the mount's counter at the grant */
+	bool in_doubt;	/* when it was submitted */
+	bool upgrading; /* it has yet to give up its flock, or to have it replaced */
+	bool refreshing, refresh_failed;
+	unsigned refreshes;
 	int result;
 	int64_t began, ended; /* NEVER until it has */
 	struct call *older;
@@ -35,7 +36,8 @@ void call_submit(struct call *call);
 void call_interrupt_after(struct call *call, int64_t delay);
 /* As the mount does with the calls of a handle that has lost a lock. */
 void call_fail_soon(struct call *call);
-/* The session's `granted` hook. */
+/* The session's hooks. */
+int calls_admit(void *host, struct lock_call *inner);
 void calls_on_granted(void *host, struct lock_call *inner);
 /* Brings the ledger up to date with the release being submitted, and with flocks given up for an upgrade. */
 void calls_note_releases(struct host *host);

@@ -24,6 +24,14 @@ struct publish {
 	void *context;
 };
 
+struct refresh {
+	struct host *host;
+	void (*done)(void *context, bool worked);
+	void *context;
+	uint64_t counter;		 /* the session's, when it began */
+	struct counts pushed[MAX_HOSTS]; /* likewise */
+};
+
 void freshness_setup(void)
 {
 	memset(caches, 0, sizeof caches);
@@ -98,6 +106,12 @@ static void drop_pages(const struct host *host, const struct file *file)
 		caches[other].seen[host->index].pages[file->index] = written;
 }
 
+static int64_t backing_delay(void)
+{
+	bool slow = world.weather == WEATHER_STORM && !world.healed && chance(15);
+	return slow ? random_scale(MS(5), MS(servers_longest_lease())) : random_scale(20, MS(8));
+}
+
 static void end_publish(void *context)
 {
 	struct publish *publish = context;
@@ -119,9 +133,7 @@ void freshness_publish(struct host *host, struct file *file, enum publish_level 
 	*publish = (struct publish){ host, file, freshness_written(host, file), done, context };
 	if (level != PUBLISHED_ALL)
 		publish->work.pages = 0;
-	bool slow = world.weather == WEATHER_STORM && !world.healed && chance(15);
-	int64_t delay = slow ? random_scale(MS(5), MS(servers_longest_lease())) : random_scale(20, MS(8));
-	world_schedule(&host->machine, delay, end_publish, publish);
+	world_schedule(&host->machine, backing_delay(), end_publish, publish);
 }
 
 void freshness_drop_all_pages(struct host *host)
@@ -130,13 +142,38 @@ void freshness_drop_all_pages(struct host *host)
 		drop_pages(host, file);
 }
 
-static void refresh_now(struct cache *cache)
+bool freshness_has_refreshed(const struct host *host, uint64_t counter)
 {
-	for (unsigned other = 0; other < MAX_HOSTS; other++) {
-		raise_to(&cache->seen[other].descriptors, caches[other].pushed.descriptors);
-		for (unsigned file = 0; file < MAX_FILES; file++)
-			raise_to(&cache->seen[other].pages[file], caches[other].pushed.pages[file]);
+	return counter <= caches[host->index].refreshed;
+}
+
+static void end_refresh(void *context)
+{
+	const struct refresh *refresh = context;
+	struct cache *cache = &caches[refresh->host->index];
+	bool fails = world.weather == WEATHER_STORM && !world.healed && chance(3);
+	TRACE(&refresh->host->machine, fails ? "fails to refresh" : "has refreshed");
+	if (fails || refresh->host->unmounting) {
+		refresh->done(refresh->context, false);
+		return;
 	}
+	if (cache->refreshed < refresh->counter)
+		cache->refreshed = refresh->counter;
+	for (unsigned other = 0; other < MAX_HOSTS; other++) {
+		raise_to(&cache->seen[other].descriptors, refresh->pushed[other].descriptors);
+		for (unsigned file = 0; file < MAX_FILES; file++)
+			raise_to(&cache->seen[other].pages[file], refresh->pushed[other].pages[file]);
+	}
+	refresh->done(refresh->context, true);
+}
+
+void freshness_refresh(struct host *host, void (*done)(void *context, bool worked), void *context)
+{
+	struct refresh *refresh = world_allocate(sizeof *refresh);
+	*refresh = (struct refresh){ host, done, context, .counter = session_refresh_counter(host->session) };
+	for (unsigned other = 0; other < MAX_HOSTS; other++)
+		refresh->pushed[other] = caches[other].pushed;
+	world_schedule(&host->machine, backing_delay(), end_refresh, refresh);
 }
 
 void freshness_forget(struct host *host)
@@ -203,14 +240,8 @@ static void check_debts(const struct claim *taker, struct host *giver)
 	check_debt(taker, giver, most);
 }
 
-void freshness_check_grant(const struct claim *claim, uint64_t refresh)
+void freshness_check_grant(const struct claim *claim)
 {
-	struct cache *cache = &caches[claim->host->index];
-	if (refresh > cache->refreshed) {
-		TRACE(&claim->host->machine, "refreshes");
-		cache->refreshed = session_refresh_counter(claim->host->session);
-		refresh_now(cache);
-	}
 	for (unsigned i = 0; i < host_count; i++)
 		if (&hosts[i] != claim->host)
 			check_debts(claim, &hosts[i]);

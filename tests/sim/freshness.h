@@ -24,5 +24,9 @@ void freshness_move(struct host *host, const struct moves *moves);
 
 /* Whoever next takes a lock that conflicts with `hold` must see `work`. */
 void freshness_owe(const struct hold *hold, struct work work);
-/* Refreshes if `refresh` says so, and checks that the new holder sees all that it is owed. */
-void freshness_check_grant(const struct claim *claim, uint64_t refresh);
+/* Whether a refresh has begun and ended since the session's counter reached this value. */
+bool freshness_has_refreshed(const struct host *host, uint64_t counter);
+/* Takes in what others have pushed so far, which takes a while and may fail, and then runs `done` on the host. */
+void freshness_refresh(struct host *host, void (*done)(void *context, bool worked), void *context);
+/* Checks that the new holder sees all that it is owed. */
+void freshness_check_grant(const struct claim *claim);

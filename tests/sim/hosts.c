@@ -7,6 +7,7 @@
 #include "tests/sim/network.h"
 #include "tests/sim/weather.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -73,22 +74,27 @@ void host_collect(struct host *host)
 		call->done(call);
 }
 
+struct publish_job {
+	struct host *host;
+	const char *key;
+};
+
 static void end_publish(void *context)
 {
-	struct host *host = context;
-	TRACE(&host->machine, "has published");
-	host->publishing = false;
-	session_published(host->session, machine_clock(&host->machine));
+	const struct publish_job *job = context;
+	TRACE(&job->host->machine, "has published %s", key_text(job->key));
+	session_published(job->host->session, job->key, machine_clock(&job->host->machine));
 }
 
-static void start_publish(struct host *host)
+static int start_publish(void *context, const char *key)
 {
-	const char *key = host->publishing ? NULL : session_next_publish(host->session);
-	if (!key)
-		return;
+	struct host *host = context;
+	if (world.weather == WEATHER_STORM && !world.healed && chance(10))
+		return -ENOMEM;
 	TRACE(&host->machine, "publishes %s", key_text(key));
-	host->publishing = true;
-	freshness_publish(host, file_of_key(key), PUBLISHED_ALL, end_publish, host);
+	struct publish_job *job = world_copy(&(struct publish_job){ host, key }, sizeof *job);
+	freshness_publish(host, file_of_key(key), PUBLISHED_ALL, end_publish, job);
+	return 0;
 }
 
 void host_on_outcome(struct host *host, unsigned link, enum lane lane, const struct reply *reply)
@@ -158,7 +164,6 @@ static void run_host(struct machine *machine)
 	int64_t due = run_lanes(host, now);
 	if (due <= now)
 		due = run_lanes(host, now);
-	start_publish(host);
 	machine_set_alarm(machine, earlier(due, session_tick_due(host->session)));
 	/* A difference lasts, and this check is the dearest. */
 	if (world.steps % 4 == 0)
@@ -190,8 +195,18 @@ static void configure(struct host *host)
 	host->config.local = host_count == 1 && chance(40);
 	host->config.poll = chance(20);
 	host->config.delegate = chance(70);
-	host->hooks = (struct session_hooks){ host,	new_identity, jitter,	 wall_clock_us,
-					      describe, on_lost,      on_notice, calls_on_granted };
+	host->hooks = (struct session_hooks){
+		.context = host,
+		.new_identity = new_identity,
+		.random_below = jitter,
+		.wall_clock_us = wall_clock_us,
+		.describe = describe,
+		.lost = on_lost,
+		.notice = on_notice,
+		.admit = calls_admit,
+		.start_publish = start_publish,
+		.granted = calls_on_granted,
+	};
 }
 
 void host_start(struct host *host)
@@ -208,7 +223,7 @@ void host_start(struct host *host)
 		return;
 	}
 	host->machine.up = true;
-	host->publishing = host->unmounting = false;
+	host->unmounting = false;
 	host->upgrades = 0;
 	callers_start(host);
 	run_host(&host->machine);
@@ -317,5 +332,13 @@ enum standing host_standing(const struct host *host, const char *key, uint64_t h
 	struct doubt_search search = { key, handle, machine_clock(&host->machine), STANDING_SAFE };
 	if (search.now >= session_safe_until(host->session))
 		session_each_in_doubt(host->session, search.now, note_doubt, &search);
+	int64_t cutoff_ms = NEVER;
+	bool in_doubt = session_holds_in_doubt(host->session, key, handle, search.now, &cutoff_ms);
+	enum standing by_key = search.now >= cutoff_ms ? STANDING_CUT_OFF
+			       : in_doubt	       ? STANDING_IN_DOUBT
+						       : STANDING_SAFE;
+	/* With handle 0, the question by key also counts the key's locks. */
+	CHECK(handle ? by_key == search.standing : by_key >= search.standing, "two views of doubt differ on %s",
+	      key_text(key));
 	return search.standing;
 }

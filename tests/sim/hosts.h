@@ -13,7 +13,7 @@ struct host {
 	uint64_t session_id;
 	struct session_config config;
 	struct session_hooks hooks;
-	bool publishing, unmounting;
+	bool unmounting;
 	int64_t connected_at;
 	struct call *releasing; /* while it is being submitted */
 	unsigned upgrades;

@@ -191,7 +191,7 @@ void verdicts_check(const struct call *call)
 	else if (call->result == -EDEADLK)
 		check_deadlock(call);
 	else if (call->result == -EIO)
-		CHECK(call->fenced || (call->action == CALL_UNLOCK && call->in_doubt),
+		CHECK(call->fenced || call->refresh_failed || (call->action == CALL_UNLOCK && call->in_doubt),
 		      "a call reported a loss that it did not have");
 	else if (call->result == -ENOLCK && call->action == CALL_UNLOCK)
 		CHECK(had_no_room(call), "an unlock failed");

@@ -1,0 +1,155 @@
+/* A grant's way into the mirror. The mount may have to refresh its caches first, and a backing can hang.
+ *
+ * Meanwhile the mirror is left alone. So a server's grant is given back by asserting the key, which leaves the owner
+ * exactly what it held before, even in an upgrade. A grant that the mirror made reserves nothing.
+ */
+#include "lockclient/session/internal.h"
+
+#include <assert.h>
+#include <errno.h>
+
+enum grant_outcome { GRANT_TAKEN, GRANT_WAITS, GRANT_FAILED };
+
+bool grant_weakens(const struct lock_holding *holding, const struct lock *lock)
+{
+	return holding && lock->mode == MODE_READ && lock_holding_span(holding, lock->range, MODE_WRITE);
+}
+
+bool grant_is_covered(const struct session *session, const struct lock_call *call)
+{
+	const struct lock *lock = &call->lock;
+	return call->action == CALL_LOCK &&
+	       lock_holding_covers(holding_for(session, call->state.key, lock), lock->range, lock->mode);
+}
+
+/* Puts the lock in the mirror, and finishes the call. Returns 0, or -ENOLCK with nothing done. */
+static int take(struct session *session, struct lock_call *call)
+{
+	struct key_state *key = call->state.key;
+	bool is_downgrade = grant_weakens(holding_for(session, key, &call->lock), &call->lock);
+	if (lock_table_set(&session->table, &key->file, &session->party, &call->lock, call->handle,
+			   &call->state.account->spans) < 0)
+		return -ENOLCK;
+	struct lock_holding *holding = holding_for(session, key, &call->lock);
+	holding->pid = call->pid;
+	if (!holding->since_ms)
+		holding->since_ms = session->now;
+	session->counters.grants++;
+	if (session->hooks.granted)
+		session->hooks.granted(session->hooks.context, call);
+
+	call_dequeue(session, call);
+	call_set_stage(session, call, STAGE_NEW);
+	uint64_t mark = release_mark(session, key);
+	if (is_downgrade)
+		release_report(session, key, OP_DOWNGRADE, &call->lock);
+	release_finish(session, key, call, mark);
+	return 0;
+}
+
+/* The call is finished, unless it now waits for a refresh. */
+static enum grant_outcome offer_to_mount(struct session *session, struct lock_call *call)
+{
+	assert(!call->state.refreshing);
+	int result = 0;
+	if (session->hooks.admit && !class_is_guard(call->lock.class))
+		result = session->hooks.admit(session->hooks.context, call);
+	if (result == GRANT_NEEDS_REFRESH) {
+		call->state.refreshing = true;
+		return GRANT_WAITS;
+	}
+	if (result == 0)
+		result = take(session, call);
+	if (result == 0)
+		return GRANT_TAKEN;
+	call_finish(session, call, result);
+	return GRANT_FAILED;
+}
+
+bool grant_locally(struct session *session, struct lock_call *call)
+{
+	/* Other owners' grants keep raising a busy key's counter. What this owner holds cannot have changed. */
+	bool is_fresh_enough = call->state.has_refreshed && grant_is_covered(session, call);
+	if (!is_fresh_enough)
+		call->refresh = call->state.key->refresh;
+	enum grant_outcome outcome = offer_to_mount(session, call);
+	if (outcome == GRANT_WAITS)
+		call_set_stage(session, call, STAGE_REFRESHING);
+	session->counters.local_grants += outcome == GRANT_TAKEN;
+	return outcome == GRANT_TAKEN;
+}
+
+/* Takes a server's grant, keeps it for the refresh, or gives it back. */
+static void settle_server_grant(struct session *session, struct lock_call *call)
+{
+	struct key_state *key = call->state.key;
+	bool is_too_late = is_in_doubt(session, key->slot);
+	enum grant_outcome outcome = is_too_late ? GRANT_FAILED : offer_to_mount(session, call);
+	if (outcome == GRANT_FAILED) {
+		key_resync(session, key);
+	} else if (outcome == GRANT_WAITS && call->state.stage != STAGE_GRANTED) {
+		call_set_stage(session, call, STAGE_GRANTED);
+		call_wake_at(session, &call->state.retry_ms, session->now + session->config->timeout_ms);
+	}
+}
+
+static bool has_calls_with_server(const struct key_state *key)
+{
+	for (const struct lock_wait *wait = key->queue.waits; wait; wait = wait->next)
+		if (is_with_server(call_of(wait)))
+			return true;
+	return false;
+}
+
+static bool was_undone(const struct key_state *key, const struct event *grant)
+{
+	return key->dirty || grant->call < key->asserted_at;
+}
+
+void grant_on_event(struct session *session, struct link *link, const struct event *event)
+{
+	/* The server tells of another host's use only once, so that counts even if the grant does not. */
+	session->refresh_counter += event->stale;
+	if (session->slots[key_slot(event->key)].link != link)
+		return;
+	struct key_state *key = mirror_find(session, event->key);
+	struct lock_call *call = call_find(link, event->call);
+	if (!key ||
+	    (call && (call->state.key != key || call->state.stage != STAGE_SENT || call->action != CALL_LOCK))) {
+		session_doom(session, "the lock server granted a lock that was not asked for");
+		return;
+	}
+	bool is_guard = call && class_is_guard(call->lock.class);
+	if (!is_guard)
+		key->refresh = session->refresh_counter;
+	if (was_undone(key, event))
+		return;
+	if (!call) {
+		key_resync(session, key);
+		return;
+	}
+	call->refresh = key->refresh;
+	settle_server_grant(session, call);
+
+	/* That may have asserted the key, which declines the delegation. */
+	if (!event->delegation || was_undone(key, event))
+		return;
+	delegation_accept(session, key, event->delegation);
+	if (call->state.stage == STAGE_GRANTED)
+		call_set_stage(session, call, STAGE_REFRESHING);
+	if (has_calls_with_server(key))
+		key_resync(session, key);
+}
+
+void session_refreshed(struct session *session, struct lock_call *call, int64_t now)
+{
+	assert(call->state.refreshing);
+	call->state.refreshing = false;
+	call->state.has_refreshed = true;
+	session_enter(session, now);
+	if (call->state.stage == STAGE_GRANTED)
+		settle_server_grant(session, call);
+	else if (call->state.stage == STAGE_REFRESHING)
+		acquire_advance(session, call);
+	session_leave(session);
+}
