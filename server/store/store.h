@@ -20,8 +20,8 @@ struct store_ops {
 
 struct store {
 	const struct store_ops *ops;
-	int fd;	      /* readable when `step` has work; `step` clears it */
-	bool failing; /* a state directory that cannot be written; for the metrics */
+	int fd;		      /* readable when `step` has work; `step` clears it */
+	_Atomic bool failing; /* a state directory that cannot be written; its writer thread sets it */
 };
 
 struct etcd_options {

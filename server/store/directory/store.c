@@ -34,7 +34,7 @@ struct directory_store {
 	pthread_t writer;
 	bool has_writer;
 	int write_wanted; /* an eventfd that wakes the writer */
-	atomic_bool writing, failing, closing;
+	atomic_bool writing, closing;
 
 	/* Event thread only. */
 	bool begun, awaiting_writer;
@@ -44,20 +44,21 @@ struct directory_store {
 	size_t batch_count;
 };
 
+/* The flag changes before the line is logged, so whoever has read the line finds the same in the metrics. */
 static void write_until_durable(struct directory_store *store)
 {
 	char error[STORE_ERROR_BYTES];
 	while (state_directory_write(&store->directory, &store->state, error) < 0) {
-		if (!store->failing)
+		bool was_failing = atomic_exchange(&store->store.failing, true);
+		if (!was_failing)
 			log_error("%s; until it can, no mount joins and no dead mount's locks pass on", error);
-		store->failing = true;
 		if (store->closing)
 			return;
 		poll(&(struct pollfd){ .fd = store->write_wanted, .events = POLLIN }, 1, WRITE_RETRY_MS);
 	}
-	if (store->failing)
+	bool was_failing = atomic_exchange(&store->store.failing, false);
+	if (was_failing)
 		log_info("the state directory %s can be written again", store->directory.path);
-	store->failing = false;
 	store->writing = false;
 	eventfd_write(store->store.fd, 1);
 }
@@ -211,7 +212,6 @@ static int step(struct store *base, struct authority *authority, int64_t now, ch
 			break;
 		}
 	}
-	base->failing = store->failing;
 	return 0;
 }
 

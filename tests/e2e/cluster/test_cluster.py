@@ -51,7 +51,7 @@ def test_failover_loses_no_lock_and_wakes_waiters(world, fault):
     (p, f), (q, g) = opened(a / waited_for), opened(b / waited_for)
     assert p.lock(f, WRITE) == OK
     q.begin("lock", g, WRITE, wait=True)
-    assert q.blocked()
+    wait_until(lambda: victim.metric("waiters") == 1, "the owner to queue the call")
 
     network.isolate(victim.host) if network else getattr(victim, fault)()
     cluster.settle(survivors)

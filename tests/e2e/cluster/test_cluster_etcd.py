@@ -35,6 +35,8 @@ def test_members_wait_for_a_late_etcd_and_form_one_service(world):
         assert not member.ready()
     etcd.launch()
     assert counts(cluster.settle()) == [21, 21, 22]
+    for member in members:
+        member.wait_for_log("joined service")
     services = {service for member in members for service in re.findall(r"joined service (\w+)", member.log())}
     assert services == {etcd.get(MAP)["service"]}
     assert etcd.get("/latchfs/head")["format"] == 1

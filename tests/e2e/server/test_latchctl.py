@@ -148,7 +148,7 @@ def test_locks_under_a_delegation_are_listed_unless_their_host_is_silent(world):
     (holder, f), (waiter, g) = opened(mount / "f"), opened(mount / "f")
     assert holder.lock(f, WRITE, 0, 1) == holder.lock(f, WRITE, 5, 1) == OK
     waiter.begin("lock", g, WRITE, 5, 1, wait=True)
-    assert waiter.blocked(0.05)
+    wait_until(lambda: mount.status()["waiters"] == 1, "the mount to queue the call")
     mount.pause()
     result = world.latchctl("locks", server=server, check=True)
     mount.resume()

@@ -90,7 +90,9 @@ def test_a_release_answers_the_parked_request_of_the_waiter(world):
 def test_a_peer_that_hangs_up_while_parked_is_let_go_at_once(world):
     server = world.server(lease=600)
     speaker = Speaker(server).join()
+    before = server.metric("exchanges_total")
     speaker.send(park_ms=100_000)
+    wait_until(lambda: server.metric("exchanges_total") > before, "the request to be parked")
     wait_until(lambda: server.metrics()["latchd_connections"] == 2)
     speaker.connection.close()
     wait_until(lambda: server.metrics()["latchd_connections"] == 1, "only this request's connection to be left")

@@ -78,6 +78,7 @@ def test_a_replayed_exchange_changes_nothing_also_after_a_restart(world):
     assert holder.lock("f") == "granted"
     send(server, EXCHANGE, unlock, headers)
     assert server.metrics()["latchd_locks"] == 1
+    server.wait_for_log("is listening")
     server.kill()
     server.launch()
     wait_until(lambda: server.log().count("is listening") == 2)
