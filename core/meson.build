@@ -7,6 +7,7 @@ table_sources = files(
   'table.c',
 )
 core_sources = table_sources + files(
+  'error.c',
   'text.c',
   'wire_arena.c',
   'wire_decode.c',

@@ -1,13 +1,13 @@
-/* latchd's life: start-up, the event loop, signals and the end. */
 #include "server/daemon.h"
 
 #include "core/timing.h"
-#include "server/api/admin.h"
+#include "server/api/drain.h"
 #include "server/api/routes.h"
 #include "server/http/certificate.h"
 #include "server/http/listener.h"
 #include "server/notify.h"
 #include "support/clock.h"
+#include "support/id.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -23,10 +23,13 @@ enum {
 	SPARE_DESCRIPTORS = 128,
 };
 
-struct loop {
-	int signals;
+/* Event thread only. */
+struct daemon {
+	const struct server_options *options;
+	struct api api;
+	int signals; /* a signalfd */
 	bool signalled, store_readable;
-	int64_t stop_by_ms;
+	int64_t stop_by_ms; /* NEVER until a signal asks it to stop */
 };
 
 static void on_notice(void *context, enum authority_notice notice, uint64_t session, const char *host, const char *text)
@@ -51,29 +54,6 @@ static void on_notice(void *context, enum authority_notice notice, uint64_t sess
 	}
 }
 
-const char *daemon_state(const struct daemon *daemon)
-{
-	if (daemon->draining)
-		return "draining";
-	if (authority_is_granting(daemon->authority, clock_now_ms()))
-		return "granting";
-	if (authority_recovering_slots(daemon->authority))
-		return "recovering";
-	return authority_owned_slots(daemon->authority) ? "unconfirmed" : "starting";
-}
-
-int daemon_drain(struct daemon *daemon, char error[ERROR_BYTES])
-{
-	if (daemon->draining)
-		return 0;
-	int r = daemon->store->ops->drain(daemon->store, error);
-	if (r < 0)
-		return r;
-	daemon->draining = true;
-	log_info("draining: handing every slot to the other members");
-	return 0;
-}
-
 static int load_certificate(const struct server_options *options, struct certificate **ret_certificate,
 			    char error[ERROR_BYTES])
 {
@@ -96,81 +76,69 @@ static void reload(struct daemon *daemon)
 	struct certificate *certificate;
 	bool whole = reloaded(load_certificate(daemon->options, &certificate, error), error);
 	if (certificate)
-		http_set_certificate(daemon->http, certificate);
-	if (daemon->keys)
-		whole &= reloaded(keyring_reload(daemon->keys, error), error);
-	if (daemon->admin_keys)
-		whole &= reloaded(keyring_reload(daemon->admin_keys, error), error);
-	daemon->failed_reloads += !whole;
+		http_set_certificate(daemon->api.http, certificate);
+	if (daemon->api.keys)
+		whole &= reloaded(keyring_reload(daemon->api.keys, error), error);
+	if (daemon->api.admin_keys)
+		whole &= reloaded(keyring_reload(daemon->api.admin_keys, error), error);
+	daemon->api.failed_reloads += !whole;
 	if (whole)
 		log_info("reloaded the keys and the certificate");
 }
 
 /* A second signal does not wait for the drain. */
-static void begin_stop(struct daemon *daemon, struct loop *loop)
+static void begin_stop(struct daemon *daemon)
 {
 	char why_not[ERROR_BYTES];
 	notify_manager("STOPPING=1");
-	bool wait = loop->stop_by_ms == NEVER && daemon_drain(daemon, why_not) == 0;
-	loop->stop_by_ms = clock_now_ms() + (wait ? DRAIN_MS : 0);
+	bool wait = daemon->stop_by_ms == NEVER && drain_begin(&daemon->api, why_not) == 0;
+	daemon->stop_by_ms = clock_now_ms() + (wait ? DRAIN_MS : 0);
 }
 
-static void handle_signals(struct daemon *daemon, struct loop *loop)
+static void handle_signals(struct daemon *daemon)
 {
 	struct signalfd_siginfo signal;
-	loop->signalled = false;
-	while (read(loop->signals, &signal, sizeof signal) == sizeof signal) {
+	daemon->signalled = false;
+	while (read(daemon->signals, &signal, sizeof signal) == sizeof signal) {
 		if (signal.ssi_signo == SIGHUP)
 			reload(daemon);
 		else
-			begin_stop(daemon, loop);
+			begin_stop(daemon);
 	}
 }
 
-/* Returns whether the drain has finished. It fails when the other members leave too. */
-static bool advance_drain(struct daemon *daemon)
+static bool is_finished(struct daemon *daemon, int64_t now)
 {
-	char error[ERROR_BYTES];
-	bool drained = daemon->store->ops->is_drained(daemon->store);
-	if (!drained && daemon->store->ops->drain(daemon->store, error) == 0)
-		return false;
-	if (drained)
-		log_info("drained: the other members have every slot");
-	else
-		log_warning("the drain has failed: %s", error);
-	admin_finish_drain(daemon, drained ? NULL : error);
-	daemon->draining = false;
-	return drained;
-}
-
-static bool is_finished(struct daemon *daemon, const struct loop *loop, int64_t now)
-{
-	if (daemon->draining && advance_drain(daemon))
+	if (daemon->api.draining && drain_advance(&daemon->api))
 		return true;
-	if (daemon->draining && now >= loop->stop_by_ms)
-		log_warning("stopping before the drain has finished; the other members will take over after a delay");
-	return daemon->draining ? now >= loop->stop_by_ms : loop->stop_by_ms != NEVER;
+	if (!daemon->api.draining)
+		return daemon->stop_by_ms != NEVER;
+	if (now < daemon->stop_by_ms)
+		return false;
+	log_warning("stopping before the drain has finished; the other members will take over after a delay");
+	return true;
 }
 
-static int serve(struct daemon *daemon, struct loop *loop, char error[ERROR_BYTES])
+static int serve(struct daemon *daemon, char error[ERROR_BYTES])
 {
+	struct api *api = &daemon->api;
 	for (;;) {
 		int64_t now = clock_now_ms();
-		authority_tick(daemon->authority, now);
-		int r = daemon->store->ops->step(daemon->store, daemon->authority, now, error);
-		if (r < 0 || is_finished(daemon, loop, now))
+		authority_tick(api->authority, now);
+		int r = api->store->ops->step(api->store, api->authority, now, error);
+		if (r < 0 || is_finished(daemon, now))
 			return r;
-		int64_t idle_ms = earlier(authority_tick_due(daemon->authority) - now, STORE_STEP_MS);
-		r = http_run(daemon->http, later(idle_ms, 0));
+		int64_t idle_ms = earlier(authority_tick_due(api->authority) - now, STORE_STEP_MS);
+		r = http_run(api->http, later(idle_ms, 0));
 		if (r < 0)
 			return explain(error, r, "the HTTP server failed: %s", strerror(-r));
-		if (loop->signalled)
-			handle_signals(daemon, loop);
+		if (daemon->signalled)
+			handle_signals(daemon);
 	}
 }
 
-/* Before any thread starts, so that each inherits the mask. */
-static int catch_signals(struct loop *loop, char error[ERROR_BYTES])
+/* Before the store's threads start, so that each inherits the mask. The log's thread blocks every signal. */
+static int catch_signals(struct daemon *daemon, char error[ERROR_BYTES])
 {
 	sigset_t set;
 	sigemptyset(&set);
@@ -179,7 +147,7 @@ static int catch_signals(struct loop *loop, char error[ERROR_BYTES])
 	sigaddset(&set, SIGTERM);
 	if (signal(SIGPIPE, SIG_IGN) == SIG_ERR || signal(SIGXFSZ, SIG_IGN) == SIG_ERR ||
 	    sigprocmask(SIG_BLOCK, &set, NULL) < 0 ||
-	    (loop->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
+	    (daemon->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK)) < 0)
 		return explain(error, -errno, "cannot catch signals: %s", strerror(errno));
 	return 0;
 }
@@ -216,47 +184,51 @@ static int open_http(struct daemon *daemon, char address[ADDRESS_BYTES], char er
 		certificate_release(certificate);
 		return listener;
 	}
-	struct http_hooks hooks = { daemon, route_is_urgent, route_request, route_hangup };
+	struct http_hooks hooks = { &daemon->api, route_is_urgent, route_request, route_hangup };
 	return http_start(listener, certificate, affordable_connections(options->max_connections), &hooks,
-			  &daemon->http, error);
+			  &daemon->api.http, error);
 }
 
-static int open_authority(struct daemon *daemon, struct loop *loop, char error[ERROR_BYTES])
+static int open_authority(struct daemon *daemon, char error[ERROR_BYTES])
 {
 	const struct store_options *options = &daemon->options->store;
-	struct authority_hooks hooks = { daemon, route_reply, on_notice };
-	daemon->authority = authority_new(options->lease_ms, &hooks);
-	if (!daemon->authority)
+	struct authority_hooks hooks = { &daemon->api, route_reply, on_notice };
+	daemon->api.authority = authority_new(options->lease_ms, &hooks);
+	if (!daemon->api.authority)
 		return explain(error, -ENOMEM, "out of memory");
-	int r = (options->etcd.urls ? etcd_store_open : directory_store_open)(options, &daemon->store, error);
+	int r = (options->etcd.urls ? etcd_store_open : directory_store_open)(options, &daemon->api.store, error);
 	if (r < 0)
 		return r;
-	r = http_watch(daemon->http, daemon->store->fd, &loop->store_readable);
+	r = http_watch(daemon->api.http, daemon->api.store->fd, &daemon->store_readable);
 	if (r == 0)
-		r = http_watch(daemon->http, loop->signals, &loop->signalled);
+		r = http_watch(daemon->api.http, daemon->signals, &daemon->signalled);
 	return r < 0 ? explain(error, r, "cannot watch a descriptor: %s", strerror(-r)) : 0;
 }
 
 /* The store comes last, so that a mistake in the options leaves the state untouched. */
-static int start(struct daemon *daemon, struct loop *loop, char error[ERROR_BYTES])
+static int start(struct daemon *daemon, char error[ERROR_BYTES])
 {
 	const struct server_options *options = daemon->options;
 	char address[ADDRESS_BYTES];
 	if (sodium_init() < 0)
 		return explain(error, -EIO, "libsodium cannot start");
-	int r = catch_signals(loop, error);
-	if (r == 0)
-		r = open_keys(options->key_file, &daemon->keys, error);
-	if (r == 0)
-		r = open_keys(options->admin_key_file, &daemon->admin_keys, error);
-	if (r == 0)
-		r = open_http(daemon, address, error);
-	if (r == 0)
-		r = open_authority(daemon, loop, error);
+	int r = catch_signals(daemon, error);
+	if (r < 0)
+		return r;
+	r = open_keys(options->key_file, &daemon->api.keys, error);
+	if (r < 0)
+		return r;
+	r = open_keys(options->admin_key_file, &daemon->api.admin_keys, error);
+	if (r < 0)
+		return r;
+	r = open_http(daemon, address, error);
+	if (r < 0)
+		return r;
+	r = open_authority(daemon, error);
 	if (r < 0)
 		return r;
 	log_info("version " LATCHFS_VERSION " is listening on %s://%s, with %s and a lease of %g s",
-		 options->tls_certificate_file ? "https" : "http", address, daemon->keys ? "a key" : "no key",
+		 options->tls_certificate_file ? "https" : "http", address, daemon->api.keys ? "a key" : "no key",
 		 options->store.lease_ms / 1000.0);
 	notify_manager("READY=1");
 	return 0;
@@ -264,20 +236,24 @@ static int start(struct daemon *daemon, struct loop *loop, char error[ERROR_BYTE
 
 int daemon_run(const struct server_options *options, char error[ERROR_BYTES])
 {
-	struct daemon daemon = { .options = options, .started_ms = clock_now_ms() };
-	struct loop loop = { .signals = -1, .stop_by_ms = NEVER };
-	int r = start(&daemon, &loop, error);
+	struct daemon daemon = {
+		.options = options,
+		.api.started_ms = clock_now_ms(),
+		.signals = -1,
+		.stop_by_ms = NEVER,
+	};
+	int r = start(&daemon, error);
 	if (r == 0)
-		r = serve(&daemon, &loop, error);
-	admin_finish_drain(&daemon, "the server was stopped before the drain had finished");
-	authority_free(daemon.authority);
-	http_stop(daemon.http);
-	if (daemon.store)
-		daemon.store->ops->close(daemon.store);
-	keyring_free(daemon.keys);
-	keyring_free(daemon.admin_keys);
-	if (loop.signals >= 0)
-		close(loop.signals);
+		r = serve(&daemon, error);
+	drain_abandon(&daemon.api);
+	authority_free(daemon.api.authority);
+	http_stop(daemon.api.http);
+	if (daemon.api.store)
+		daemon.api.store->ops->close(daemon.api.store);
+	keyring_free(daemon.api.keys);
+	keyring_free(daemon.api.admin_keys);
+	if (daemon.signals >= 0)
+		close(daemon.signals);
 	if (r == 0)
 		log_info("stopped");
 	return r;

@@ -13,28 +13,35 @@ authority_sources = files(
 
 # The state file and directory, which the cluster imports and the fuzzer parses.
 state_file = declare_dependency(
-  link_with: static_library('state_file', 'common.c', 'store/directory/state_directory.c', 'store/directory/state_file.c', dependencies: core),
-  dependencies: core,
+  link_with: static_library(
+    'state_file',
+    'store/directory/state_directory.c',
+    'store/directory/state_file.c',
+    dependencies: support,
+  ),
+  dependencies: support,
 )
 
 subdir('store/cluster')
 
 latchd_sources = files(
   'api/admin.c',
-  'http/certificate.c',
-  'http/connections.c',
-  'daemon.c',
-  'store/directory/store.c',
-  'http/server.c',
-  'http/call.c',
-  'http/listener.c',
-  'main.c',
+  'api/api.c',
+  'api/drain.c',
   'api/metrics.c',
-  'notify.c',
-  'options.c',
   'api/routes.c',
   'api/tickets.c',
   'api/views.c',
+  'daemon.c',
+  'http/call.c',
+  'http/certificate.c',
+  'http/connections.c',
+  'http/listener.c',
+  'http/server.c',
+  'main.c',
+  'notify.c',
+  'options.c',
+  'store/directory/store.c',
 )
 latchd = executable(
   'latchd',
@@ -45,4 +52,4 @@ latchd = executable(
 )
 
 subdir('ctl')
-latchctl = executable('latchctl', latchctl_sources, dependencies: [state_file, transport], install: true)
+latchctl = executable('latchctl', latchctl_sources, dependencies: transport, install: true)

@@ -2,6 +2,8 @@
 
 #include "core/bounds.h"
 #include "server/http/connections.h"
+#include "support/flags.h"
+#include "support/id.h"
 
 #include <errno.h>
 #include <getopt.h>

@@ -1,7 +1,7 @@
 /* latchd's command line. */
 #pragma once
 
-#include "server/common.h"
+#include "core/error.h"
 #include "server/store/store.h"
 #include "support/log.h"
 

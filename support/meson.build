@@ -1,6 +1,8 @@
 support_sources = files(
   'backing.c',
+  'flags.c',
   'fstab.c',
+  'id.c',
   'keyfile.c',
   'keyring.c',
   'log.c',

@@ -1,8 +1,10 @@
 #include "server/api/admin.h"
 
 #include "core/bounds.h"
+#include "server/api/drain.h"
 #include "server/api/views.h"
 #include "support/clock.h"
+#include "support/id.h"
 
 #include <microhttpd.h>
 
@@ -30,92 +32,81 @@ static json_t *read_arguments(struct call *call, const char *format, ...)
 }
 
 /* Returns false once it has refused the call. */
-static bool redeem(struct daemon *daemon, struct call *call, const char *ticket)
+static bool redeem(struct api *api, struct call *call, const char *ticket)
 {
 	uint64_t id;
-	if (id_parse(ticket, &id) && ticket_redeem(&daemon->tickets, id, clock_now_ms()))
+	if (id_parse(ticket, &id) && ticket_redeem(&api->tickets, id, clock_now_ms()))
 		return true;
 	http_refuse(call, MHD_HTTP_CONFLICT, "the ticket is used, too old or from another server; try again");
 	return false;
 }
 
-void admin_status(struct daemon *daemon, struct call *call)
+void admin_status(struct api *api, struct call *call)
 {
 	int64_t now = clock_now_ms();
-	http_answer_json(call, MHD_HTTP_OK,
-			 view_status(daemon->authority, daemon_state(daemon), now - daemon->started_ms, now));
+	http_answer_json(call, MHD_HTTP_OK, view_status(api->authority, api_state(api), now - api->started_ms, now));
 }
 
-void admin_sessions(struct daemon *daemon, struct call *call)
+void admin_sessions(struct api *api, struct call *call)
 {
 	json_int_t skip = 0;
 	json_auto_t *body = read_arguments(call, "{s?I}", "cursor", &skip);
 	if (body)
-		http_answer_json(call, MHD_HTTP_OK, view_sessions(daemon->authority, skip, clock_now_ms()));
+		http_answer_json(call, MHD_HTTP_OK, view_sessions(api->authority, skip, clock_now_ms()));
 }
 
-void admin_locks(struct daemon *daemon, struct call *call)
+void admin_locks(struct api *api, struct call *call)
 {
 	const char *key = NULL;
 	json_int_t at[3] = { 0 };
 	json_auto_t *body = read_arguments(call, "{s?s s?[III!]}", "key", &key, "cursor", &at[0], &at[1], &at[2]);
 	struct lock_cursor cursor = { at[0] & INT64_MAX, at[1] & INT64_MAX, at[2] & INT64_MAX };
 	if (body)
-		http_answer_json(call, MHD_HTTP_OK, view_locks(daemon->authority, key, cursor, clock_now_ms()));
+		http_answer_json(call, MHD_HTTP_OK, view_locks(api->authority, key, cursor, clock_now_ms()));
 }
 
-void admin_ticket(struct daemon *daemon, struct call *call)
+void admin_ticket(struct api *api, struct call *call)
 {
-	uint64_t ticket = ticket_issue(&daemon->tickets, clock_now_ms());
+	uint64_t ticket = ticket_issue(&api->tickets, clock_now_ms());
 	http_answer_json(call, MHD_HTTP_OK, json_pack("{so}", "ticket", id_json(ticket)));
 }
 
-void admin_recall(struct daemon *daemon, struct call *call)
+void admin_recall(struct api *api, struct call *call)
 {
 	const char *ticket, *key = NULL;
 	json_auto_t *body = read_arguments(call, "{ss s?s}", "ticket", &ticket, "key", &key);
-	if (!body || !redeem(daemon, call, ticket))
+	if (!body || !redeem(api, call, ticket))
 		return;
-	json_int_t count = authority_recall(daemon->authority, key, clock_now_ms());
+	json_int_t count = authority_recall(api->authority, key, clock_now_ms());
 	http_answer_json(call, MHD_HTTP_OK, json_pack("{sI}", "delegations", count));
 }
 
-void admin_evict(struct daemon *daemon, struct call *call)
+void admin_evict(struct api *api, struct call *call)
 {
 	const char *ticket, *name;
 	uint64_t session;
 	json_auto_t *body = read_arguments(call, "{ss ss}", "ticket", &ticket, "session", &name);
-	if (!body || !redeem(daemon, call, ticket))
+	if (!body || !redeem(api, call, ticket))
 		return;
 	if (!id_parse(name, &session))
 		http_refuse(call, MHD_HTTP_BAD_REQUEST, "\"session\" must be 16 hex digits");
 	else
 		http_answer_json(
 			call, MHD_HTTP_OK,
-			json_pack("{sb}", "evicted", authority_evict(daemon->authority, session, clock_now_ms())));
+			json_pack("{sb}", "evicted", authority_evict(api->authority, session, clock_now_ms())));
 }
 
-void admin_drain(struct daemon *daemon, struct call *call)
+void admin_drain(struct api *api, struct call *call)
 {
 	char error[ERROR_BYTES];
 	const char *ticket;
 	json_auto_t *body = read_arguments(call, "{ss}", "ticket", &ticket);
-	if (!body || !redeem(daemon, call, ticket))
+	if (!body || !redeem(api, call, ticket))
 		return;
-	if (daemon->drain_call)
+	if (api->drain_call)
 		http_refuse(call, MHD_HTTP_CONFLICT, "this member is being drained already");
-	else if (daemon_drain(daemon, error) < 0)
+	else if (drain_begin(api, error) < 0)
 		http_refuse(call, MHD_HTTP_CONFLICT, "%s", error);
 	else
-		daemon->drain_call = call;
-}
-
-void admin_finish_drain(struct daemon *daemon, const char *failure)
-{
-	struct call *call = daemon->drain_call;
-	daemon->drain_call = NULL;
-	if (call && failure)
-		http_refuse(call, MHD_HTTP_CONFLICT, "%s", failure);
-	else if (call)
-		http_answer_json(call, MHD_HTTP_OK, json_pack("{sb}", "drained", true));
+		api->drain_call = call;
 }

@@ -2,6 +2,7 @@
 
 #include "server/authority/inspect.h"
 #include "support/clock.h"
+#include "support/id.h"
 #include "support/log.h"
 
 #include <microhttpd.h>
@@ -89,29 +90,28 @@ static void write_http(FILE *out, const struct http_statistics *http)
 			http->responses[*digit - '0']);
 }
 
-static void write_all(FILE *out, const struct daemon *daemon)
+static void write_all(FILE *out, const struct api *api)
 {
 	struct authority_report report;
-	authority_report(daemon->authority, clock_now_ms(), &report);
+	authority_report(api->authority, clock_now_ms(), &report);
 	write_state(out, &report);
-	gauge(out, "draining", daemon->draining, "1 once it has been told to hand its slots over.");
-	gauge(out, "state_unwritable", daemon->store->failing, "1 while the state directory cannot be written.");
+	gauge(out, "draining", api->draining, "1 once it has been told to hand its slots over.");
+	gauge(out, "state_unwritable", api->store->failing, "1 while the state directory cannot be written.");
 	write_counters(out, &report.counters);
-	write_http(out, http_statistics(daemon->http));
-	counter(out, "unauthorized_total", daemon->unauthorized, "Requests with a missing or wrong key or proof.");
-	counter(out, "failed_reloads_total", daemon->failed_reloads,
-		"Reloads that could not read a key or certificate.");
+	write_http(out, http_statistics(api->http));
+	counter(out, "unauthorized_total", api->unauthorized, "Requests with a missing or wrong key or proof.");
+	counter(out, "failed_reloads_total", api->failed_reloads, "Reloads that could not read a key or certificate.");
 	counter(out, "dropped_log_lines_total", log_dropped_lines(),
 		"Lines dropped as the log was blocked or failing.");
 }
 
-void metrics_serve(struct daemon *daemon, struct call *call)
+void metrics_serve(struct api *api, struct call *call)
 {
 	char *text = NULL;
 	size_t length = 0;
 	FILE *out = open_memstream(&text, &length);
 	if (out) {
-		write_all(out, daemon);
+		write_all(out, api);
 		if (ferror(out) | fclose(out)) {
 			free(text);
 			text = NULL;

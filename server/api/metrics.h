@@ -1,6 +1,6 @@
 /* GET /metrics, in Prometheus's text format. No metric names a host or a file, so the route needs no key. */
 #pragma once
 
-#include "server/daemon.h"
+#include "server/api/api.h"
 
-void metrics_serve(struct daemon *daemon, struct call *call);
+void metrics_serve(struct api *api, struct call *call);

@@ -4,6 +4,7 @@
 #include "server/api/admin.h"
 #include "server/api/metrics.h"
 #include "support/clock.h"
+#include "support/log.h"
 
 #include <errno.h>
 #include <microhttpd.h>
@@ -16,13 +17,16 @@ enum access {
 	ACCESS_ADMIN,  /* the admin key */
 };
 
+/* Whose key a request is sealed with. */
+enum signer { SIGNER_UNKNOWN, SIGNER_MOUNT, SIGNER_ADMIN };
+
 struct route {
 	const char *method, *path;
 	enum access access;
-	void (*serve)(struct daemon *daemon, struct call *call);
+	void (*serve)(struct api *api, struct call *call);
 };
 
-static void serve_exchange(struct daemon *daemon, struct call *call)
+static void serve_exchange(struct api *api, struct call *call)
 {
 	char error[WIRE_ERROR_BYTES];
 	struct request *request;
@@ -32,13 +36,13 @@ static void serve_exchange(struct daemon *daemon, struct call *call)
 			    r == -ENOMEM ? "out of memory" : error);
 		return;
 	}
-	call->session = request->session;
+	call->client = request->session;
 	/* With no `server`, a request only asks who is there, and needs no session. */
 	if (request->server && wire_session_of(request->proof) != request->session) {
-		daemon->unauthorized++;
+		api->unauthorized++;
 		http_refuse(call, MHD_HTTP_FORBIDDEN, "\"proof\" does not stand for this session");
 	} else {
-		authority_receive(daemon->authority, request, call, clock_now_ms());
+		authority_receive(api->authority, request, call, clock_now_ms());
 	}
 	wire_free_request(request);
 }
@@ -48,19 +52,19 @@ void route_reply(void *context, void *connection, const struct reply *reply)
 	struct call *call = connection;
 	size_t length = 0;
 	char *body = wire_encode_reply(reply, &length);
-	call->renewed_lease = reply->status == STATUS_OK;
+	call->trust_client = reply->status == STATUS_OK; /* it has renewed its lease */
 	http_answer(call, MHD_HTTP_OK, "application/json", body, length);
 }
 
 void route_hangup(void *context, struct call *call)
 {
-	struct daemon *daemon = context;
-	authority_hangup(daemon->authority, call->session, call, clock_now_ms());
+	struct api *api = context;
+	authority_hangup(api->authority, call->client, call, clock_now_ms());
 }
 
-static void serve_health(struct daemon *daemon, struct call *call)
+static void serve_health(struct api *api, struct call *call)
 {
-	const char *state = daemon_state(daemon);
+	const char *state = api_state(api);
 	http_answer_json(call, strcmp(state, "granting") == 0 ? MHD_HTTP_OK : MHD_HTTP_SERVICE_UNAVAILABLE,
 			 json_pack("{ss}", "state", state));
 }
@@ -93,24 +97,65 @@ static bool is_sealed_with(struct keyring *keys, struct call *call)
 	return call->sealed;
 }
 
-/* Returns false once it has refused the call. A key that the mounts hold too never counts as the admin key. */
-static bool authorize(struct daemon *daemon, enum access access, struct call *call)
+/* A key that the mounts hold too never counts as the admin key. The admin key is no key for a mount's route. */
+static enum signer find_signer(struct api *api, enum access access, struct call *call)
 {
 	if (access == ACCESS_ANYONE)
+		return SIGNER_UNKNOWN;
+	if (is_sealed_with(api->keys, call))
+		return SIGNER_MOUNT;
+	if (access != ACCESS_MOUNT && is_sealed_with(api->admin_keys, call))
+		return SIGNER_ADMIN;
+	return SIGNER_UNKNOWN;
+}
+
+static bool is_allowed(const struct api *api, enum access access, enum signer signer)
+{
+	bool as_mount = signer == SIGNER_MOUNT;
+	bool as_admin = signer == SIGNER_ADMIN;
+	switch (access) {
+	case ACCESS_ANYONE:
 		return true;
-	bool as_mount = is_sealed_with(daemon->keys, call);
-	bool as_admin = !as_mount && access != ACCESS_MOUNT && is_sealed_with(daemon->admin_keys, call);
-	if (as_admin || (access == ACCESS_ADMIN ? !daemon->keys && !daemon->admin_keys : as_mount || !daemon->keys))
+	case ACCESS_MOUNT:
+		return as_mount || !api->keys;
+	case ACCESS_READER:
+		return as_mount || as_admin || !api->keys;
+	case ACCESS_ADMIN:
+		return as_admin || (!api->keys && !api->admin_keys);
+	}
+	return false;
+}
+
+struct refusal {
+	unsigned status;
+	const char *cause;
+};
+
+static struct refusal refusal_of(const struct api *api, enum signer signer, const struct call *call)
+{
+	bool lacks_only_admin_key = is_allowed(api, ACCESS_MOUNT, signer);
+	if (lacks_only_admin_key && api->admin_keys)
+		return (struct refusal){ MHD_HTTP_FORBIDDEN,
+					 "this needs the admin key, which must differ from the mounts' key" };
+	if (lacks_only_admin_key)
+		return (struct refusal){ MHD_HTTP_FORBIDDEN,
+					 "this needs an admin key: start latchd with --admin-key-file" };
+	if (call->seal)
+		return (struct refusal){ MHD_HTTP_UNAUTHORIZED, "the request is not sealed with a key of this server" };
+	return (struct refusal){ MHD_HTTP_UNAUTHORIZED, "this server needs a key" };
+}
+
+/* Returns false once it has refused the call. */
+static bool authorize(struct api *api, enum access access, struct call *call)
+{
+	enum signer signer = find_signer(api, access, call);
+	if (is_allowed(api, access, signer))
 		return true;
-	const char *cause =
-		call->seal ? "the request is not sealed with a key of this server" : "this server needs a key";
-	if (as_mount || !daemon->keys)
-		cause = daemon->admin_keys ? "this needs the admin key, which must differ from the mounts' key"
-					   : "this needs an admin key: start latchd with --admin-key-file";
-	daemon->unauthorized++;
-	log_warning("refused %s from %s: %s", call->path, http_peer_address(call, (char[PEER_ADDRESS_BYTES]){ "" }),
-		    cause);
-	http_refuse(call, as_mount || !daemon->keys ? MHD_HTTP_FORBIDDEN : MHD_HTTP_UNAUTHORIZED, "%s", cause);
+	struct refusal refusal = refusal_of(api, signer, call);
+	char peer[PEER_ADDRESS_BYTES] = "";
+	api->unauthorized++;
+	log_warning("refused %s from %s: %s", call->path, http_peer_address(call, peer), refusal.cause);
+	http_refuse(call, refusal.status, "%s", refusal.cause);
 	return false;
 }
 

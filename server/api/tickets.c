@@ -1,6 +1,6 @@
 #include "server/api/tickets.h"
 
-#include "server/common.h"
+#include "support/id.h"
 
 uint64_t ticket_issue(struct tickets *tickets, int64_t now)
 {

@@ -1,6 +1,6 @@
 #include "server/api/views.h"
 
-#include "server/common.h"
+#include "support/id.h"
 
 enum { PAGE_ROWS = 256 };
 

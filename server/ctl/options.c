@@ -1,6 +1,7 @@
 #include "server/ctl/options.h"
 
 #include "lockclient/http/transport.h"
+#include "support/flags.h"
 
 #include <errno.h>
 #include <getopt.h>

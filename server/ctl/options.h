@@ -1,7 +1,11 @@
 /* latchctl's command line and exit statuses. */
 #pragma once
 
-#include "server/common.h"
+#include "core/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 #include "support/log.h"
 
 enum exit_status {

@@ -1,6 +1,7 @@
 #include "server/ctl/service.h"
 
 #include "server/ctl/output.h"
+#include "support/flags.h"
 #include "support/keyring.h"
 
 #include <errno.h>

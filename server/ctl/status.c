@@ -1,6 +1,7 @@
 /* The commands about servers: status and drain. */
 #include "server/ctl/commands.h"
 #include "server/ctl/output.h"
+#include "support/flags.h"
 
 #include <string.h>
 

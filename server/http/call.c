@@ -44,8 +44,7 @@ void http_answer(struct call *call, unsigned status, const char *type, char *bod
 	connection->suspended = false;
 	connection->phase = PHASE_ANSWERED;
 	http->statistics.responses[status / 100]++;
-	caller_answered(&http->connections, &connection->caller, call->renewed_lease ? call->session : 0,
-			clock_now_ms());
+	caller_answered(&http->connections, &connection->caller, call->trust_client ? call->client : 0, clock_now_ms());
 	caller_set_buffered(&http->connections, &connection->caller, length);
 }
 

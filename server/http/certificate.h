@@ -1,7 +1,7 @@
 /* A TLS certificate and its key. Each connection holds the one that it began with, so a reload breaks none. */
 #pragma once
 
-#include "server/common.h"
+#include "core/error.h"
 
 #include <gnutls/gnutls.h>
 

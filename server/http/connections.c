@@ -27,25 +27,25 @@ void caller_serve(struct connections *all, struct caller *caller)
 }
 
 struct quota {
-	uint64_t session;
+	uint64_t client;
 	unsigned used;
 	UT_hash_handle hh;
 };
 
-/* Short of memory, or past its session's quota, it stays a stranger: it is served all the same. */
-static void trust(struct connections *all, struct caller *caller, uint64_t session)
+/* Short of memory, or past its client's quota, it stays a stranger: it is served all the same. */
+static void trust(struct connections *all, struct caller *caller, uint64_t client)
 {
 	struct quota *quota;
-	HASH_FIND(hh, all->quotas, &session, sizeof session, quota);
+	HASH_FIND(hh, all->quotas, &client, sizeof client, quota);
 	if (!quota && (quota = calloc(1, sizeof *quota))) {
-		quota->session = session;
-		HASH_ADD(hh, all->quotas, session, sizeof session, quota);
+		quota->client = client;
+		HASH_ADD(hh, all->quotas, client, sizeof client, quota);
 		if (!HASH_ADDED(quota)) {
 			free(quota);
 			return;
 		}
 	}
-	if (!quota || quota->used == TRUSTED_PER_SESSION)
+	if (!quota || quota->used == TRUSTED_PER_CLIENT)
 		return;
 	quota->used++;
 	caller->quota = quota;
@@ -61,13 +61,13 @@ static void return_quota(struct connections *all, struct caller *caller)
 	caller->quota = NULL;
 }
 
-void caller_answered(struct connections *all, struct caller *caller, uint64_t renewed_session, int64_t now)
+void caller_answered(struct connections *all, struct caller *caller, uint64_t trusted_client, int64_t now)
 {
 	if (caller->dropped)
 		return;
 	caller_serve(all, caller);
-	if (renewed_session && !caller->trusted)
-		trust(all, caller, renewed_session);
+	if (trusted_client && !caller->trusted)
+		trust(all, caller, trusted_client);
 	caller->deadline = now + (caller->trusted ? TRUSTED_MS : STRANGER_MS);
 	caller->queue = &all->waiting[caller->trusted];
 	TAILQ_INSERT_TAIL(caller->queue, caller, by_deadline);

@@ -1,7 +1,8 @@
 /* Decides which connections stay open, so that slow, idle and greedy peers cannot crowd out the mounts.
  *
- * A connection is a stranger's until it has carried a request that renewed a lease. Strangers get little time, and
- * are the first to go when room is needed. A connection whose request is parked is never dropped.
+ * A connection starts as a stranger's. It becomes trusted when the layer above answers one of its requests and vouches
+ * for the client that sent it. Strangers get little time, and are the first to go when room is needed. A connection
+ * whose request is parked is never dropped.
  */
 #pragma once
 
@@ -12,7 +13,7 @@
 
 enum {
 	DEFAULT_CONNECTIONS = 65536,
-	TRUSTED_PER_SESSION = 16, /* a mount needs two */
+	TRUSTED_PER_CLIENT = 16,  /* a mount needs two */
 	STRANGER_MS = 5000,	  /* for a whole request and its reply, however the bytes trickle */
 	TRUSTED_MS = 300 * 1000,  /* the same for a mount, idle time included */
 	SMALL_BODY_BYTES = 4096,  /* a keepalive fits, so it never competes for the budget */
@@ -26,7 +27,7 @@ TAILQ_HEAD(caller_list, caller);
 struct caller {
 	int fd;
 	bool trusted, dropped;
-	struct quota *quota; /* its session's, while it is trusted and open */
+	struct quota *quota; /* its client's, while it is trusted and open */
 	int64_t deadline;
 	size_t buffered;	   /* its share of the budget */
 	struct caller_list *queue; /* NULL while its request is being served, and once it is dropped */
@@ -52,5 +53,5 @@ void caller_close(struct connections *all, struct caller *caller);
 void caller_set_buffered(struct connections *all, struct caller *caller, size_t bytes);
 /* Its request is complete: there is no deadline until the answer. */
 void caller_serve(struct connections *all, struct caller *caller);
-/* `renewed_session` is 0 unless the request renewed a lease. */
-void caller_answered(struct connections *all, struct caller *caller, uint64_t renewed_session, int64_t now);
+/* `trusted_client` is the client that the answer vouches for, or 0. */
+void caller_answered(struct connections *all, struct caller *caller, uint64_t trusted_client, int64_t now);

@@ -1,4 +1,4 @@
-/* What http.c and http_call.c share. */
+/* What server.c and call.c share. */
 #pragma once
 
 #include "server/http/server.h"

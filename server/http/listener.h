@@ -1,9 +1,10 @@
 /* The listening socket. */
 #pragma once
 
-#include "server/common.h"
+#include "core/error.h"
 
 #include <netdb.h>
+#include <stdbool.h>
 
 enum { ADDRESS_BYTES = NI_MAXHOST + NI_MAXSERV + 3 };
 

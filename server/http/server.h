@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "server/common.h"
+#include "core/error.h"
 #include "server/http/connections.h"
 #include "support/keyring.h"
 
@@ -24,8 +24,8 @@ struct call {
 	/* For the hook to set; all zero at first. */
 	bool sealed; /* the answer is sealed with `seal_context` */
 	struct seal_context seal_context;
-	uint64_t session;
-	bool renewed_lease; /* see connections.h */
+	uint64_t client;   /* who the request says it is from */
+	bool trust_client; /* the answer accepts that; see connections.h */
 };
 
 struct http_hooks {

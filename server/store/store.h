@@ -1,9 +1,8 @@
 /* Where a service's durable state lives: a state directory, or etcd. Used from latchd's one event thread. */
 #pragma once
 
+#include "core/error.h"
 #include "server/authority/authority.h"
-
-enum { STORE_ERROR_BYTES = 512 };
 
 struct store;
 
@@ -11,9 +10,9 @@ struct store_ops {
 	/* Takes the authority's tasks and tells it what has become known. Never waits for a disk or the network.
 	 * latchd calls it after each batch of requests, when `fd` is readable, and at least every 100 ms.
 	 * Returns 0, or -errno with `error` set if latchd must stop. */
-	int (*step)(struct store *store, struct authority *authority, int64_t now, char error[STORE_ERROR_BYTES]);
+	int (*step)(struct store *store, struct authority *authority, int64_t now, char error[ERROR_BYTES]);
 	/* Starts handing every slot to other members. Returns 0, or -errno with `error` set if nobody can take them. */
-	int (*drain)(struct store *store, char error[STORE_ERROR_BYTES]);
+	int (*drain)(struct store *store, char error[ERROR_BYTES]);
 	bool (*is_drained)(const struct store *store);
 	void (*close)(struct store *store);
 };
@@ -41,5 +40,5 @@ struct store_options {
 };
 
 /* Each returns 0, or -errno with one line in `error`. `options` must outlive the store. */
-int directory_store_open(const struct store_options *options, struct store **ret_store, char error[STORE_ERROR_BYTES]);
-int etcd_store_open(const struct store_options *options, struct store **ret_store, char error[STORE_ERROR_BYTES]);
+int directory_store_open(const struct store_options *options, struct store **ret_store, char error[ERROR_BYTES]);
+int etcd_store_open(const struct store_options *options, struct store **ret_store, char error[ERROR_BYTES]);

@@ -12,7 +12,7 @@ enum { CHECKSUM_BYTES = 16, HEADER_ROOM = 64 };
 
 static void check_round_trip(const struct saved_state *state)
 {
-	char error[STORE_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	size_t length;
 	struct saved_state again;
 	char *text = state_format(state, &length);
@@ -28,7 +28,7 @@ static void check_round_trip(const struct saved_state *state)
 
 static void parse(const char *text, size_t length, bool checksum_is_right)
 {
-	char error[STORE_ERROR_BYTES] = "";
+	char error[ERROR_BYTES] = "";
 	struct saved_state state;
 	int r = state_parse(text, length, &state, error);
 	if (r < 0) {

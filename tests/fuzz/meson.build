@@ -10,7 +10,7 @@ fuzz_targets = {
   'reply': [true, [], [core]],
   'request': [true, [], [core]],
   'seal': [false, [], [support]],
-  'server_options': [false, files('../../server/options.c'), [state_file, support]],
+  'server_options': [false, files('../../server/options.c'), [support]],
   'session': [true, session_sources, [core]],
   'state': [true, [], [state_file]],
 }

@@ -90,7 +90,7 @@ static void take_snapshot(struct trip *trip, struct cluster_snapshot *snapshot)
 {
 	struct member_process *process = trip->process;
 	struct server *server = process->server;
-	char error[CLUSTER_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	trip->ended = true;
 	if (snapshot->records.head.generation != process->newest.generation ||
 	    snapshot->records.head.serial > process->newest.serial)

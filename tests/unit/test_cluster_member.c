@@ -69,7 +69,7 @@ static void apply(void)
 
 static void answer_after(int64_t ms)
 {
-	char error[CLUSTER_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	now += ms;
 	assert_int_equal(cluster_on_snapshot(cluster, authority, &etcd, now, error), 0);
 }

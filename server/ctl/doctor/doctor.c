@@ -1,9 +1,9 @@
 #include "server/ctl/doctor/doctor.h"
 
-#include "server/common.h"
 #include "server/ctl/doctor/trials.h"
 #include "support/backing.h"
 #include "support/fstab.h"
+#include "support/id.h"
 #include "support/marker.h"
 #include "support/path.h"
 

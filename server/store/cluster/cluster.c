@@ -19,7 +19,7 @@ enum {
 __attribute__((format(printf, 3, 4))) static void notice(const struct cluster *cluster, bool warning,
 							 const char *format, ...)
 {
-	char text[CLUSTER_ERROR_BYTES];
+	char text[ERROR_BYTES];
 	va_list arguments;
 	va_start(arguments, format);
 	vsnprintf(text, sizeof text, format, arguments);
@@ -154,7 +154,7 @@ static void discard_view(struct cluster *cluster, struct authority *authority, s
 	cluster->map.count = 0;
 }
 
-static int check_service(const struct cluster *cluster, uint64_t service, char error[CLUSTER_ERROR_BYTES])
+static int check_service(const struct cluster *cluster, uint64_t service, char error[ERROR_BYTES])
 {
 	const struct cluster_config *config = cluster->config;
 	uint64_t wanted = cluster_wanted_service(cluster);
@@ -163,7 +163,7 @@ static int check_service(const struct cluster *cluster, uint64_t service, char e
 	const char *role = cluster->service ? "this latchd has been serving"
 			   : config->import ? "the state directory holds"
 					    : "--adopt names";
-	snprintf(error, CLUSTER_ERROR_BYTES,
+	snprintf(error, ERROR_BYTES,
 		 "etcd holds service %016" PRIx64 ", but %s %016" PRIx64 "; use another --etcd-prefix, or stop that "
 		 "service's members, delete its keys, and start %s first",
 		 service, role, wanted, cluster->service ? "a member with --adopt" : "this member");
@@ -315,7 +315,7 @@ static void follow_map(struct cluster *cluster, struct authority *authority, int
 }
 
 /* The member in the way may be a dead one, such as this latchd before a restart, so it gets time to go silent. */
-static int check_obstacle(struct cluster *cluster, int64_t now, char error[CLUSTER_ERROR_BYTES])
+static int check_obstacle(struct cluster *cluster, int64_t now, char error[ERROR_BYTES])
 {
 	const struct cluster_map *map = &cluster->map;
 	bool joining = cluster->trusted && !cluster->serving && !cluster->leaving;
@@ -324,14 +324,14 @@ static int check_obstacle(struct cluster *cluster, int64_t now, char error[CLUST
 	if (!member || now - cluster->barred_since < cluster->config->patience_ms)
 		return 0;
 	if (map->lease_ms != cluster->config->lease_ms)
-		snprintf(error, CLUSTER_ERROR_BYTES,
+		snprintf(error, ERROR_BYTES,
 			 "the cluster runs with --lease %g, not %g; use the same, or stop every member to change it",
 			 (double)map->lease_ms / 1000, (double)cluster->config->lease_ms / 1000);
 	else if (map->count == LIMIT_MEMBERS)
-		snprintf(error, CLUSTER_ERROR_BYTES, "the cluster is full, with %d members", LIMIT_MEMBERS);
+		snprintf(error, ERROR_BYTES, "the cluster is full, with %d members", LIMIT_MEMBERS);
 	else
-		snprintf(error, CLUSTER_ERROR_BYTES,
-			 "a running member already advertises %s; give each its own --advertise", member->address);
+		snprintf(error, ERROR_BYTES, "a running member already advertises %s; give each its own --advertise",
+			 member->address);
 	return -EBUSY;
 }
 
@@ -348,7 +348,7 @@ static int64_t next_poll(struct cluster *cluster, int64_t now)
 }
 
 int cluster_on_snapshot(struct cluster *cluster, struct authority *authority, struct cluster_snapshot *snapshot,
-			int64_t now, char error[CLUSTER_ERROR_BYTES])
+			int64_t now, char error[ERROR_BYTES])
 {
 	struct cluster_records *records = &snapshot->records;
 	end_transaction(cluster, false, cluster->sent_at + GAP_MS);

@@ -10,9 +10,8 @@
  */
 #pragma once
 
+#include "core/error.h"
 #include "server/store/cluster/records.h"
-
-enum { CLUSTER_ERROR_BYTES = 512 };
 
 /* A single server's state, from which to found the cluster. */
 struct cluster_import {
@@ -53,7 +52,7 @@ int64_t cluster_due(const struct cluster *cluster);
 
 /* May take the snapshot's buckets; the caller still clears it. Returns 0, or -errno if latchd must stop. */
 int cluster_on_snapshot(struct cluster *cluster, struct authority *authority, struct cluster_snapshot *snapshot,
-			int64_t now, char error[CLUSTER_ERROR_BYTES]);
+			int64_t now, char error[ERROR_BYTES]);
 /* The transaction may have been applied, or may be at any later time. */
 void cluster_on_failure(struct cluster *cluster, int64_t now);
 

@@ -1,6 +1,7 @@
 /* A member's dealings with etcd: its transactions, and the lease that its sign of life hangs on. */
 #pragma once
 
+#include "core/error.h"
 #include "server/store/cluster/gateway.h"
 #include "server/store/cluster/transaction.h"
 

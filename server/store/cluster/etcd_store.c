@@ -4,12 +4,13 @@
 #include "server/store/cluster/etcd.h"
 #include "server/store/cluster/import.h"
 #include "support/clock.h"
+#include "support/id.h"
 #include "support/log.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
-#include <sodium.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -56,10 +57,7 @@ struct etcd_store {
 
 static uint64_t new_id(void *context)
 {
-	uint64_t id = 0;
-	while (id == 0)
-		randombytes_buf(&id, sizeof id);
-	return id;
+	return id_random();
 }
 
 static void log_notice(void *context, bool warning, const char *text)
@@ -126,7 +124,7 @@ static void complain(struct etcd_store *store, int64_t now)
 }
 
 /* A refusal stops only a latchd that is starting. One that serves waits for the administrator to put it right. */
-static int take_failure(struct etcd_store *store, int64_t now, char error[STORE_ERROR_BYTES])
+static int take_failure(struct etcd_store *store, int64_t now, char error[ERROR_BYTES])
 {
 	int r = store->outcome.result;
 	cluster_on_failure(store->cluster, now);
@@ -138,8 +136,7 @@ static int take_failure(struct etcd_store *store, int64_t now, char error[STORE_
 	return 0;
 }
 
-static int take_snapshot(struct etcd_store *store, struct authority *authority, int64_t now,
-			 char error[STORE_ERROR_BYTES])
+static int take_snapshot(struct etcd_store *store, struct authority *authority, int64_t now, char error[ERROR_BYTES])
 {
 	if (store->complaints && now - store->failed_ms >= store->config.validity_ms) {
 		store->complaints = 0;
@@ -168,7 +165,7 @@ static void dispatch(struct etcd_store *store, const struct cluster_transaction 
 	pthread_mutex_unlock(&store->mutex);
 }
 
-static int step(struct store *base, struct authority *authority, int64_t now, char error[STORE_ERROR_BYTES])
+static int step(struct store *base, struct authority *authority, int64_t now, char error[ERROR_BYTES])
 {
 	struct etcd_store *store = (struct etcd_store *)base;
 	bool has_outcome = claim_outcome(store);
@@ -190,7 +187,7 @@ static int step(struct store *base, struct authority *authority, int64_t now, ch
 	return 0;
 }
 
-static int drain(struct store *base, char error[STORE_ERROR_BYTES])
+static int drain(struct store *base, char error[ERROR_BYTES])
 {
 	if (cluster_drain(((struct etcd_store *)base)->cluster))
 		return 0;
@@ -205,7 +202,7 @@ static bool is_drained(const struct store *base)
 /* Otherwise the next latchd would have to wait until this one has surely stopped. */
 static void give_up_place(struct etcd_store *store)
 {
-	char error[STORE_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	struct pollfd timer = { .fd = store->store.fd, .events = POLLIN };
 	int64_t now = clock_now_ms(), deadline = now + FAREWELL_MS;
 	cluster_stop(store->cluster);
@@ -229,7 +226,7 @@ static void stop_courier(struct etcd_store *store)
 static void close_store(struct store *base)
 {
 	struct etcd_store *store = (struct etcd_store *)base;
-	char error[STORE_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	if (store->has_courier && !store->fatal)
 		give_up_place(store);
 	if (store->has_courier)
@@ -246,7 +243,7 @@ static void close_store(struct store *base)
 	free(store);
 }
 
-static int check_advertised(const char *address, char error[STORE_ERROR_BYTES])
+static int check_advertised(const char *address, char error[ERROR_BYTES])
 {
 	char cause[TRANSPORT_ERROR_BYTES];
 	const char *scheme_end = strstr(address, "://"), *host = scheme_end ? scheme_end + strlen("://") : address;
@@ -261,7 +258,7 @@ static int check_advertised(const char *address, char error[STORE_ERROR_BYTES])
 	return 0;
 }
 
-static int configure(struct etcd_store *store, const struct store_options *options, char error[STORE_ERROR_BYTES])
+static int configure(struct etcd_store *store, const struct store_options *options, char error[ERROR_BYTES])
 {
 	const struct cluster_import *import = &store->import.state;
 	int64_t ttl_ms = store->etcd.ttl_ms;
@@ -280,7 +277,7 @@ static int configure(struct etcd_store *store, const struct store_options *optio
 	return check_advertised(options->etcd.advertise, error);
 }
 
-static int start(struct etcd_store *store, char error[STORE_ERROR_BYTES])
+static int start(struct etcd_store *store, char error[ERROR_BYTES])
 {
 	static const struct cluster_hooks hooks = { .new_id = new_id, .notice = log_notice };
 	store->cluster = cluster_new(&store->config, &hooks);
@@ -292,7 +289,7 @@ static int start(struct etcd_store *store, char error[STORE_ERROR_BYTES])
 	return r ? explain(error, -r, "cannot start the thread that talks to etcd: %s", strerror(r)) : 0;
 }
 
-int etcd_store_open(const struct store_options *options, struct store **ret_store, char error[STORE_ERROR_BYTES])
+int etcd_store_open(const struct store_options *options, struct store **ret_store, char error[ERROR_BYTES])
 {
 	static const struct store_ops ops = { step, drain, is_drained, close_store };
 	struct etcd_store *store = transport_global_init() == 0 ? calloc(1, sizeof *store) : NULL;

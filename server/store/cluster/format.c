@@ -1,6 +1,6 @@
 #include "server/store/cluster/format.h"
 
-#include "server/common.h"
+#include "support/id.h"
 
 #include <errno.h>
 #include <jansson.h>

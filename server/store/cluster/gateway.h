@@ -1,7 +1,7 @@
 /* Calls to etcd's JSON gateway: its URLs in turn, TLS and logging in. One thread at a time; every call blocks. */
 #pragma once
 
-#include "server/common.h"
+#include "core/error.h"
 #include "server/store/store.h"
 
 #include <jansson.h>

@@ -1,10 +1,10 @@
 #include "server/store/cluster/import.h"
 
-#include "server/common.h"
+#include "core/error.h"
 
 #include <errno.h>
 
-static int convert(const struct saved_state *saved, struct cluster_import *state, char error[STORE_ERROR_BYTES])
+static int convert(const struct saved_state *saved, struct cluster_import *state, char error[ERROR_BYTES])
 {
 	*state = (struct cluster_import){ .service = saved->service,
 					  .epoch = saved->epoch,
@@ -19,7 +19,7 @@ static int convert(const struct saved_state *saved, struct cluster_import *state
 	return 0;
 }
 
-int import_open(struct import *import, const char *path, char error[STORE_ERROR_BYTES])
+int import_open(struct import *import, const char *path, char error[ERROR_BYTES])
 {
 	*import = (struct import){ .directory.fd = -1 };
 	if (!path)
@@ -32,7 +32,7 @@ int import_open(struct import *import, const char *path, char error[STORE_ERROR_
 	return 0;
 }
 
-int import_mark(struct import *import, bool imported, char error[STORE_ERROR_BYTES])
+int import_mark(struct import *import, bool imported, char error[ERROR_BYTES])
 {
 	if (!import->state.service || import->state.outdated || import->saved.imported == imported)
 		return 0;

@@ -1,7 +1,7 @@
 /* The file that holds etcd's password. */
 #pragma once
 
-#include "server/common.h"
+#include "core/error.h"
 
 enum { PASSWORD_BYTES = 1024 };
 

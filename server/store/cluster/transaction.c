@@ -1,6 +1,7 @@
 #include "server/store/cluster/transaction.h"
 
 #include "server/store/cluster/format.h"
+#include "support/id.h"
 
 #include <errno.h>
 #include <sodium.h>

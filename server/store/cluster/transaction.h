@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "server/common.h"
+#include "core/error.h"
 #include "server/store/cluster/records.h"
 
 #include <jansson.h>

@@ -1,7 +1,6 @@
 /* Locks the state directory, and reads and replaces its file. */
+#include "core/error.h"
 #include "server/store/directory/state_file.h"
-
-#include "server/common.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -38,8 +37,7 @@ static int open_locked(struct state_directory *directory, bool create)
 	return created ? sync_parent(directory->fd) : 0;
 }
 
-int state_directory_open(struct state_directory *directory, const char *path, bool create,
-			 char error[STORE_ERROR_BYTES])
+int state_directory_open(struct state_directory *directory, const char *path, bool create, char error[ERROR_BYTES])
 {
 	*directory = (struct state_directory){ .path = path, .fd = -1 };
 	int r = open_locked(directory, create);
@@ -77,9 +75,9 @@ static ssize_t read_whole(int fd, char **ret_text)
 }
 
 static int parse_or_explain(const char *path, const char *text, size_t length, struct saved_state *ret_state,
-			    char error[STORE_ERROR_BYTES])
+			    char error[ERROR_BYTES])
 {
-	char cause[STORE_ERROR_BYTES];
+	char cause[ERROR_BYTES];
 	int r = state_parse(text, length, ret_state, cause);
 	if (r == -EPROTONOSUPPORT)
 		return explain(error, r, "%s/" STATE_FILE_NAME " is from a newer latchd: %s; upgrade latchd", path,
@@ -93,7 +91,7 @@ static int parse_or_explain(const char *path, const char *text, size_t length, s
 }
 
 int state_directory_read(const struct state_directory *directory, struct saved_state *ret_state,
-			 char error[STORE_ERROR_BYTES])
+			 char error[ERROR_BYTES])
 {
 	char *text = NULL;
 	int fd = openat(directory->fd, STATE_FILE_NAME, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
@@ -135,7 +133,7 @@ static int replace_file(int directory, const char *text, size_t length)
 }
 
 int state_directory_write(const struct state_directory *directory, const struct saved_state *state,
-			  char error[STORE_ERROR_BYTES])
+			  char error[ERROR_BYTES])
 {
 	size_t length;
 	char *text = state_format(state, &length);

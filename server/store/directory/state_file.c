@@ -2,7 +2,8 @@
 #include "server/store/directory/state_file.h"
 
 #include "core/bounds.h"
-#include "server/common.h"
+#include "core/error.h"
+#include "support/id.h"
 
 #include <errno.h>
 #include <jansson.h>
@@ -68,7 +69,7 @@ static unsigned long version_of(const char *text, size_t length)
 }
 
 /* Returns the length of the first line, or -errno. */
-static int check_header(const char *text, size_t length, char error[STORE_ERROR_BYTES])
+static int check_header(const char *text, size_t length, char error[ERROR_BYTES])
 {
 	unsigned long version = version_of(text, length);
 	if (version > VERSION)
@@ -118,7 +119,7 @@ static int parse_body(json_t *object, struct saved_state *state)
 	return -EBADMSG;
 }
 
-int state_parse(const char *text, size_t length, struct saved_state *ret_state, char error[STORE_ERROR_BYTES])
+int state_parse(const char *text, size_t length, struct saved_state *ret_state, char error[ERROR_BYTES])
 {
 	int header_length = check_header(text, length, error);
 	if (header_length < 0)

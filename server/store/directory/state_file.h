@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "core/error.h"
 #include "server/store/store.h"
 
 #define STATE_FILE_NAME "state"
@@ -26,7 +27,7 @@ struct saved_state {
 /* Returns a string to free, or NULL if memory is short. */
 char *state_format(const struct saved_state *state, size_t *ret_length);
 /* Returns 0, or with the cause in `error`: -EBADMSG if damaged, -EPROTONOSUPPORT if newer, -ENOMEM. */
-int state_parse(const char *text, size_t length, struct saved_state *ret_state, char error[STORE_ERROR_BYTES]);
+int state_parse(const char *text, size_t length, struct saved_state *ret_state, char error[ERROR_BYTES]);
 /* Frees the entries. */
 void state_clear(struct saved_state *state);
 
@@ -37,12 +38,11 @@ struct state_directory {
 
 /* Each blocks, and returns 0, or -errno with one line in `error`. `path` must outlive the directory.
  * Without `create`, a missing directory gives -ENOENT. */
-int state_directory_open(struct state_directory *directory, const char *path, bool create,
-			 char error[STORE_ERROR_BYTES]);
+int state_directory_open(struct state_directory *directory, const char *path, bool create, char error[ERROR_BYTES]);
 /* -ENOENT if the directory holds no state. */
 int state_directory_read(const struct state_directory *directory, struct saved_state *ret_state,
-			 char error[STORE_ERROR_BYTES]);
+			 char error[ERROR_BYTES]);
 /* Durable on success. After a failure or a crash, the directory holds the old state or the new one. */
 int state_directory_write(const struct state_directory *directory, const struct saved_state *state,
-			  char error[STORE_ERROR_BYTES]);
+			  char error[ERROR_BYTES]);
 void state_directory_close(struct state_directory *directory);

@@ -3,10 +3,11 @@
  * The event thread gathers a batch of roster tasks and applies it to `state`. A writer thread saves that, for as long
  * as it takes, and only then is the batch reported. Tasks that come up meanwhile make the next batch.
  */
+#include "core/error.h"
 #include "core/key.h"
 #include "core/timing.h"
-#include "server/common.h"
 #include "server/store/directory/state_file.h"
+#include "support/id.h"
 #include "support/log.h"
 
 #include <errno.h>
@@ -47,7 +48,7 @@ struct directory_store {
 /* The flag changes before the line is logged, so whoever has read the line finds the same in the metrics. */
 static void write_until_durable(struct directory_store *store)
 {
-	char error[STORE_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	while (state_directory_write(&store->directory, &store->state, error) < 0) {
 		bool was_failing = atomic_exchange(&store->store.failing, true);
 		if (!was_failing)
@@ -195,7 +196,7 @@ static bool writer_is_idle(struct directory_store *store)
 	return !store->awaiting_writer;
 }
 
-static int step(struct store *base, struct authority *authority, int64_t now, char error[STORE_ERROR_BYTES])
+static int step(struct store *base, struct authority *authority, int64_t now, char error[ERROR_BYTES])
 {
 	struct directory_store *store = (struct directory_store *)base;
 	if (!store->begun && begin(store, authority, now) < 0)
@@ -215,7 +216,7 @@ static int step(struct store *base, struct authority *authority, int64_t now, ch
 	return 0;
 }
 
-static int drain(struct store *base, char error[STORE_ERROR_BYTES])
+static int drain(struct store *base, char error[ERROR_BYTES])
 {
 	return explain(error, -ENOTSUP,
 		       "this is a single server, so nobody can take its locks over; a restart loses none of them");
@@ -257,7 +258,7 @@ static void create_state(struct saved_state *state, uint64_t adopt)
 		log_info("the state directory is empty: starting the new service " ID_FORMAT, state->service);
 }
 
-static int load_state(struct directory_store *store, uint64_t adopt, char error[STORE_ERROR_BYTES])
+static int load_state(struct directory_store *store, uint64_t adopt, char error[ERROR_BYTES])
 {
 	struct saved_state *state = &store->state;
 	const char *path = store->directory.path;
@@ -281,7 +282,7 @@ static int load_state(struct directory_store *store, uint64_t adopt, char error[
 	return state_directory_write(&store->directory, state, error);
 }
 
-static int start_writer(struct directory_store *store, char error[STORE_ERROR_BYTES])
+static int start_writer(struct directory_store *store, char error[ERROR_BYTES])
 {
 	store->store.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	store->write_wanted = eventfd(0, EFD_CLOEXEC);
@@ -292,7 +293,7 @@ static int start_writer(struct directory_store *store, char error[STORE_ERROR_BY
 	return r ? explain(error, -r, "cannot start the state directory's writer: %s", strerror(r)) : 0;
 }
 
-int directory_store_open(const struct store_options *options, struct store **ret_store, char error[STORE_ERROR_BYTES])
+int directory_store_open(const struct store_options *options, struct store **ret_store, char error[ERROR_BYTES])
 {
 	static const struct store_ops ops = { step, drain, is_drained, close_store };
 	struct directory_store *store = calloc(1, sizeof *store);

@@ -1,0 +1,9 @@
+/* What the command lines of latchd and latchctl share. */
+#pragma once
+
+#include "core/error.h"
+
+#define DEFAULT_ADDRESS "127.0.0.1:7390"
+
+/* After getopt_long has returned '?': names the option, and returns -EINVAL. */
+int explain_unknown_option(char error[ERROR_BYTES], const char *program, char **arguments);
