@@ -59,4 +59,5 @@ if get_option('tests')
   subdir('tests/sim')
   subdir('tests/fuzz')
   subdir('tests/bench')
+  subdir('tests/faultfs')
 endif

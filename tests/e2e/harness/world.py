@@ -19,6 +19,7 @@ from actors import Actor
 
 from .basics import PATIENCE, TOOLS, free_port, program
 from .daemons import Mount, Server, Sshfs
+from .faultfs import Faultfs
 from .mounts import force_unmount, mount_points
 from .network import Host, Network
 from .process import Process
@@ -49,6 +50,7 @@ class World:
         self._mounts: list[Mount] = []
         self._servers: list[Server] = []
         self._services: list[Process] = []
+        self._faulty: list[Faultfs] = []
         self._links: list[Proxy | Relay | Network] = []
 
     def directory(self, name: str) -> Path:
@@ -100,6 +102,15 @@ class World:
         self._services += [sshfs.sftp, sshfs]
         sshfs.start()
         return sshfs
+
+    def faultfs(self) -> Faultfs:
+        """One host's view of `backing`, whose calls can be hung, delayed or failed."""
+        name = self._name("faultfs")
+        faultfs = Faultfs(self.backing, self.directory(name), self._log(name))
+        self._services.append(faultfs)
+        self._faulty.append(faultfs)
+        faultfs.start()
+        return faultfs
 
     def proxy(self, server: Server | int) -> Proxy:
         """A proxy to a server, or to a port on loopback."""
@@ -192,6 +203,8 @@ class World:
         """Daemons get SIGTERM while what they need still works, so that they exit cleanly and leaks show."""
         for link in self._links:
             link.heal()
+        for faultfs in self._faulty:
+            faultfs.close()
         for process in self._processes():
             process.resume()
         for process in self._commands:
