@@ -43,8 +43,8 @@ def test_it_and_the_mount_name_the_options_that_sshfs_lacks(world, server):
     assert (found["fit"], found["type"], found["keys"]) == (False, "fuse.sshfs", "path")
     assert set(found["options_to_add"].split(",")) <= set(SSHFS_OPTIONS.split(",")) and found["options_to_add"]
     [advice] = [each["text"] for each in found["checks"] if each["result"] == "failed"]
-    assert f"warning: {cached}: {advice}\n" in world.mount(server, backing=cached).log()
-    assert doctor(world, tuned)["fit"] and "warning" not in world.mount(server, backing=tuned).log()
+    world.mount(server, backing=cached).wait_for_log(f"warning: {cached}: {advice}\n")
+    assert doctor(world, tuned)["fit"] and "warning" not in world.mount(server, backing=tuned).whole_log()
 
 
 @pytest.mark.parametrize("sshfs", [False, True], ids=["local", "sshfs"])

@@ -6,37 +6,13 @@ import os
 import signal
 import subprocess
 import threading
-import time
 from pathlib import Path
 
 import pytest
 
 from actors import EXCLUSIVE, OK, READ, RELEASE, UNLOCK, WRITE, Actor, opened
 from harness import cannot_run, need_root, wait_until
-
-
-class Rivals:
-    """`a` reaches the server through `link`. A process on another mount takes its locks away."""
-
-    def __init__(self, world, *options):
-        server = world.server(lease=1)
-        self.link = world.proxy(server)
-        self.a, self.b = world.mount(self.link, *options), world.mount(server)
-
-    def take(self, flock=False):
-        self.rival, self.fd = opened(self.b / "f")
-        take = self.rival.flock if flock else self.rival.lock
-        assert take(self.fd, EXCLUSIVE if flock else WRITE, wait=True) == OK
-
-    def lose(self, flock=False):
-        self.link.refuse()
-        self.take(flock)
-        self.link.heal()
-        wait_until(lambda: self.a.status()["counters"]["lost_sessions"], "the loss to be known")
-
-    def doubt(self):
-        self.link.refuse()
-        wait_until(lambda: self.a.status()["state"] == "in doubt")
+from harness.rivals import LEASE_TO_PUBLISH_IN, Rivals
 
 
 def write_file(path, data=b"x"):
@@ -64,7 +40,7 @@ def test_a_write_that_waited_out_a_pause_does_not_land(world, option):
     hosts.a.resume()
     assert p.result() == "EIO"
     assert (world.backing / "f").read_bytes() == b"two"
-    assert f"lost the lock on /f held by pid {p.pid}: " in hosts.a.log()
+    hosts.a.wait_for_log(f"lost the lock on /f held by pid {p.pid}: ")
 
 
 @pytest.mark.parametrize("keys", ["inode", "path"])
@@ -102,41 +78,43 @@ def test_a_loser_can_change_nothing_until_it_closes(world, keys):
     assert (p.lock(f, WRITE, wait=True), p.write(f, b"again"), a.status()["fenced"]) == (OK, 5, 0)
 
 
-def hold_up_opens(path):
-    signal.signal(signal.SIGIO, signal.SIG_IGN)
-    fcntl.fcntl(os.open(path, os.O_RDWR | os.O_CREAT), fcntl.F_SETLEASE, fcntl.F_WRLCK)
+def stall_a_rename(backing, renamer, directory):
+    """Returns the hang that holds latchfs in a RENAME, on its way to the directory. The kernel's LOOKUP comes first."""
+    last_lookup = backing.hang("lookup", f"{directory.name}/final")
+    renamer.begin("rename", directory / "draft", directory / "final")
+    last_lookup.wait()
+    hang = backing.hang("lookup", directory.name)
+    last_lookup.lift()
+    hang.wait()
+    return hang
 
 
 @pytest.mark.parametrize("keys", ["inode", pytest.param("path", marks=pytest.mark.plain_only)])
-def test_a_rename_that_queued_behind_a_slow_open_does_not_land(world, keys):
-    write_file(world.backing / "draft")
-    hosts = Rivals(world, f"keys={keys}")
-    (p, f), leaser, opener = opened(hosts.a / "f"), Actor(), Actor()
-    assert (p.lock(f, WRITE), leaser.call(hold_up_opens, world.backing / "slow")) == (OK, OK)
-    opener.begin("open", hosts.a / "slow")
-    assert opener.blocked()
-    p.begin("rename", hosts.a / "draft", hosts.a / "final")
-    assert p.blocked()
+def test_a_rename_that_waited_for_the_backing_does_not_land_after_a_loss(world, keys):
+    write_file(world.directory("backing/d") / "draft")
+    backing = world.faultfs()
+    hosts = Rivals(world, f"keys={keys}", backing=backing)
+    p, f = opened(hosts.a / "f")
+    assert p.lock(f, WRITE) == OK
+    hang = stall_a_rename(backing, p, hosts.a / "d")
     hosts.lose()
-    leaser.kill()
-    assert (p.result(), (world.backing / "final").exists()) == ("EIO", False)
+    hang.lift()
+    assert (p.result(), os.listdir(world.backing / "d")) == ("EIO", ["draft"])
 
 
 @pytest.mark.plain_only
-def test_a_queued_rename_does_not_move_what_another_host_has_locked_meanwhile(world):
-    write_file(world.backing / "draft")
-    hosts = Rivals(world, "keys=path")
-    (p, f), leaser, opener, renamer = opened(hosts.a / "f"), Actor(), Actor(), Actor()
-    assert (p.lock(f, WRITE), leaser.call(hold_up_opens, world.backing / "slow")) == (OK, OK)
-    opener.begin("open", hosts.a / "slow")
-    assert opener.blocked()
-    renamer.begin("rename", hosts.a / "draft", hosts.a / "final")
-    assert renamer.blocked()
+def test_a_slow_rename_does_not_move_what_another_host_has_locked_meanwhile(world):
+    write_file(world.directory("backing/d") / "draft")
+    backing = world.faultfs()
+    hosts = Rivals(world, "keys=path", backing=backing)
+    (p, f), renamer = opened(hosts.a / "f"), Actor()
+    assert p.lock(f, WRITE) == OK
+    hang = stall_a_rename(backing, renamer, hosts.a / "d")
     hosts.lose()
-    q, g = opened(hosts.b / "draft")
+    q, g = opened(hosts.b / "d/draft")
     assert q.lock(g, WRITE) == OK
-    leaser.kill()
-    assert (renamer.result(), (world.backing / "final").exists()) == ("ENOLCK", False)
+    hang.lift()
+    assert (renamer.result(), os.listdir(world.backing / "d")) == ("EBUSY", ["draft"])
 
 
 def test_an_unlock_reports_a_loss_that_the_mount_has_yet_to_learn_of(world):
@@ -176,7 +154,7 @@ def test_a_lock_taken_by_a_thread_that_has_ended_fences_its_process(world):
     assert p.call(lock_in_a_thread, f) == OK
     hosts.lose(flock=True)
     assert p.call(write_file, hosts.a / "out") == "EIO"
-    assert f"pid {p.pid}:" in hosts.a.log()
+    hosts.a.wait_for_log(f"pid {p.pid}:")
 
 
 def test_a_new_process_with_a_dead_lockers_pid_is_not_fenced(world):
@@ -264,14 +242,13 @@ def test_many_writers_in_doubt_do_not_stall_the_mount_or_its_end(world):
 
 def test_mapped_stores_are_published_on_doubt_and_fenced_after_it(world):
     write_file(world.backing / "f", bytes(4096))
-    hosts = Rivals(world, "nodelegate")
+    hosts = Rivals(world, "nodelegate", lease=LEASE_TO_PUBLISH_IN)
     p, f = opened(hosts.a / "f")
     mapped = p.open(hosts.a / "f")
     assert (p.lock(f, WRITE), p.map(mapped, 4096), p.store(b"one")) == (OK, OK, OK)
     hosts.link.refuse()
     hosts.take()
-    # A starved daemon may miss the short time for publishing, and must then say so.
-    assert hosts.rival.pread(hosts.fd, 3, 0) == b"one" or hosts.a.wait_for_log("may not have reached") is None
+    assert hosts.rival.pread(hosts.fd, 3, 0) == b"one"
     assert (p.store(b"old"), hosts.rival.pwrite(hosts.fd, b"two", 0)) == (OK, 3)
     hosts.link.heal()
     hosts.a.wait_for_log("lost the lock")
@@ -305,8 +282,8 @@ def test_a_close_with_dirty_pages_in_doubt_fails_and_does_not_hang(world):
     hosts = Rivals(world, "timeout=0.3")
     p, f = opened(hosts.a / "f")
     assert (p.lock(f, WRITE, wait=True), p.map(p.open(hosts.a / "f"), size)) == (OK, OK)
-    hosts.doubt()
-    time.sleep(0.3)  # past the time for publishing
+    hosts.link.refuse()
+    hosts.take()  # so the time for publishing is over
     assert (p.store(b"x" * size), p.close(f)) == (OK, "EIO")
     assert not any((world.backing / "f").read_bytes())
 

@@ -228,4 +228,4 @@ def test_an_unlock_reports_a_full_backing_and_still_releases(world):
     (p, f), (q, g), size = opened(a / "f"), opened(b / "f"), 128 << 10
     assert (p.ftruncate(f, size), p.map(f, size), p.lock(f, WRITE), p.store(b"x" * size)) == (OK,) * 4
     assert (p.lock(f, UNLOCK), q.lock(g, WRITE)) == ("ENOSPC", OK)
-    assert "under the lock on /f may not have reached the backing" in a.log()
+    a.wait_for_log("under the lock on /f may not have reached the backing")

@@ -104,7 +104,7 @@ def test_a_broken_reply_is_never_a_grant(world, decoy):
     }.items():
         scene.check_never_granted(name, spoil)
     scene.check_recovered()
-    assert "\x1b" not in scene.mount.log()
+    assert "\x1b" not in scene.mount.whole_log()
 
 
 def test_with_a_key_a_forged_or_replayed_grant_is_refused(world):
@@ -117,7 +117,7 @@ def test_with_a_key_a_forged_or_replayed_grant_is_refused(world):
     }.items():
         scene.check_never_granted(name, spoil)
     scene.check_recovered()
-    assert "altered or replayed" in scene.mount.log()
+    scene.mount.wait_for_log("altered or replayed")
 
 
 def test_with_no_key_a_whole_forgery_is_believed(world):

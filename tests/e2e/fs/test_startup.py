@@ -128,7 +128,7 @@ def test_a_volume_inside_another_needs_its_id(world, refusal):
         world.mount(None, "local", backing=backing).stop()
     inner = copy.rename(world.backing / "inner")
     assert f"is inside the volume {world.backing}/" in refusal("local", backing=inner)
-    assert "warning: the volume" in world.mount(None, f"local,volume={marker_of(inner)['volume']}", backing=inner).log()
+    world.mount(None, f"local,volume={marker_of(inner)['volume']}", backing=inner).wait_for_log("warning: the volume")
 
 
 def test_inode_keys_are_refused_on_sshfs(world, server, refusal):

@@ -16,12 +16,12 @@ from .daemons import Mount, Server, Sshfs
 from .faultfs import Fault, Faultfs
 from .mounts import force_unmount, is_mounted
 from .network import Host, Network
-from .process import Process
+from .process import Process, threads_asleep_in
 from .proxy import Proxy
 from .world import SSHFS_OPTIONS, World
 
 __all__ = [
     "SOURCE", "SSHFS_OPTIONS", "TOOLS", "Fault", "Faultfs", "Host", "Mount", "Network", "Process", "Proxy", "Server",
     "Sshfs", "World", "build_dir", "cannot_run", "force_unmount", "free_port", "is_mounted", "need", "need_root",
-    "program", "sanitizer", "wait_until",
+    "program", "sanitizer", "threads_asleep_in", "wait_until",
 ]

@@ -24,6 +24,16 @@ def inside(host: Host | None) -> contextlib.AbstractContextManager[None]:
     return host.entered() if host else contextlib.nullcontext()
 
 
+def threads_asleep_in(pid: int, *arguments: int | None) -> int:
+    """How many of its threads sleep in a system call whose arguments begin so. None stands for any value."""
+    count = 0
+    for path in Path(f"/proc/{pid}/task").glob("*/syscall"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # a thread has just ended
+            found = [int(word, 16) for word in path.read_text().split()[1:-2]]
+            count += bool(found) and all(wanted in (None, value) for wanted, value in zip(arguments, found))
+    return count
+
+
 class Process:
     """It leads its own process group. `argv` may be changed between starts; `popen` goes to subprocess.Popen."""
 
@@ -66,11 +76,16 @@ class Process:
         return self.child is not None and self.child.poll() is None
 
     def log(self) -> str:
-        """Its stdout and stderr so far, over all starts."""
+        """Its stdout and stderr so far, over all starts. A daemon's lines come late: see the next two."""
         return self.log_path.read_text(errors="replace") if self.log_path.exists() else ""
 
     def wait_for_log(self, text: str, timeout: float = PATIENCE) -> None:
         wait_until(lambda: text in self.log(), f"{text!r} in the log of {self.log_path.stem}", timeout)
+
+    def whole_log(self) -> str:
+        """Stop it, and return the log. Only then does it show that a line was never written."""
+        self.stop()
+        return self.log()
 
     def wait(self, timeout: float = PATIENCE) -> int:
         assert self.child

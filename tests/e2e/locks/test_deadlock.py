@@ -59,7 +59,7 @@ def test_a_chain_is_no_cycle(hosts):
     *waiters, (head, own, _) = hold_one_each(hosts * 2)
     for actor, _, fd in waiters:
         actor.begin("lock", fd, WRITE, wait=True)
-    time.sleep(PROBED)
+    assert all(actor.blocked(0) for actor, _, _ in waiters) and waiters[-1][0].blocked(PROBED)
     assert head.lock(own, UNLOCK) == OK
     for actor, fd, _ in reversed(waiters):
         assert [actor.result(), actor.lock(fd, UNLOCK)] == [OK, OK]

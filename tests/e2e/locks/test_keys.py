@@ -153,7 +153,8 @@ def test_a_file_on_another_device_has_no_inode_key(world, server):
     world.run("mount", "-t", "tmpfs", "none", world.directory("backing/nested"), check=True)
     a = world.mount(server)
     assert tried(a / "nested/f") == ("ENOLCK", "ENOLCK")
-    assert "cannot lock /nested/f" in a.log() and a.status("nested/f")["key"] is None
+    assert a.status("nested/f")["key"] is None
+    a.wait_for_log("cannot lock /nested/f")
 
 
 def test_the_status_names_the_server_and_a_files_key(world, server):

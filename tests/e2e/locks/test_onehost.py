@@ -43,9 +43,9 @@ def test_any_lock_keeps_other_hosts_off_the_whole_file(world, option):
         g = q.open(b / "db-shm")
         assert (q.lock(g, READ, 500, 1), q.probe(g, READ, 500, 1)) == (BUSY, (WRITE, 0, 0))
         assert q.close(g) == OK
-    assert b.log().count("/db-shm is in use on another host") == 1
     q.begin("lock", q.open(b / "db-shm"), READ, 500, 1, wait=True)
     assert (p.close(f), q.blocked(0.1), neighbour.close(n), q.result()) == (OK, True, OK, OK)
+    assert b.whole_log().count("/db-shm is in use on another host") == 1
 
 
 def test_the_option_replaces_the_default_globs(world):

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from actors import BUSY, EXCLUSIVE, FLOCK, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor, Calls, opened, soon
-from harness import need, wait_until
+from harness import need, threads_asleep_in, wait_until
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -62,9 +62,6 @@ def test_a_wait_goes_on_after_a_restarting_signal_or_a_stop(hosts):
     assert [p.lock(f, UNLOCK), q.result(), p.lock(f, READ)] == [OK, OK, BUSY]
 
 
-GRACE = 0.09  # on a machine stalled for longer, a signal stops waiting for the server
-
-
 def test_a_signal_that_races_a_grant_tells_the_truth(hosts):
     p, f, q, g = contenders(hosts)
     pauses = random.Random(1)
@@ -73,12 +70,11 @@ def test_a_signal_that_races_a_grant_tells_the_truth(hosts):
         assert q.blocked(0)
         p.begin("lock", f, UNLOCK)
         time.sleep(pauses.choice([0, 0.0001, 0.0003, 0.001]))
-        interrupted = time.monotonic()
         q.interrupt()
         assert p.result() == OK
         result = q.result()
         if result == "EINTR":
-            assert p.probe(f, WRITE) == OK or time.monotonic() - interrupted > GRACE
+            assert p.probe(f, WRITE) == OK
         else:
             assert [result, p.probe(f, WRITE)] == [OK, (WRITE, 0, 0)]
         assert [q.lock(g, UNLOCK), p.lock(f, WRITE)] == [OK, OK]
@@ -99,7 +95,7 @@ def test_a_kill_that_races_a_grant_leaves_nothing(hosts):
 def close_under_a_wait(fd):
     global waiting
     waiting = ThreadPoolExecutor().submit(Calls().lock, fd, WRITE, wait=True)
-    time.sleep(0.1)
+    wait_until(lambda: threads_asleep_in(os.getpid(), fd, fcntl.F_SETLKW), "the thread to wait")
     os.close(fd)
 
 
