@@ -6,6 +6,7 @@ import pytest
 
 from actors import Actor
 from harness import World, cannot_run, is_mounted
+from harness.sanitizers import report_in
 
 
 def is_silent(connection):
@@ -90,3 +91,16 @@ def test_what_cannot_run_fails_in_ci(monkeypatch, ci, outcome):
     monkeypatch.setenv("CI", ci)
     with pytest.raises(outcome):
         cannot_run("a reason")
+
+
+def leak_report(*callers):
+    records = "".join(f"Direct leak of 8 byte(s) in 1 object(s) allocated from:\n    #0 0x1 in calloc\n"
+                      f"    #1 0x2 {caller}\n    #2 0x3  (/lib/libfuse3.so.3+0x1a122)\n\n" for caller in callers)
+    return f"==1==ERROR: LeakSanitizer: detected memory leaks\n\n{records}SUMMARY: AddressSanitizer: 8 byte(s) leaked"
+
+
+def test_only_a_leak_of_libfuses_own_is_passed_over():
+    library, handler = " (/lib/libfuse3.so.3+0x19f00)", "in on_statfs fs/ops/attributes.c:158"
+    assert report_in(leak_report(library)) == ""
+    assert handler in report_in(leak_report(handler))
+    assert handler in report_in(leak_report(library, handler))

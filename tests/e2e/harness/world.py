@@ -6,8 +6,6 @@ import collections
 import contextlib
 import itertools
 import os
-import re
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -17,7 +15,8 @@ from typing import Any
 
 from actors import Actor
 
-from .basics import PATIENCE, TOOLS, free_port, program
+from . import sanitizers
+from .basics import PATIENCE, free_port, program
 from .daemons import Mount, Server, Sshfs
 from .faultfs import Faultfs
 from .mounts import force_unmount, mount_points
@@ -28,7 +27,6 @@ from .relay import Relay
 
 SSHFS_OPTIONS = "dir_cache=no,attr_timeout=0,entry_timeout=0"
 
-_SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|FATAL): \w+Sanitizer|Sanitizer: CHECK failed|:\d+: runtime error: ")
 _CRASHES = {-signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE, -signal.SIGILL, -signal.SIGPIPE, -signal.SIGSEGV}
 
 
@@ -165,11 +163,7 @@ class World:
 
     def sanitizer_environment(self) -> dict[str, str]:
         """The `world` fixture exports these, so that a daemon in the background reports too."""
-        log = f"log_path={self.logs}/sanitizer"
-        shutil.copy(TOOLS / "leaks.txt", self.root)  # where daemons that run as another user can read it
-        return {"ASAN_OPTIONS": log, "UBSAN_OPTIONS": f"{log}:print_stacktrace=1",
-                "LSAN_OPTIONS": f"suppressions={self.root}/leaks.txt:print_suppressions=0",
-                "TSAN_OPTIONS": f"{log}:second_deadlock_stack=1:atexit_sleep_ms=0"}
+        return sanitizers.environment(self.logs)
 
     def log_tails(self) -> dict[str, str]:
         return {path.name: text[-4000:] for path, text in self._log_texts().items() if text}
@@ -192,8 +186,8 @@ class World:
             Actor.kill_all()
             for link in self._links:
                 link.close()
-        problems += [f"{path.name}:\n{text[report.start():][:8000]}" for path, text in self._log_texts().items()
-                     if (report := _SANITIZER_REPORT.search(text))]
+        problems += [f"{path.name}:\n{report[:8000]}" for path, text in self._log_texts().items()
+                     if (report := sanitizers.report_in(text))]
         if self._mount_points():
             return [*problems, f"still mounted: {self._mount_points()}"]
         subprocess.run(["rm", "-rf", "--one-file-system", self.root], check=False)
