@@ -10,7 +10,7 @@ import pytest
 from actors import OK, Actor
 from harness import sanitizer
 
-ROUNDS = 60 if sanitizer() else 300
+ROUNDS = {"kernel": 1000, "local": 200 if sanitizer() else 600, "slow": 40, "sshfs": 200}
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -50,8 +50,8 @@ RACES = {
 }
 
 
-def keep_moving(move, *names):
-    for _ in range(ROUNDS):
+def keep_moving(rounds, move, *names):
+    for _ in range(rounds):
         move(*names)
 
 
@@ -89,23 +89,31 @@ def keep_looking(stop, directory, opened_file):
     return found
 
 
+def root_on(world, backing):
+    if backing == "kernel":
+        return world.backing
+    if backing == "slow":  # a path then has time to go out of date while the daemon walks it
+        faultfs = world.faultfs()
+        faultfs.delay("lookup", "*", 0.001)
+        return world.mount(world.server(), "keys=inode", backing=faultfs).path
+    return world.mount(world.server(), backing=world.sshfs() if backing == "sshfs" else None).path
+
+
 # sshfs has no exchange. "kernel" holds the test itself to Linux.
 @pytest.mark.parametrize("backing, race", [
     pytest.param(backing, race, marks=() if backing == "local" else pytest.mark.plain_only)
-    for backing in ("kernel", "local", "sshfs") for race in RACES if backing != "sshfs" or "exchange" not in race])
+    for backing in ROUNDS for race in RACES if backing != "sshfs" or "exchange" not in race])
 def test_a_race_with_renames_finds_the_right_file(world, backing, race):
     for name, contents in CONTENTS.items():
         (world.backing / name).parent.mkdir(parents=True, exist_ok=True)
         (world.backing / name).write_bytes(contents)
-    root = world.backing
-    if backing != "kernel":
-        root = world.mount(world.server(), backing=world.sshfs() if backing == "sshfs" else None).path
+    root = root_on(world, backing)
     *move, by_path, in_the_directory = RACES[race]
     mover, lookers, stop = Actor(), [Actor(), Actor()], world.root / "stop"
     assert {actor.call(os.chdir, root) for actor in (mover, *lookers)} == {OK}
     for looker in lookers:
         looker.begin(keep_looking, stop, looker.open("left/d", os.O_RDONLY), looker.open("left/d/f", os.O_RDONLY))
-    mover.begin(keep_moving, *move)
+    mover.begin(keep_moving, ROUNDS[backing], *move)
     assert mover.result(90) == OK
     stop.touch()
 

@@ -31,8 +31,8 @@ class Rivals:
         self.link.refuse()
         self.take(flock)
         self.link.heal()
-        wait_until(lambda: self.a.status()["counters"]["lost_sessions"], "the loss to be known")
+        wait_until(lambda: bool(self.a.status()["counters"]["lost_sessions"]), "the loss to be known")
 
     def doubt(self) -> None:
         self.link.refuse()
-        wait_until(lambda: self.a.status()["state"] == "in doubt", "doubt")
+        wait_until(lambda: str(self.a.status()["state"]) == "in doubt", "doubt")
