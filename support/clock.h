@@ -4,13 +4,24 @@
 #include <stdlib.h>
 #include <time.h>
 
+static inline int64_t clock_read_ms(clockid_t clock)
+{
+	struct timespec now;
+	if (clock_gettime(clock, &now) < 0)
+		abort(); /* no lease can be judged */
+	return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
 /* CLOCK_BOOTTIME ignores clock steps and counts through a suspend, as a lease must. */
 static inline int64_t clock_now_ms(void)
 {
-	struct timespec now;
-	if (clock_gettime(CLOCK_BOOTTIME, &now) < 0)
-		abort(); /* no lease can be judged */
-	return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+	return clock_read_ms(CLOCK_BOOTTIME);
+}
+
+/* This one stands still in a suspend, as the kernel's own time-outs do. */
+static inline int64_t clock_awake_ms(void)
+{
+	return clock_read_ms(CLOCK_MONOTONIC);
 }
 
 /* For a timed wait on `clock`. */

@@ -12,6 +12,7 @@ support_sources = files(
   'path.c',
   'pool.c',
   'sshfs.c',
+  'task.c',
 )
 support = declare_dependency(
   link_with: static_library('support', support_sources, dependencies: [core, threads]),
