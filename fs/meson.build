@@ -1,41 +1,63 @@
-filesystem_sources = files(
-  'ops/attributes.c',
+libfuse = declare_dependency(compile_args: '-DFUSE_USE_VERSION=312', dependencies: fuse)
+
+# The layers that know nothing of the whole mount, which unit tests link too.
+layer_sources = files(
+  'backing/attributes.c',
   'backing/credentials.c',
-  'cache/refresh.c',
-  'ops/data.c',
-  'cache/dirty.c',
-  'ops/lookup.c',
-  'locks/fence.c',
-  'locks/keys.c',
-  'fuse/session.c',
+  'backing/descriptor.c',
+  'backing/generic.c',
+  'backing/local.c',
+  'backing/nfs.c',
+  'backing/policy.c',
+  'backing/sshfs.c',
   'tree/handle.c',
-  'fuse/init.c',
+  'tree/name.c',
+  'tree/node.c',
+  'tree/resolve.c',
+  'tree/walk.c',
+  'cache/cache.c',
+  'cache/dentries.c',
+  'cache/dirty.c',
+  'cache/kernel.c',
+  'cache/misplaced.c',
+  'cache/pages.c',
+  'cache/refresh.c',
+  'cache/size.c',
+  'locks/calls.c',
+  'locks/fence.c',
   'locks/holders.c',
   'locks/key_rename.c',
-  'ops/readdir.c',
-  'locks/calls.c',
+  'locks/keys.c',
   'locks/lifecycle.c',
   'locks/loss.c',
-  'tree/name.c',
-  'ops/namespace.c',
-  'tree/node.c',
-  'ops/open.c',
-  'cache/pages.c',
   'locks/process.c',
-  'cache/dentries.c',
   'locks/publish.c',
-  'tree/resolve.c',
-  'backing/policy.c',
-  'ops/estale_retry.c',
+  'locks/request.c',
   'locks/status.c',
+  'locks/verdict.c',
+)
+layers = static_library('layers', layer_sources, dependencies: [jansson, libfuse, support])
+
+filesystem_sources = files(
+  'ops/attributes.c',
+  'ops/change.c',
+  'ops/data.c',
+  'ops/detour.c',
+  'ops/estale_retry.c',
+  'ops/locking.c',
+  'ops/lookup.c',
+  'ops/namespace.c',
+  'ops/open.c',
+  'ops/readdir.c',
+  'ops/rename.c',
+  'ops/request.c',
+  'ops/xattr.c',
+  'fuse/init.c',
+  'fuse/session.c',
+  'fuse/stop.c',
+  'fuse/unmount.c',
   'fuse/watchdog.c',
   'fuse/workers.c',
-  'ops/xattr.c',
-)
-libfuse = declare_dependency(compile_args: '-DFUSE_USE_VERSION=312', dependencies: fuse)
-filesystem = declare_dependency(
-  link_with: static_library('filesystem', filesystem_sources, dependencies: [jansson, libfuse, lockclient]),
-  dependencies: [jansson, libfuse, lockclient],
 )
 
 # The parser alone, for its unit test and the fuzzer.
@@ -47,7 +69,9 @@ mount_options = declare_dependency(
 executable(
   'latchfs',
   files('cli/arguments.c', 'cli/daemonize.c', 'main.c', 'cli/preflight.c', 'cli/volume.c'),
-  dependencies: [filesystem, mount_options],
+  filesystem_sources,
+  link_with: layers,
+  dependencies: [jansson, libfuse, lockclient, mount_options],
   install: true,
 )
 

@@ -1,16 +1,26 @@
 #include "support/pool.h"
 
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+
 static void *work(void *context);
 
+/* Needs the mutex. */
 static int add_thread(struct pool *pool)
 {
-	int error = pthread_create(&pool->threads[pool->started], NULL, work, pool);
-	if (!error)
-		pool->started++;
-	return -error;
+	assert(pool->started < pool->most_threads);
+	pthread_t *thread = &pool->threads[pool->started];
+	int r = -pthread_create(thread, NULL, work, pool);
+	if (r < 0)
+		return r;
+	(void)pthread_setname_np(*thread, pool->name); /* only for ps */
+	pool->started++;
+	return 0;
 }
 
-/* Only these threads start more, since a thread inherits the user that its parent is acting for. */
+/* Only the pool's own threads start more, since a thread inherits the user that its parent is acting for. So the last
+ * idle one starts its successor before it takes a job. */
 static void *work(void *context)
 {
 	struct pool *pool = context;
@@ -22,8 +32,10 @@ static void *work(void *context)
 			continue;
 		}
 		STAILQ_REMOVE_HEAD(&pool->jobs, entry);
-		if (++pool->busy == pool->started && pool->started < POOL_THREADS && !pool->stopping)
-			add_thread(pool); /* if that fails, the next job waits for this one */
+		pool->busy++;
+		bool none_idle = pool->busy == pool->started;
+		if (none_idle && pool->started < pool->most_threads && !pool->stopping)
+			(void)add_thread(pool); /* if that fails, the next job waits for this one */
 		pthread_mutex_unlock(&pool->mutex);
 		job->run(job);
 		pthread_mutex_lock(&pool->mutex);
@@ -33,19 +45,32 @@ static void *work(void *context)
 	return NULL;
 }
 
-int pool_start(struct pool *pool)
+int pool_start(struct pool *pool, const char *name, size_t most_threads)
 {
-	*pool = (struct pool){ .mutex = PTHREAD_MUTEX_INITIALIZER, .wanted = PTHREAD_COND_INITIALIZER };
+	assert(most_threads > 0);
+	*pool = (struct pool){
+		.name = name,
+		.most_threads = most_threads,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.wanted = PTHREAD_COND_INITIALIZER,
+		.threads = calloc(most_threads, sizeof *pool->threads),
+	};
 	STAILQ_INIT(&pool->jobs);
+	if (!pool->threads)
+		return -ENOMEM;
 	pthread_mutex_lock(&pool->mutex);
-	int result = add_thread(pool);
+	int r = add_thread(pool);
 	pthread_mutex_unlock(&pool->mutex);
-	return result;
+	if (r < 0)
+		pool_stop(pool);
+	return r;
 }
 
 void pool_add(struct pool *pool, struct job *job)
 {
+	assert(job->run);
 	pthread_mutex_lock(&pool->mutex);
+	assert(pool->threads);
 	STAILQ_INSERT_TAIL(&pool->jobs, job, entry);
 	pthread_mutex_unlock(&pool->mutex);
 	pthread_cond_signal(&pool->wanted);
@@ -53,11 +78,15 @@ void pool_add(struct pool *pool, struct job *job)
 
 void pool_stop(struct pool *pool)
 {
+	if (!pool->threads)
+		return;
 	pthread_mutex_lock(&pool->mutex);
-	size_t count = pool->stopping ? 0 : pool->started;
 	pool->stopping = true;
+	size_t count = pool->started;
 	pthread_cond_broadcast(&pool->wanted);
 	pthread_mutex_unlock(&pool->mutex);
 	for (size_t i = 0; i < count; i++)
 		pthread_join(pool->threads[i], NULL);
+	free(pool->threads);
+	pool->threads = NULL;
 }

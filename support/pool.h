@@ -1,4 +1,4 @@
-/* A few threads for work that may block, started as they are needed. */
+/* Threads for work that may block. They are started as they are needed, up to a cap; further jobs queue. */
 #pragma once
 
 #include <pthread.h>
@@ -6,25 +6,27 @@
 #include <stddef.h>
 #include <sys/queue.h>
 
-enum { POOL_THREADS = 16 };
-
 struct job {
 	void (*run)(struct job *job);
 	STAILQ_ENTRY(job) entry;
 };
 
 struct pool {
+	const char *name; /* of its threads; constant, like the next */
+	size_t most_threads;
+
 	pthread_mutex_t mutex; /* guards the rest; no other lock is taken under it */
 	pthread_cond_t wanted;
 	STAILQ_HEAD(, job) jobs;
 	size_t busy, started;
 	bool stopping;
-	pthread_t threads[POOL_THREADS];
+	pthread_t *threads;
 };
 
 /* Returns 0 or -errno. */
-int pool_start(struct pool *pool);
+int pool_start(struct pool *pool, const char *name, size_t most_threads);
 /* Cannot fail and does not block. The job may be freed or added again once it has begun to run. */
 void pool_add(struct pool *pool, struct job *job);
-/* Runs what is queued, then ends the threads. Only a running job may still add one. Calling it again does nothing. */
+/* Runs what is queued, then ends the threads. Only a running job may still add one. It does nothing to a pool that is
+ * zeroed or has been stopped. */
 void pool_stop(struct pool *pool);

@@ -1,9 +1,12 @@
 #include "fs/backing/credentials.h"
 
-#include "fs/ops/filesystem.h"
+#include "support/syscall.h"
 
+#include <assert.h>
 #include <grp.h>
 #include <sched.h>
+#include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,9 +19,15 @@ enum { SET_USER = SYS_setresuid, SET_GROUP = SYS_setresgid, SET_GROUPS = SYS_set
 
 enum { USUAL_GROUPS = 32, UNCHANGED = -1 };
 
+/* Constant after credentials_init. */
+static struct {
+	uid_t uid;
+	gid_t gid;
+	bool impersonates; /* it runs as root for other users too */
+} own;
+
 static _Thread_local struct {
 	bool assumed, assumed_groups;
-	gid_t own_gid;
 	bool knows_groups; /* of the present request */
 	int group_count, group_capacity;
 	gid_t *groups;
@@ -26,12 +35,12 @@ static _Thread_local struct {
 	mode_t umask;
 } thread;
 
-int callers_init(struct filesystem *filesystem)
+int credentials_init(bool allow_other)
 {
-	filesystem->uid = geteuid();
-	filesystem->gid = getegid();
-	filesystem->impersonates = filesystem->config->allow_other && filesystem->uid == 0;
-	if (filesystem->impersonates && getgroups(0, NULL) != 0)
+	own.uid = geteuid();
+	own.gid = getegid();
+	own.impersonates = allow_other && own.uid == 0;
+	if (own.impersonates && getgroups(0, NULL) != 0)
 		return or_errno(setgroups(0, NULL));
 	return 0;
 }
@@ -52,14 +61,14 @@ void caller_next_request(void)
 	thread.knows_groups = false;
 }
 
-static bool is_foreign(const struct filesystem *filesystem, uid_t uid, gid_t gid)
+static bool is_foreign(uid_t uid, gid_t gid)
 {
-	return filesystem->impersonates && (uid != filesystem->uid || gid != filesystem->gid);
+	return own.impersonates && (uid != own.uid || gid != own.gid);
 }
 
 bool caller_is_foreign(fuse_req_t request)
 {
-	return request && is_foreign(filesystem_of(request), fuse_req_ctx(request)->uid, fuse_req_ctx(request)->gid);
+	return request && is_foreign(fuse_req_ctx(request)->uid, fuse_req_ctx(request)->gid);
 }
 
 /* A caller that /proc does not show has no supplementary groups. */
@@ -84,20 +93,25 @@ static int learn_groups(fuse_req_t request)
 }
 
 /* The real and saved ids stay root's, so the user cannot signal or trace the daemon. */
-int caller_assume_writer(struct filesystem *filesystem, uid_t uid, gid_t gid)
+int caller_assume_writer(uid_t uid, gid_t gid)
 {
-	if (!is_foreign(filesystem, uid, gid))
+	assert(!thread.assumed);
+	if (!is_foreign(uid, gid))
 		return 0;
 	if (uid == (uid_t)UNCHANGED || gid == (gid_t)UNCHANGED) {
 		caller_resume();
 		return -EOVERFLOW;
 	}
 	thread.assumed = true;
-	thread.own_gid = filesystem->gid;
 	if (syscall(SET_GROUP, UNCHANGED, gid, UNCHANGED) == 0 && syscall(SET_USER, UNCHANGED, uid, UNCHANGED) == 0)
 		return 0;
 	caller_resume();
 	return -errno;
+}
+
+int caller_assume_opener(uid_t uid)
+{
+	return caller_assume_writer(uid, own.gid);
 }
 
 int caller_assume(fuse_req_t request)
@@ -105,19 +119,22 @@ int caller_assume(fuse_req_t request)
 	if (!caller_is_foreign(request))
 		return 0;
 	int r = learn_groups(request);
-	if (r == 0 && thread.group_count > 0) {
-		r = or_errno(syscall(SET_GROUPS, thread.group_count, thread.groups));
-		thread.assumed_groups = r == 0;
+	if (r < 0)
+		return r;
+	if (thread.group_count > 0) {
+		if (syscall(SET_GROUPS, thread.group_count, thread.groups) < 0)
+			return -errno;
+		thread.assumed_groups = true;
 	}
 	const struct fuse_ctx *caller = fuse_req_ctx(request);
-	return r < 0 ? r : caller_assume_writer(filesystem_of(request), caller->uid, caller->gid);
+	return caller_assume_writer(caller->uid, caller->gid);
 }
 
 /* A thread that stayed somebody else would lend that user's rights to the next caller. */
 void caller_resume(void)
 {
-	if (thread.assumed && (syscall(SET_USER, UNCHANGED, 0, UNCHANGED) < 0 ||
-			       syscall(SET_GROUP, UNCHANGED, thread.own_gid, UNCHANGED) < 0))
+	if (thread.assumed &&
+	    (syscall(SET_USER, UNCHANGED, 0, UNCHANGED) < 0 || syscall(SET_GROUP, UNCHANGED, own.gid, UNCHANGED) < 0))
 		abort();
 	if (thread.assumed_groups && syscall(SET_GROUPS, 0, NULL) < 0)
 		abort();
@@ -126,8 +143,7 @@ void caller_resume(void)
 
 mode_t caller_allowed_mode(fuse_req_t request, mode_t mode)
 {
-	const struct filesystem *filesystem = filesystem_of(request);
-	bool lends_its_id = !filesystem->impersonates && fuse_req_ctx(request)->uid != filesystem->uid;
+	bool lends_its_id = !own.impersonates && fuse_req_ctx(request)->uid != own.uid;
 	return lends_its_id ? mode & ~(mode_t)(S_ISUID | S_ISGID) : mode;
 }
 

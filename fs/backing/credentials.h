@@ -3,10 +3,11 @@
  */
 #pragma once
 
-#include "fs/locks/locks.h"
+#include <fuse_lowlevel.h>
+#include <stdbool.h>
 
 /* Once for the process, before it has threads that serve. Returns 0 or -errno. */
-int callers_init(struct filesystem *filesystem);
+int credentials_init(bool allow_other);
 
 /* For each worker. */
 void caller_thread_begin(void);
@@ -19,7 +20,9 @@ bool caller_is_foreign(fuse_req_t request);
 /* Each returns 0, or -errno with nothing assumed. With no request, the daemon stays itself. */
 int caller_assume(fuse_req_t request);
 /* For a write to an open file: quotas and set-id bits depend on the user, and finding the groups is slow. */
-int caller_assume_writer(struct filesystem *filesystem, uid_t uid, gid_t gid);
+int caller_assume_writer(uid_t uid, gid_t gid);
+/* For the write-back of a mapping, which has no caller. `uid` opened the file. */
+int caller_assume_opener(uid_t uid);
 /* Keeps errno. */
 void caller_resume(void);
 

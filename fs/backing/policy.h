@@ -1,61 +1,56 @@
-/* What it takes to get past one kind of backing's own caches. */
+/* How to use one kind of backing so that its own caches hide nothing. Each kind has a file that fills this in, and
+ * the layers above ask it to act. Unless it says otherwise, a function returns 0 or -errno, and may block. */
 #pragma once
 
-#include "fs/fuse/session.h"
+#include "fs/backing/attributes.h"
 
-#include <sys/stat.h>
+#include <sys/types.h>
 
-struct attributes {
-	struct stat stat;
-	uint64_t birth; /* tells a file from an earlier one with its inode number; 0 if unknown */
+struct backing;
+
+/* Constant once it is chosen. */
+struct policy {
+	bool is_remote;	   /* any call may take a round trip, and what the backing has cached may be stale */
+	bool has_identity; /* an inode number stays with its file, at least on this host */
+	bool has_birth;	   /* and so does a time of birth */
+	bool counts_links;
+	int kept_open_flags, added_open_flags;
+
+	/* Fresh attributes of a name in a directory or, if it is "", of the descriptor. Follows no symbolic link. */
+	int (*stat)(const struct policy *policy, int fd, const char *name, struct attributes *ret_attributes);
+	/* The size of an open file, even if its name is gone. */
+	int (*size)(const struct policy *policy, int fd, off_t *ret_size);
+	/* Whether an open file has lost its name and number to the file that now shows these attributes. A backing
+	 * without identity cannot tell when both have the same size and time. NULL if there is no asking. */
+	bool (*was_replaced)(const struct policy *policy, int fd, const struct stat *named);
+
+	/* Makes the next use of a name in the directory fresh. */
+	int (*refresh_names)(const struct policy *policy, int directory_fd);
+	/* Makes the next read of an open file fresh. */
+	int (*refresh_file)(const struct policy *policy, int fd);
+	/* Makes what was written through the descriptor visible to every host. NULL if each write does so. */
+	int (*publish)(int fd);
+
+	/* These three return a count or -errno. A read is short only at the end of the file. */
+	ssize_t (*read)(int fd, char *buffer, size_t size, off_t offset);
+	ssize_t (*append)(const struct policy *policy, int fd, const char *data, size_t size, off_t *ret_offset);
+	/* NULL if a copy would go through a cache that reads and writes pass by. */
+	ssize_t (*copy)(int from, off_t from_offset, int to, off_t to_offset, size_t size, unsigned flags);
+
+	/* Whether the failure to create a name may only mean that another host was creating or removing it. */
+	bool (*may_have_raced)(int error);
+	/* It reports a name that exists as EPERM. */
+	bool hides_eexist;
 };
 
-enum publish_method {
-	PUBLISH_NEEDLESS, /* a write that has returned is there for every host */
-	PUBLISH_BY_CLOSE,
-	PUBLISH_BY_SYNC,
-};
-
-struct recipe {
-	enum publish_method publish;
-	bool remote;		 /* its attributes and listings may be stale unless it is told to ask */
-	bool direct;		 /* files are opened O_DIRECT, so that it caches no data */
-	bool names_by_directory; /* it trusts a cached name until it sees the directory change */
-	bool has_identity;	 /* an inode number stays with its file, at least on this host */
-	bool has_birth;		 /* and so does a time of birth */
-	bool appends;		 /* O_APPEND is safe to pass on */
-	bool sshfs;		 /* it counts no links, and reports most errors as EPERM */
-	bool attributes_by_open; /* only an open makes it ask the server for attributes */
-};
-
-struct recipe recipe_for(const struct filesystem_config *config);
-
-/* A path that leads to whatever a descriptor is open on, and is not followed beyond a symbolic link. */
-struct descriptor_path {
-	char text[sizeof "/proc/self/fd/2147483647"];
-};
-
-struct descriptor_path descriptor_path(int fd);
+/* `inode_keys`: the volume's hosts agree on inode numbers. */
+struct policy policy_for(const struct backing *backing, bool inode_keys);
 
 /* The flags with which to open a regular file for an application that gave `flags`. They never create or truncate. */
-int recipe_open_flags(const struct recipe *recipe, int flags);
-
-bool attributes_differ(const struct stat *a, const struct stat *b);
-
-/* Whether an open file has lost its name and number to the file that now shows these attributes. A backing without
- * identity cannot tell when both have the same size and time. */
-bool recipe_was_replaced(const struct recipe *recipe, int fd, const struct stat *attributes);
-
-/* The rest return 0 or -errno. */
-
-/* Fresh attributes of a name in a directory or, if it is "", of the descriptor. Follows no symbolic link. */
-int recipe_stat(const struct recipe *recipe, int fd, const char *name, struct attributes *ret_attributes);
-/* The same from its cache, which is enough to tell which file it is. */
-int recipe_identify(const struct recipe *recipe, int fd, struct attributes *ret_attributes);
-/* The size of an open file, even if its name is gone. */
-int recipe_size(const struct recipe *recipe, int fd, off_t *ret_size);
-/* Makes the next use of a name in the directory fresh. */
-int recipe_refresh_names(const struct recipe *recipe, int directory_fd);
-/* Makes the next read of an open file fresh. */
-int recipe_refresh_file(const struct recipe *recipe, int fd);
-int recipe_publish(const struct recipe *recipe, int fd);
+int policy_open_flags(const struct policy *policy, int flags);
+/* Attributes from the backing's cache, which are enough to tell which file it is. */
+int policy_identify(const struct policy *policy, int fd, struct attributes *ret_attributes);
+/* Whether a name leads anywhere now, and to what. */
+int policy_look_up(const struct policy *policy, int directory_fd, const char *name, struct attributes *ret_attributes);
+/* SEEK_DATA or SEEK_HOLE. Returns the offset or -errno. */
+off_t policy_seek(const struct policy *policy, int fd, off_t offset, int whence);

@@ -1,240 +1,361 @@
-#include "fs/ops/filesystem.h"
+#include "fs/cache/dentries.h"
+
+#include "core/container_of.h"
+#include "core/timing.h"
+#include "fs/cache/kernel.h"
 #include "fs/tree/resolve.h"
 #include "support/clock.h"
+#include "support/syscall.h"
+#include "support/task.h"
 
-enum { MOST_FULL_PROMISES = 4096 };
+#include <assert.h>
 
-/* The kernel starts a time-out only when the asking thread next runs, so a promise is kept for longer than that. */
+enum { MOST_FULL_TERMS = 4096 };
+
+/* The kernel starts a time-out only when the asking thread next runs, so an entry is kept for longer than that. Its
+ * time-outs stand still in a suspend, so all times here are on CLOCK_MONOTONIC, which does too. */
 static const struct {
 	int64_t cached_ms, kept_ms;
 } terms[TERMS] = { [TERM_FULL] = { 1000, 2000 }, [TERM_BRIEF] = { 100, 500 } };
 
-struct promise {
-	STAILQ_ENTRY(promise) entry;
+/* A name or, if that is "", a file's attributes. */
+struct cached_entry {
+	STAILQ_ENTRY(cached_entry) link;
+	enum cache_term term;
 	int64_t kept_until_ms;
-	fuse_ino_t id;		   /* of the directory, or with no name of the file; the kernel may have forgotten it */
-	struct revalidation *slot; /* only for a revalidation, like the next two */
+	fuse_ino_t id;		    /* of the directory, or of the file; the kernel may have forgotten it */
+	struct revalidation *slot;  /* only for a revalidation, like the next two */
 	struct node *parent, *node; /* references */
 	char name[];
 };
 
-void promises_init(struct filesystem *filesystem)
+/* The names that one refresh takes back. */
+struct revocation {
+	struct task task;
+	struct cache *cache;
+	struct entry_list names; /* this and the next: the task's */
+	int result;
+	fuse_ino_t directory; /* that it is at; this and the next: the dentries' mutex */
+	LIST_ENTRY(revocation) entry;
+};
+
+void dentries_init(struct cache *cache)
 {
-	filesystem->promises.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	cache->dentries.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	for (int term = 0; term < TERMS; term++)
-		STAILQ_INIT(&filesystem->promises.lists[term]);
+		STAILQ_INIT(&cache->dentries.lists[term]);
 }
 
-/* This and the next three need the mutex. */
-static void destroy(struct filesystem *filesystem, struct promise *promise)
+/* The functions down to dentries_free need the mutex. */
+
+static void destroy(struct cache *cache, struct cached_entry *entry)
 {
-	if (promise->slot && promise->slot->promise == promise) {
-		promise->slot->promise = NULL;
-		promise->slot->thread = 0;
+	if (entry->slot && entry->slot->entry == entry) {
+		entry->slot->entry = NULL;
+		entry->slot->thread = 0;
 	}
-	node_unref(filesystem, promise->parent);
-	node_unref(filesystem, promise->node);
-	free(promise);
+	node_unref(cache->setup.tree, entry->parent);
+	node_unref(cache->setup.tree, entry->node);
+	free(entry);
 }
 
-static void forget_lapsed(struct filesystem *filesystem, int64_t now_ms)
+static void forget_lapsed(struct cache *cache, int64_t now_ms)
 {
-	struct promises *promises = &filesystem->promises;
+	struct cache_dentries *dentries = &cache->dentries;
 	for (int term = 0; term < TERMS; term++) {
-		struct promise *oldest;
-		while ((oldest = STAILQ_FIRST(&promises->lists[term])) && oldest->kept_until_ms < now_ms) {
-			STAILQ_REMOVE_HEAD(&promises->lists[term], entry);
-			promises->counts[term]--;
-			destroy(filesystem, oldest);
+		struct cached_entry *oldest;
+		while ((oldest = STAILQ_FIRST(&dentries->lists[term])) && oldest->kept_until_ms < now_ms) {
+			STAILQ_REMOVE_HEAD(&dentries->lists[term], link);
+			dentries->counts[term]--;
+			destroy(cache, oldest);
 		}
 	}
 }
 
-static void enlist(struct promises *promises, struct promise *promise, enum promise_term term)
+static void enlist(struct cache *cache, struct cached_entry *entry)
 {
-	STAILQ_INSERT_TAIL(&promises->lists[term], promise, entry);
-	promises->counts[term]++;
+	STAILQ_INSERT_TAIL(&cache->dentries.lists[entry->term], entry, link);
+	cache->dentries.counts[entry->term]++;
 }
 
-static struct promise *add(struct filesystem *filesystem, struct node *node, const char *name, enum promise_term term,
-			   int64_t now_ms)
+/* Returns NULL if memory is short. */
+static struct cached_entry *add(struct cache *cache, struct node *node, const char *name, enum cache_term term,
+				int64_t now_ms)
 {
 	size_t size = strlen(name) + 1;
-	struct promise *promise = malloc(sizeof *promise + size);
-	if (!promise)
+	struct cached_entry *entry = malloc(sizeof *entry + size);
+	if (!entry)
 		return NULL;
-	*promise = (struct promise){ .kept_until_ms = now_ms + terms[term].kept_ms, .id = node_id(filesystem, node) };
-	memcpy(promise->name, name, size);
-	enlist(&filesystem->promises, promise, term);
-	return promise;
+	*entry = (struct cached_entry){
+		.term = term,
+		.kept_until_ms = now_ms + terms[term].kept_ms,
+		.id = node_id(cache->setup.tree, node),
+	};
+	memcpy(entry->name, name, size);
+	enlist(cache, entry);
+	return entry;
 }
 
-void promises_free(struct filesystem *filesystem)
+static enum cache_term choose_term(struct cache *cache, int64_t now_ms)
 {
-	forget_lapsed(filesystem, INT64_MAX);
+	forget_lapsed(cache, now_ms);
+	return cache->dentries.counts[TERM_FULL] < MOST_FULL_TERMS ? TERM_FULL : TERM_BRIEF;
 }
 
-static enum promise_term choose_term(struct filesystem *filesystem, int64_t now_ms)
+/* A revocation may be stuck there, and more names would hold up the next refresh too. */
+static bool is_being_revoked(struct cache *cache, struct node *directory)
 {
-	forget_lapsed(filesystem, now_ms);
-	return filesystem->promises.counts[TERM_FULL] < MOST_FULL_PROMISES ? TERM_FULL : TERM_BRIEF;
+	const struct revocation *revocation;
+	LIST_FOREACH(revocation, &cache->dentries.in_progress, entry)
+		if (revocation->directory == node_id(cache->setup.tree, directory))
+			return true;
+	return false;
 }
 
-static void leave_unsettled(struct filesystem *filesystem, struct promise *promise, struct revalidation *slot,
+/* The kernel checks a name that it has without locking the directory, so it may act on the answer after a refresh:
+ *
+ *   stat      fuse_dentry_revalidate sends LOOKUP, and is answered
+ *   refresh   expires the dentry
+ *   stat      wakes, and gives the dentry a new time-out
+ *
+ * So such an entry is unsettled, and stays listed, until the asking thread is heard from again. */
+static void leave_unsettled(struct cache *cache, struct cached_entry *entry, struct revalidation *slot,
 			    struct node *parent, struct node *node)
 {
-	node_ref(filesystem, promise->parent = parent);
-	node_ref(filesystem, promise->node = node);
-	promise->slot = slot;
-	slot->promise = promise;
+	node_ref(cache->setup.tree, parent);
+	node_ref(cache->setup.tree, node);
+	entry->parent = parent;
+	entry->node = node;
+	entry->slot = slot;
+	slot->entry = entry;
 }
 
-double promise_name(struct filesystem *filesystem, const struct finding *finding, struct node *node, pid_t revalidator)
+static bool is_unsettled(const struct cached_entry *entry)
 {
-	struct promises *promises = &filesystem->promises;
-	if (!promises->can_expire || revalidator == 0)
+	return entry->slot && entry->slot->entry == entry && entry->slot->thread != 0;
+}
+
+static double allow_name(struct cache *cache, const struct finding *finding, struct node *node, pid_t revalidator)
+{
+	if (finding->generation != cache->generation || is_being_revoked(cache, finding->parent))
 		return 0;
-	struct revalidation *slot = revalidator > 0 ? &promises->revalidations[revalidator % REVALIDATION_SLOTS] : NULL;
-	int64_t now_ms = clock_now_ms();
-	pthread_mutex_lock(&promises->mutex);
-	enum promise_term term = choose_term(filesystem, now_ms);
-	bool possible = finding->generation == coherence_generation(filesystem) && (!slot || slot->thread == 0);
-	struct promise *promise = possible ? add(filesystem, finding->parent, finding->name, term, now_ms) : NULL;
-	if (promise && slot) {
-		leave_unsettled(filesystem, promise, slot, finding->parent, node);
+	int64_t now_ms = clock_awake_ms();
+	enum cache_term term = choose_term(cache, now_ms);
+	struct revalidation *slot = NULL;
+	if (revalidator != NO_REVALIDATOR)
+		slot = &cache->dentries.revalidations[revalidator % REVALIDATION_SLOTS];
+	if (slot && slot->thread != 0)
+		return 0;
+	struct cached_entry *entry = add(cache, finding->parent, finding->name, term, now_ms);
+	if (!entry)
+		return 0;
+	if (slot) {
+		leave_unsettled(cache, entry, slot, finding->parent, node);
 		slot->thread = revalidator;
 	}
-	pthread_mutex_unlock(&promises->mutex);
-	return promise ? terms[term].cached_ms / 1000.0 : 0;
+	return terms[term].cached_ms / 1000.0;
 }
 
-double promise_attributes(struct filesystem *filesystem, struct node *node, uint64_t generation)
+static double allow_attributes(struct cache *cache, struct node *node, uint64_t generation)
 {
-	struct node_promise *made = &node->promise;
-	int64_t now_ms = clock_now_ms(), left_ms = 0;
-	pthread_mutex_lock(&filesystem->promises.mutex);
-	if (generation == coherence_generation(filesystem)) {
-		enum promise_term term = choose_term(filesystem, now_ms);
-		uint64_t revocations = filesystem->promises.revocations;
-		bool serves = made->revocations == revocations && made->until_ms - now_ms > terms[term].cached_ms / 2;
-		if (!serves && add(filesystem, node, "", term, now_ms))
-			*made = (struct node_promise){ revocations, now_ms + terms[term].cached_ms };
-		left_ms = made->revocations == revocations && made->until_ms > now_ms ? made->until_ms - now_ms : 0;
+	if (generation != cache->generation)
+		return 0;
+	int64_t now_ms = clock_awake_ms();
+	enum cache_term term = choose_term(cache, now_ms);
+	struct node_attributes *allowed = &cached_node_of(node)->attributes;
+	bool is_listed = allowed->revocations == cache->dentries.revocations;
+	int64_t left_ms = is_listed ? later(allowed->until_ms - now_ms, 0) : 0;
+	bool runs_short = left_ms <= terms[term].cached_ms / 2;
+	if (runs_short && add(cache, node, "", term, now_ms)) {
+		left_ms = terms[term].cached_ms;
+		*allowed = (struct node_attributes){ cache->dentries.revocations, now_ms + left_ms };
 	}
-	pthread_mutex_unlock(&filesystem->promises.mutex);
 	return left_ms / 1000.0;
 }
 
-int promise_moved_name(struct filesystem *filesystem, struct node *parent, const char *name)
+void dentries_free(struct cache *cache)
 {
-	if (!filesystem->promises.can_expire)
-		return 0;
-	int64_t now_ms = clock_now_ms();
-	pthread_mutex_lock(&filesystem->promises.mutex);
-	forget_lapsed(filesystem, now_ms);
-	struct promise *promise = add(filesystem, parent, name, TERM_FULL, now_ms);
-	pthread_mutex_unlock(&filesystem->promises.mutex);
-	return promise ? 0 : -ENOMEM;
+	assert(LIST_EMPTY(&cache->dentries.in_progress));
+	forget_lapsed(cache, INT64_MAX);
 }
 
-void promise_settle(struct filesystem *filesystem, pid_t thread)
+double dentries_allow_name(struct cache *cache, const struct finding *finding, struct node *node, pid_t revalidator)
 {
-	struct revalidation *slot = &filesystem->promises.revalidations[(unsigned)thread % REVALIDATION_SLOTS];
+	assert(node || revalidator == NO_REVALIDATOR);
+	bool is_anonymous = revalidator == 0; /* from outside the daemon's pid namespace, so it could never settle */
+	if (!cache->kernel.can_expire || is_anonymous)
+		return 0;
+	pthread_mutex_lock(&cache->dentries.mutex);
+	double seconds = allow_name(cache, finding, node, revalidator);
+	pthread_mutex_unlock(&cache->dentries.mutex);
+	return seconds;
+}
+
+double dentries_allow_attributes(struct cache *cache, struct node *node, uint64_t generation)
+{
+	pthread_mutex_lock(&cache->dentries.mutex);
+	double seconds = allow_attributes(cache, node, generation);
+	pthread_mutex_unlock(&cache->dentries.mutex);
+	return seconds;
+}
+
+int dentries_note_moved_name(struct cache *cache, struct node *parent, const char *name)
+{
+	if (!cache->kernel.can_expire)
+		return 0;
+	pthread_mutex_lock(&cache->dentries.mutex);
+	int64_t now_ms = clock_awake_ms();
+	forget_lapsed(cache, now_ms);
+	bool added = add(cache, parent, name, TERM_FULL, now_ms) != NULL;
+	pthread_mutex_unlock(&cache->dentries.mutex);
+	return added ? 0 : -ENOMEM;
+}
+
+void dentries_settle(struct cache *cache, pid_t thread)
+{
+	struct revalidation *slot = &cache->dentries.revalidations[(unsigned)thread % REVALIDATION_SLOTS];
 	int expected = thread;
 	if (thread != 0 && slot->thread == thread)
 		atomic_compare_exchange_strong(&slot->thread, &expected, 0);
 }
 
-static int expire(struct filesystem *filesystem, const struct promise *promise)
+static bool leads_elsewhere_now(struct cache *cache, const struct cached_entry *entry)
 {
-	const char *name = promise->name;
+	struct tree *tree = cache->setup.tree;
+	AUTO_BACKING_FD(parent);
+	struct attributes attributes;
+	int r = resolve_node(tree, NULL, entry->parent, &parent, NULL);
+	if (r == 0)
+		r = policy_look_up(cache->setup.policy, parent.fd, entry->name, &attributes);
+	if (r < 0)
+		return r != -EACCES;
+	return !node_matches(tree, entry->node, &attributes) || !resolve_confirm(tree, entry->node, &attributes);
+}
+
+static int expire(struct fuse_session *session, fuse_ino_t parent, const char *name)
+{
 #if FUSE_VERSION < FUSE_MAKE_VERSION(3, 16)
-	return fuse_lowlevel_notify_expire_entry(filesystem->session, promise->id, name, strlen(name),
-						 FUSE_LL_EXPIRE_ONLY);
+	return fuse_lowlevel_notify_expire_entry(session, parent, name, strlen(name), FUSE_LL_EXPIRE_ONLY);
 #else
-	return fuse_lowlevel_notify_expire_entry(filesystem->session, promise->id, name, strlen(name));
+	return fuse_lowlevel_notify_expire_entry(session, parent, name, strlen(name));
 #endif
 }
 
-static bool has_changed(struct filesystem *filesystem, const struct promise *promise)
+static int tell_kernel(struct cache *cache, const struct cached_entry *entry, bool detach)
 {
-	struct reach parent;
-	struct attributes attributes;
-	int r = reach_node(filesystem, NULL, promise->parent, &parent, NULL);
-	if (r == 0)
-		r = recipe_refresh_names(&filesystem->recipe, parent.fd);
-	if (r == 0)
-		r = recipe_stat(&filesystem->recipe, parent.fd, promise->name, &attributes);
-	reach_end(filesystem, &parent);
+	struct fuse_session *session = cache->kernel.session;
+	int r = kernel_enter(cache);
 	if (r < 0)
-		return r != -EACCES;
-	return !node_matches(filesystem, promise->node, &attributes) ||
-	       !reach_confirm(filesystem, promise->node, &attributes);
+		return r;
+	if (!*entry->name)
+		r = fuse_lowlevel_notify_inval_inode(session, entry->id, -1, 0);
+	else if (detach)
+		r = fuse_lowlevel_notify_inval_entry(session, entry->id, entry->name, strlen(entry->name));
+	else
+		r = expire(session, entry->id, entry->name);
+	kernel_leave(cache);
+	bool was_forgotten = r == -ENOENT || r == -ENOTDIR;
+	return was_forgotten ? 0 : r;
 }
 
-/* Expiry may come too early for an unsettled name. Detaching cannot, but makes open files look deleted. */
-static int revoke_one(struct filesystem *filesystem, struct promise *promise, enum promise_term term)
+/* Expiry may come too early for an unsettled name. Detaching cannot, but makes open files look deleted, so it is kept
+ * for a name that has changed. */
+static int revoke_entry(struct cache *cache, struct cached_entry *entry, bool unsettled)
 {
-	struct promises *promises = &filesystem->promises;
-	pthread_mutex_lock(&promises->mutex);
-	bool unsettled = promise->slot && promise->slot->promise == promise && promise->slot->thread != 0;
-	pthread_mutex_unlock(&promises->mutex);
-	bool detach = unsettled && has_changed(filesystem, promise);
-	int r;
-	if (!*promise->name)
-		r = fuse_lowlevel_notify_inval_inode(filesystem->session, promise->id, -1, 0);
-	else if (detach)
-		r = fuse_lowlevel_notify_inval_entry(filesystem->session, promise->id, promise->name,
-						     strlen(promise->name));
+	bool lapsed = entry->kept_until_ms < clock_awake_ms();
+	bool detach = !lapsed && unsettled && leads_elsewhere_now(cache, entry);
+	int r = lapsed ? 0 : tell_kernel(cache, entry, detach);
+	bool may_be_renewed = !lapsed && unsettled && !detach;
+
+	pthread_mutex_lock(&cache->dentries.mutex);
+	if (r < 0 || may_be_renewed)
+		enlist(cache, entry);
 	else
-		r = expire(filesystem, promise);
-	r = r == -ENOENT || r == -ENOTDIR ? 0 : r;
-	pthread_mutex_lock(&promises->mutex);
-	if (r < 0 || (unsettled && !detach && promise->kept_until_ms >= clock_now_ms()))
-		enlist(promises, promise, term);
-	else
-		destroy(filesystem, promise);
-	pthread_mutex_unlock(&promises->mutex);
+		destroy(cache, entry);
+	pthread_mutex_unlock(&cache->dentries.mutex);
 	return r;
 }
 
-static int revoke_kind(struct filesystem *filesystem, struct promise_list *list, enum promise_term term, bool names)
+static void revoke_names(struct task *task)
 {
-	struct promise_list others = STAILQ_HEAD_INITIALIZER(others);
-	int result = 0;
-	for (struct promise *promise; (promise = STAILQ_FIRST(list));) {
-		STAILQ_REMOVE_HEAD(list, entry);
-		int r = 0;
-		if ((*promise->name != '\0') == names)
-			r = revoke_one(filesystem, promise, term);
-		else
-			STAILQ_INSERT_TAIL(&others, promise, entry);
-		result = result < 0 ? result : r;
+	struct revocation *revocation = CONTAINER_OF(task, struct revocation, task);
+	struct cache *cache = revocation->cache;
+	for (struct cached_entry *entry; (entry = STAILQ_FIRST(&revocation->names));) {
+		STAILQ_REMOVE_HEAD(&revocation->names, link);
+		pthread_mutex_lock(&cache->dentries.mutex);
+		revocation->directory = entry->id;
+		bool unsettled = is_unsettled(entry);
+		pthread_mutex_unlock(&cache->dentries.mutex);
+		revocation->result = first_error(revocation->result, revoke_entry(cache, entry, unsettled));
 	}
-	STAILQ_CONCAT(list, &others);
-	return result;
+	pthread_mutex_lock(&cache->dentries.mutex);
+	LIST_REMOVE(revocation, entry);
+	pthread_mutex_unlock(&cache->dentries.mutex);
 }
 
-/* Names go first: that waits for the lookups in flight, whose files the kernel does not have until then. */
-int promises_revoke(struct filesystem *filesystem)
+/* Needs the mutex. Takes every entry off the lists, and returns when the last of the names lapses. */
+static int64_t take_all(struct cache *cache, struct entry_list *names, struct entry_list *attributes)
 {
-	struct promises *promises = &filesystem->promises;
-	struct promise_list taken[TERMS];
-	pthread_mutex_lock(&promises->mutex);
-	forget_lapsed(filesystem, clock_now_ms());
-	promises->revocations++;
+	struct cache_dentries *dentries = &cache->dentries;
+	int64_t last_ms = 0;
+	dentries->revocations++;
 	for (int term = 0; term < TERMS; term++) {
-		STAILQ_INIT(&taken[term]);
-		STAILQ_CONCAT(&taken[term], &promises->lists[term]);
-		promises->counts[term] = 0;
-	}
-	pthread_mutex_unlock(&promises->mutex);
-	int result = 0;
-	for (int names = 1; names >= 0; names--) {
-		for (int term = 0; term < TERMS; term++) {
-			int r = revoke_kind(filesystem, &taken[term], term, names);
-			result = result < 0 ? result : r;
+		for (struct cached_entry *entry; (entry = STAILQ_FIRST(&dentries->lists[term]));) {
+			STAILQ_REMOVE_HEAD(&dentries->lists[term], link);
+			if (*entry->name) {
+				STAILQ_INSERT_TAIL(names, entry, link);
+				last_ms = later(last_ms, entry->kept_until_ms);
+			} else {
+				STAILQ_INSERT_TAIL(attributes, entry, link);
+			}
 		}
+		dentries->counts[term] = 0;
+	}
+	return last_ms;
+}
+
+/* To expire a name, the kernel takes its directory's i_rwsem, which may be held for any length of time:
+ *
+ *   create    holds the directory's i_rwsem, and waits in the fence, or for a backing that hangs
+ *   refresh   FUSE_NOTIFY_INVAL_ENTRY waits for the i_rwsem
+ *
+ * So the names are revoked on another thread, and waited for only until they have timed out by themselves. */
+static int await_names(struct cache *cache, struct revocation *revocation, int64_t lapse_ms)
+{
+	task_start(&revocation->task, cache->setup.pool, revoke_names);
+	bool ended = task_await(&revocation->task, later(lapse_ms - clock_awake_ms(), 0) + 1);
+	int r = ended ? revocation->result : 0;
+	task_detach(&revocation->task);
+	return r;
+}
+
+/* Names go first. That waits for the lookups in flight, whose inodes the kernel does not have until then, so that
+ * invalidating their attributes would find nothing. */
+int dentries_revoke(struct cache *cache)
+{
+	struct revocation *revocation = malloc(sizeof *revocation);
+	if (!revocation)
+		return -ENOMEM;
+	*revocation = (struct revocation){ .cache = cache };
+	STAILQ_INIT(&revocation->names);
+	struct entry_list attributes = STAILQ_HEAD_INITIALIZER(attributes);
+
+	pthread_mutex_lock(&cache->dentries.mutex);
+	forget_lapsed(cache, clock_awake_ms());
+	int64_t lapse_ms = take_all(cache, &revocation->names, &attributes);
+	bool has_names = !STAILQ_EMPTY(&revocation->names);
+	if (has_names)
+		LIST_INSERT_HEAD(&cache->dentries.in_progress, revocation, entry);
+	pthread_mutex_unlock(&cache->dentries.mutex);
+
+	int result = 0;
+	if (has_names)
+		result = await_names(cache, revocation, lapse_ms);
+	else
+		free(revocation);
+	for (struct cached_entry *entry; (entry = STAILQ_FIRST(&attributes));) {
+		STAILQ_REMOVE_HEAD(&attributes, link);
+		result = first_error(result, revoke_entry(cache, entry, false));
 	}
 	return result;
 }

@@ -1,81 +1,125 @@
-#include "fs/ops/filesystem.h"
+#include "fs/cache/dirty.h"
 
-static void set_listed(struct dirty_handles *dirty, struct handle *handle, bool listed)
+#include "support/syscall.h"
+
+#include <stdlib.h>
+
+/* Needs the mutex. */
+static void set_listed(struct cache_dirty *dirty, struct cached_handle *cached, bool listed)
 {
-	if (handle->writes.listed == listed)
+	if (cached->writes.listed == listed)
 		return;
-	if (listed)
-		LIST_INSERT_HEAD(&dirty->list, handle, writes.entry);
-	else
-		LIST_REMOVE(handle, writes.entry);
-	dirty->count += listed ? 1 : -1;
-	handle->writes.listed = listed;
+	if (listed) {
+		LIST_INSERT_HEAD(&dirty->list, cached, writes.entry);
+		dirty->count++;
+	} else {
+		LIST_REMOVE(cached, writes.entry);
+		dirty->count--;
+	}
+	cached->writes.listed = listed;
 }
 
-void dirty_note_write(struct filesystem *filesystem, struct handle *handle)
+void dirty_open(struct handle *handle)
 {
-	if (filesystem->recipe.publish == PUBLISH_NEEDLESS)
-		return;
-	handle->writes.done++;
-	if (handle->writes.listed)
-		return;
-	pthread_mutex_lock(&filesystem->dirty.mutex);
-	set_listed(&filesystem->dirty, handle, true);
-	pthread_mutex_unlock(&filesystem->dirty.mutex);
+	cached_handle_of(handle)->writes.publishing = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
-/* A writer counts first and looks at `listed` second, so one of the two sees the other. The count of dirty handles
- * never dips meanwhile, as a lock call reads it without the mutex. */
-static void unlist_if_clean(struct dirty_handles *dirty, struct handle *handle)
+void dirty_note_write(struct cache *cache, struct handle *handle)
+{
+	if (!cache->setup.policy->publish)
+		return;
+	struct cached_handle *cached = cached_handle_of(handle);
+	cached->writes.done++;
+	if (cached->writes.listed)
+		return;
+	pthread_mutex_lock(&cache->dirty.mutex);
+	set_listed(&cache->dirty, cached, true);
+	pthread_mutex_unlock(&cache->dirty.mutex);
+}
+
+bool dirty_any(struct cache *cache)
+{
+	return cache->dirty.count > 0;
+}
+
+/* A writer takes no mutex while its handle is listed, so the order matters:
+ *
+ *   write     raises `done`, then reads `listed`
+ *   publish   clears `listed`, then reads `done`
+ *
+ * One of the two sees the other, and lists the handle again. The count of dirty handles never dips meanwhile, as a
+ * lock call reads it without the mutex. */
+static void unlist_if_clean(struct cache_dirty *dirty, struct cached_handle *cached)
 {
 	pthread_mutex_lock(&dirty->mutex);
 	dirty->count++;
-	set_listed(dirty, handle, false);
-	set_listed(dirty, handle, handle->writes.done != handle->writes.published);
+	set_listed(dirty, cached, false);
+	set_listed(dirty, cached, cached->writes.done != cached->writes.published);
 	dirty->count--;
 	pthread_mutex_unlock(&dirty->mutex);
 }
 
 /* A handle stays listed until its publish has ended, so whoever needs it too waits here. */
-static int publish(struct filesystem *filesystem, struct handle *handle)
+int dirty_publish(struct cache *cache, struct handle *handle)
 {
-	struct handle_writes *writes = &handle->writes;
+	struct handle_writes *writes = &cached_handle_of(handle)->writes;
 	pthread_mutex_lock(&writes->publishing);
 	uint64_t done = writes->done;
-	int r = done == writes->published ? writes->error : recipe_publish(&filesystem->recipe, handle->fd);
+	bool is_published = done == writes->published;
+	int r = is_published ? writes->error : cache->setup.policy->publish(handle->fd);
 	if (r < 0)
 		writes->error = r;
 	writes->published = done;
-	unlist_if_clean(&filesystem->dirty, handle);
+	unlist_if_clean(&cache->dirty, cached_handle_of(handle));
 	pthread_mutex_unlock(&writes->publishing);
 	return r;
 }
 
-int dirty_publish_handle(struct filesystem *filesystem, struct handle *handle)
+int dirty_publish_and_report(struct cache *cache, struct handle *handle)
 {
-	if (handle->writes.done == 0)
+	struct handle_writes *writes = &cached_handle_of(handle)->writes;
+	if (writes->done == 0)
 		return 0;
-	int r = publish(filesystem, handle), earlier = atomic_exchange(&handle->writes.error, 0);
-	return r < 0 ? r : earlier;
+	int r = dirty_publish(cache, handle);
+	return first_error(r, atomic_exchange(&writes->error, 0));
 }
 
-int dirty_publish_all(struct filesystem *filesystem)
+int dirty_each(struct cache *cache, struct node *node, int (*act)(void *context, struct handle *handle), void *context)
 {
-	struct dirty_handles *dirty = &filesystem->dirty;
-	if (dirty->count == 0)
+	struct cache_dirty *dirty = &cache->dirty;
+	if (!dirty_any(cache))
 		return 0;
 	pthread_mutex_lock(&dirty->mutex);
+	struct handle **handles = calloc(dirty->count + 1, sizeof *handles);
+	if (!handles) {
+		pthread_mutex_unlock(&dirty->mutex);
+		return -ENOMEM;
+	}
 	size_t count = 0;
-	struct handle *handle, **handles = calloc(dirty->count + 1, sizeof *handles);
-	for (handle = LIST_FIRST(&dirty->list); handles && handle; handle = LIST_NEXT(handle, writes.entry))
-		handle_ref(handles[count++] = handle);
+	struct cached_handle *cached;
+	LIST_FOREACH(cached, &dirty->list, writes.entry) {
+		if (node && cached->handle.node != node)
+			continue;
+		handle_ref(&cached->handle);
+		handles[count++] = &cached->handle;
+	}
 	pthread_mutex_unlock(&dirty->mutex);
-	int result = handles ? 0 : -ENOMEM;
+
+	int result = 0;
 	for (size_t i = 0; i < count; i++) {
-		int r = publish(filesystem, handles[i]);
-		result = result < 0 ? result : r;
-		handle_unref(filesystem, handles[i]);
+		result = first_error(result, act(context, handles[i]));
+		handle_unref(cache->setup.tree, handles[i]);
 	}
 	free(handles);
 	return result;
+}
+
+static int publish_one(void *cache, struct handle *handle)
+{
+	return dirty_publish(cache, handle);
+}
+
+int dirty_publish_all(struct cache *cache, struct node *node)
+{
+	return dirty_each(cache, node, publish_one, cache);
 }

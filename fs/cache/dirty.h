@@ -1,19 +1,24 @@
 /* The open files with writes that may not have left this host. */
 #pragma once
 
-#include "fs/locks/locks.h"
+#include "fs/cache/cache.h"
 
-#include <pthread.h>
-
-struct dirty_handles {
-	pthread_mutex_t mutex;
-	LIST_HEAD(, handle) list; /* mutex */
-	atomic_size_t count;	  /* changed under the mutex */
-};
-
+/* When a regular file is opened. */
+void dirty_open(struct handle *handle);
 /* After each change through a descriptor, before the reply. */
-void dirty_note_write(struct filesystem *filesystem, struct handle *handle);
-/* For close and fsync. Returns 0, or the error of this or an earlier publish of the handle. */
-int dirty_publish_handle(struct filesystem *filesystem, struct handle *handle);
-/* Returns 0 or the first error; it tries them all. */
-int dirty_publish_all(struct filesystem *filesystem);
+void dirty_note_write(struct cache *cache, struct handle *handle);
+/* It reads one atomic. */
+bool dirty_any(struct cache *cache);
+
+/* Runs `act` on each handle that is dirty now; with a node, only on that file's. Returns 0 or the first error; it
+ * tries them all. */
+int dirty_each(struct cache *cache, struct node *node, int (*act)(void *context, struct handle *handle), void *context);
+
+/* These wait for the backing, and return 0 or the first error. */
+
+/* The handle keeps a failure, for its close or fsync. */
+int dirty_publish(struct cache *cache, struct handle *handle);
+/* Every dirty handle of the node or, with NULL, of the mount. */
+int dirty_publish_all(struct cache *cache, struct node *node);
+/* For close and fsync: it also reports, and forgets, the failure of an earlier publish. */
+int dirty_publish_and_report(struct cache *cache, struct handle *handle);

@@ -2,25 +2,36 @@
  * refresh, and a closed one's by its next open. */
 #pragma once
 
-#include "fs/tree/handle.h"
-#include "fs/tree/node.h"
+#include "fs/cache/cache.h"
+
+static inline struct node_pages *pages_of(struct node *node)
+{
+	return &cached_node_of(node)->pages;
+}
 
 /* A regular file is being opened, with these attributes. Sets how the kernel is to cache it. */
-void pages_open(struct filesystem *filesystem, struct handle *handle, const struct stat *attributes,
-		struct fuse_file_info *info);
+void pages_open(struct cache *cache, struct handle *handle, const struct stat *attributes, struct fuse_file_info *info);
 /* `opened` is false if the kernel never got the reply to the open. */
-void pages_close(struct filesystem *filesystem, struct handle *handle, bool opened);
+void pages_close(struct cache *cache, struct handle *handle, bool opened);
 
 /* Before the backing is read or written for the kernel's cache. */
-void pages_touch(struct filesystem *filesystem, struct node *node);
-/* Around each drop of all the node's pages. The first returns what the second needs. */
-uint64_t pages_begin_drop(struct filesystem *filesystem, struct node *node);
-void pages_end_drop(struct filesystem *filesystem, struct node *node, uint64_t begun, bool dropped);
+void pages_touch(struct cache *cache, struct node *node);
+void pages_note_append(struct cache *cache, struct handle *handle);
+/* An open file was found to have been replaced. */
+void pages_note_replaced(struct cache *cache, struct node *node);
 
-void pages_note_append(struct filesystem *filesystem, struct handle *handle);
+/* Whether the node may have stores to a shared mapping that are not written back, or an unreported failure of that.
+ * It reads only atomics. */
+bool pages_may_be_dirty(struct node *node);
 
-/* The open files with pages from before a generation, as a list of references that ends with NULL. To free; NULL if
- * memory is short. */
-struct node **pages_older_than(struct filesystem *filesystem, uint64_t generation);
-/* Returns how many references it has stored. */
-size_t pages_appenders(struct filesystem *filesystem, struct node **ret_nodes);
+/* These return 0 or -errno. Kernel. */
+
+/* Drops the kernel's pages of the node, offering dirty ones for write-back. */
+int pages_drop(struct cache *cache, struct node *node);
+/* The same if any may be dirty, and reports a failed write-back. */
+int pages_write_back(struct cache *cache, struct node *node);
+
+/* Runs `act` on each open file with pages from before a generation. Returns 0 or the first error; it tries them all. */
+int pages_each_older_than(struct cache *cache, uint64_t generation, int (*act)(struct cache *, struct node *));
+/* Runs `act` on the open files that were last appended to, likewise. */
+int pages_each_appender(struct cache *cache, int (*act)(struct cache *, struct node *));

@@ -1,6 +1,6 @@
 #include "fs/fuse/init.h"
 
-#include "fs/ops/filesystem.h"
+#include "fs/ops/request.h"
 
 #include <fcntl.h>
 #include <linux/fuse.h>
@@ -17,20 +17,20 @@ static const uint64_t maps_uncached = 1ULL << 36; /* FUSE_DIRECT_IO_ALLOW_MMAP *
 static _Thread_local uint64_t features_to_add;
 
 /* Without AUTO_INVAL_DATA, a read within a file's old size would not ask for the new one, and could show zeros. */
-void handshake_init(void *context, struct fuse_conn_info *connection)
+void init_negotiate(void *context, struct fuse_conn_info *connection)
 {
 	struct filesystem *filesystem = context;
 	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_ATOMIC_O_TRUNC |
 			  FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_DONT_MASK | FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_POSIX_LOCKS |
 			  FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_SPLICE_WRITE;
-	if (!filesystem->recipe.remote) /* or each entry would cost a round trip */
+	if (!filesystem->policy.is_remote) /* or each entry would cost a round trip */
 		wanted |= FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO;
 	if (filesystem->config->allow_other)
 		wanted |= FUSE_CAP_POSIX_ACL;
 	connection->want = wanted & connection->capable;
 	connection->max_write = LARGEST_TRANSFER;
 	connection->max_background = MOST_BACKGROUND_REQUESTS;
-	filesystem->promises.can_expire = connection->capable & FUSE_CAP_EXPIRE_ONLY;
+	filesystem->cache.kernel.can_expire = connection->capable & FUSE_CAP_EXPIRE_ONLY;
 }
 
 static ssize_t send_reply(int fd, struct iovec *parts, int count, void *context)
@@ -54,18 +54,18 @@ static ssize_t send_spliced(int from, off_t *from_offset, int to, off_t *to_offs
 	return splice(from, from_offset, to, to_offset, size, flags);
 }
 
-int handshake_prepare(struct filesystem *filesystem)
+int init_prepare(struct mount *mount)
 {
 	static const struct fuse_custom_io io = { .writev = send_reply, .read = receive, .splice_send = send_spliced };
-	return fuse_session_custom_io(filesystem->session, &io, fuse_session_fd(filesystem->session));
+	return fuse_session_custom_io(mount->session, &io, fuse_session_fd(mount->session));
 }
 
-void handshake_serve(struct filesystem *filesystem, const struct fuse_buf *request)
+void init_serve(struct mount *mount, const struct fuse_buf *request)
 {
 	const struct fuse_init_in *offer = (const void *)((const struct fuse_in_header *)request->mem + 1);
 	uint64_t offered = offer->flags | (offer->flags & FUSE_INIT_EXT ? (uint64_t)offer->flags2 << 32 : 0);
 	features_to_add = offered & (clears_privileges | maps_uncached | FUSE_INIT_EXT);
-	filesystem->maps_uncached = offered & maps_uncached;
-	fuse_session_process_buf(filesystem->session, request);
+	mount->filesystem.cache.kernel.maps_uncached = offered & maps_uncached;
+	fuse_session_process_buf(mount->session, request);
 	features_to_add = 0;
 }

@@ -1,14 +1,20 @@
+#include "fs/fuse/session.h"
+
 #include "fs/backing/credentials.h"
+#include "fs/backing/descriptor.h"
+#include "fs/cache/dentries.h"
 #include "fs/fuse/init.h"
-#include "fs/locks/fence.h"
-#include "fs/ops/filesystem.h"
+#include "fs/fuse/stop.h"
 #include "fs/ops/operations.h"
-#include "fs/tree/resolve.h"
 #include "support/log.h"
+#include "support/syscall.h"
 
 #include <fcntl.h>
+#include <linux/fuse.h>
 #include <stdio.h>
 #include <unistd.h>
+
+enum { MOST_POOL_THREADS = 256, EXIT_GAVE_UP = 32 /* as mount(8) has it for a failure */ };
 
 /* While mounting, what libfuse says is the cause of a failure. */
 static _Thread_local char *mount_error;
@@ -27,18 +33,15 @@ __attribute__((format(printf, 2, 0))) static void on_libfuse_message(enum fuse_l
 
 static struct fuse_session *create_session(struct filesystem *filesystem)
 {
-	struct fuse_lowlevel_ops operations = {
-		.init = handshake_init,
-		.getlk = locks_getlk,
-		.setlk = locks_setlk,
-		.flock = locks_flock,
-	};
-	lookup_operations(&operations);
-	naming_operations(&operations);
-	open_operations(&operations);
-	data_operations(&operations);
-	listing_operations(&operations);
+	struct fuse_lowlevel_ops operations = { .init = init_negotiate };
 	attribute_operations(&operations);
+	data_operations(&operations);
+	locking_operations(&operations);
+	lookup_operations(&operations);
+	namespace_operations(&operations);
+	open_operations(&operations);
+	readdir_operations(&operations);
+	rename_operations(&operations);
 	xattr_operations(&operations);
 	/* The kernel shares its cache of names between users, so it must check their way through it. */
 	const char *words[] = { "latchfs", "-o", filesystem->config->kernel_options, "-odefault_permissions" };
@@ -48,115 +51,200 @@ static struct fuse_session *create_session(struct filesystem *filesystem)
 	return session;
 }
 
-static int attach(struct filesystem *filesystem, char error[TRANSPORT_ERROR_BYTES])
+/* The others may have been queued before the thread that they name did anything else. */
+static bool is_awaited_by_its_thread(uint32_t opcode)
 {
-	const char *mountpoint = filesystem->config->mountpoint;
+	switch (opcode) {
+	case FUSE_READ:
+	case FUSE_WRITE:
+	case FUSE_RELEASE:
+	case FUSE_RELEASEDIR:
+	case FUSE_FORGET:
+	case FUSE_BATCH_FORGET:
+	case FUSE_INTERRUPT:
+		return false;
+	default:
+		return true;
+	}
+}
+
+static void serve(void *context, const struct fuse_buf *request)
+{
+	struct mount *mount = context;
+	const struct fuse_in_header *header = request->mem;
+	if (is_awaited_by_its_thread(header->opcode))
+		dentries_settle(&mount->filesystem.cache, (pid_t)header->pid);
+	if (header->opcode == FUSE_INIT)
+		init_serve(mount, request);
+	else
+		fuse_session_process_buf(mount->session, request);
+	retries_sweep(&mount->filesystem, false);
+}
+
+static void expect_wait(void *context)
+{
+	struct mount *mount = context;
+	workers_expect_wait(&mount->workers);
+}
+
+static int connect_to_kernel(struct mount *mount)
+{
+	struct filesystem *filesystem = &mount->filesystem;
+	mount->session = create_session(filesystem);
+	if (!mount->session || fuse_session_mount(mount->session, filesystem->config->mountpoint) < 0)
+		return -EIO;
+	filesystem->cache.kernel.session = mount->session;
+	struct workers_setup workers = {
+		.session = mount->session,
+		.phase = &filesystem->phase,
+		.requests_are_slow = filesystem->policy.is_remote,
+		.serve = serve,
+		.context = mount,
+	};
+	workers_init(&mount->workers, &workers);
+	return init_prepare(mount);
+}
+
+static int attach(struct mount *mount, char error[TRANSPORT_ERROR_BYTES])
+{
 	char cause[TRANSPORT_ERROR_BYTES] = "fusermount3 refused";
 	mount_error = cause;
 	fuse_set_log_func(on_libfuse_message);
-	filesystem->session = create_session(filesystem);
-	int r = filesystem->session && fuse_session_mount(filesystem->session, mountpoint) == 0 ? 0 : -EIO;
-	if (r == 0)
-		r = handshake_prepare(filesystem);
+	int r = connect_to_kernel(mount);
 	mount_error = NULL;
 	if (r < 0)
-		snprintf(error, TRANSPORT_ERROR_BYTES, "cannot mount on %.100s: %.120s", mountpoint, cause);
+		snprintf(error, TRANSPORT_ERROR_BYTES, "cannot mount on %.100s: %.120s",
+			 mount->filesystem.config->mountpoint, cause);
 	return r;
 }
 
 static int check_kernel(const struct filesystem_config *config)
 {
-	int fd = reach_open_at(NULL, config->backing_fd, ".", O_PATH | O_CLOEXEC, 0);
-	if (fd >= 0)
-		close(fd);
-	return fd < 0 ? fd : or_errno(access(descriptor_path(config->backing_fd).text, F_OK));
+	int fd = descriptor_open(NULL, config->backing_fd, ".", O_PATH | O_CLOEXEC, 0);
+	if (fd < 0)
+		return fd;
+	close(fd);
+	return or_errno(access(descriptor_path(config->backing_fd).text, F_OK));
 }
 
-static int prepare(struct filesystem *filesystem, char error[TRANSPORT_ERROR_BYTES])
+static int explain(int r, const char *failure, char error[TRANSPORT_ERROR_BYTES])
 {
-	const char *failure = "latchfs needs Linux 5.13 or later, and /proc";
-	filesystem->recipe = recipe_for(filesystem->config);
-	filesystem->retries.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	coherence_init(filesystem);
-	handles_init(filesystem);
-	promises_init(filesystem);
-	workers_init(filesystem);
-	int r = check_kernel(filesystem->config);
-	if (r == 0) {
-		failure = "allow_other needs the right to change groups";
-		r = callers_init(filesystem);
-	}
-	if (r == 0) {
-		failure = "cannot read the backing directory";
-		r = nodes_init(filesystem);
-	}
-	if (r < 0)
-		snprintf(error, TRANSPORT_ERROR_BYTES, "%s: %s", failure, strerror(-r));
+	snprintf(error, TRANSPORT_ERROR_BYTES, "%s: %s", failure, strerror(-r));
 	return r;
+}
+
+static void init_layers(struct mount *mount, const struct filesystem_config *config)
+{
+	struct filesystem *filesystem = &mount->filesystem;
+	filesystem->config = config;
+	filesystem->policy = policy_for(config->backing, config->keys == KEYS_INODE);
+	filesystem->retries.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	detours_init(&filesystem->detours);
+	struct cache_setup cache = {
+		.config = config,
+		.policy = &filesystem->policy,
+		.phase = &filesystem->phase,
+		.tree = &filesystem->tree,
+		.pool = &filesystem->pool,
+		.expect_wait = expect_wait,
+		.context = mount,
+	};
+	cache_init(&filesystem->cache, &cache);
+}
+
+static int start_layers(struct filesystem *filesystem, char error[TRANSPORT_ERROR_BYTES])
+{
+	int r = check_kernel(filesystem->config);
+	if (r < 0)
+		return explain(r, "latchfs needs Linux 5.13 or later, and /proc", error);
+	r = credentials_init(filesystem->config->allow_other);
+	if (r < 0)
+		return explain(r, "allow_other needs the right to change groups", error);
+	struct tree_setup tree = {
+		.config = filesystem->config,
+		.policy = &filesystem->policy,
+		.node_bytes = sizeof(struct locked_node),
+		.handle_bytes = sizeof(struct locked_handle),
+		.discovered = cache_on_discovery,
+		.context = &filesystem->cache,
+	};
+	r = tree_init(&filesystem->tree, &tree);
+	if (r < 0)
+		return explain(r, "cannot read the backing directory", error);
+	r = pool_start(&filesystem->pool, "pool", MOST_POOL_THREADS);
+	if (r < 0)
+		return explain(r, "cannot start a thread", error);
+	return locks_start(&filesystem->cache, &filesystem->locks, error);
+}
+
+/* No request is in progress, and the locks, if any, are closed. */
+static void free_mount(struct mount *mount)
+{
+	struct filesystem *filesystem = &mount->filesystem;
+	pool_stop(&filesystem->pool);
+	if (filesystem->locks)
+		locks_free(filesystem->locks);
+	if (mount->session) {
+		fuse_session_unmount(mount->session);
+		fuse_session_destroy(mount->session);
+	}
+	watchdog_dismiss(&mount->watchdog);
+	detours_free(&filesystem->detours);
+	cache_free(&filesystem->cache);
+	tree_free(&filesystem->tree);
+	free(mount);
 }
 
 int filesystem_mount(const struct filesystem_config *config, struct filesystem **ret_filesystem,
 		     char error[TRANSPORT_ERROR_BYTES])
 {
-	struct filesystem *filesystem = calloc(1, sizeof *filesystem);
-	if (!filesystem) {
-		snprintf(error, TRANSPORT_ERROR_BYTES, "%s", strerror(ENOMEM));
-		return -ENOMEM;
-	}
-	filesystem->config = config;
-	int r = prepare(filesystem, error);
-	if (r == 0)
-		r = locks_start(filesystem, error);
+	struct mount *mount = calloc(1, sizeof *mount);
+	if (!mount)
+		return explain(-ENOMEM, "cannot mount", error);
+	struct filesystem *filesystem = &mount->filesystem;
+	init_layers(mount, config);
+	int r = start_layers(filesystem, error);
 	if (r < 0) {
-		nodes_free(filesystem);
-		free(filesystem);
+		free_mount(mount);
 		return r;
 	}
-	r = attach(filesystem, error);
-	if (r < 0)
-		filesystem_free(filesystem);
-	else
-		*ret_filesystem = filesystem;
-	return r;
+	r = attach(mount, error);
+	if (r < 0) {
+		filesystem->phase = MOUNT_ENDING;
+		locks_close(filesystem->locks);
+		locks_finish_jobs(filesystem->locks);
+		free_mount(mount);
+		return r;
+	}
+	*ret_filesystem = filesystem;
+	return 0;
 }
 
 int filesystem_serve(struct filesystem *filesystem, void (*ready)(void *context), void *context)
 {
-	int r = undertaker_start(&filesystem->undertaker, filesystem->config->mountpoint);
+	struct mount *mount = mount_of(filesystem);
+	int r = watchdog_start(&mount->watchdog, filesystem->config->mountpoint);
 	if (r < 0)
 		log_debug("if the daemon is killed, its mount may need umount -f: %s", strerror(-r));
-	r = workers_start(filesystem);
+	r = workers_start(&mount->workers);
 	if (r < 0)
 		return r;
-	if (workers_await_mount(filesystem))
+	if (workers_await_mount(&mount->workers))
 		ready(context);
-	return workers_await_stop(filesystem);
+	return workers_await_stop(&mount->workers);
 }
 
 void filesystem_stop(struct filesystem *filesystem)
 {
-	workers_want_stop(filesystem, 0);
+	workers_want_stop(&mount_of(filesystem)->workers, 0);
 }
 
-/* The workers run until the locks are closed: they serve the write-back, and send the replies to waiters. */
 void filesystem_free(struct filesystem *filesystem)
 {
-	fence_stop_waiting(filesystem);
-	int r = coherence_publish_everything(filesystem);
-	if (r < 0 && r != -ENODEV)
-		log_error("some data did not reach the backing before the unmount: %s", strerror(-r));
-	filesystem->coherence.stopped = true;
-	locks_close(filesystem);
-	coherence_stop(filesystem);
-	workers_end(filesystem);
-	open_release_all(filesystem);
-	locks_free(filesystem);
-	if (filesystem->session) {
-		fuse_session_unmount(filesystem->session);
-		fuse_session_destroy(filesystem->session);
+	struct mount *mount = mount_of(filesystem);
+	if (!mount_stop(mount)) {
+		log_flush();
+		_exit(EXIT_GAVE_UP);
 	}
-	undertaker_dismiss(&filesystem->undertaker);
-	promises_free(filesystem);
-	nodes_free(filesystem);
-	free(filesystem);
+	free_mount(mount);
 }

@@ -1,9 +1,12 @@
+#include "fs/fuse/workers.h"
+
 #include "fs/backing/credentials.h"
-#include "fs/fuse/init.h"
-#include "fs/ops/filesystem.h"
+#include "fs/cache/kernel.h"
+#include "fs/ops/request.h"
 #include "support/clock.h"
 #include "support/log.h"
 
+#include <assert.h>
 #include <linux/fuse.h>
 #include <sched.h>
 #include <signal.h>
@@ -25,37 +28,33 @@ enum {
 	MEMORY_BYTES = SCRATCH_START + LARGEST_TRANSFER,
 };
 
+static_assert(MOST_WORKERS > 2 * MOST_WAITING_WORKERS,
+	      "workers that wait for requests must leave others to serve them");
+
 struct worker {
-	struct filesystem *filesystem;
+	struct workers *workers;
 	pthread_t thread;
 	char *memory;
 	bool ended; /* both: the mutex */
 	LIST_ENTRY(worker) entry;
 };
 
-static _Thread_local char *scratch;
-
-char *workers_scratch(void)
-{
-	return scratch;
-}
-
-void workers_init(struct filesystem *filesystem)
+void workers_init(struct workers *workers, const struct workers_setup *setup)
 {
 	cpu_set_t cpus;
-	filesystem->workers = (struct workers){
+	*workers = (struct workers){
+		.setup = *setup,
 		.has_one_cpu = sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.changed = PTHREAD_COND_INITIALIZER,
 	};
 }
 
-void workers_want_stop(struct filesystem *filesystem, int error)
+void workers_want_stop(struct workers *workers, int error)
 {
-	struct workers *workers = &filesystem->workers;
 	pthread_mutex_lock(&workers->mutex);
 	workers->stop_wanted = true;
-	workers->error = workers->error ? workers->error : error;
+	workers->error = first_error(workers->error, error);
 	pthread_cond_broadcast(&workers->changed);
 	pthread_mutex_unlock(&workers->mutex);
 }
@@ -68,108 +67,125 @@ static void note_initialized(struct workers *workers)
 	pthread_mutex_unlock(&workers->mutex);
 }
 
-/* The others may have been queued before the thread that they name did anything else. */
-static bool is_awaited_by_its_thread(uint32_t opcode)
+static bool is_ending(const struct workers *workers)
 {
-	return opcode != FUSE_READ && opcode != FUSE_WRITE && opcode != FUSE_RELEASE && opcode != FUSE_RELEASEDIR &&
-	       opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT;
+	return *workers->setup.phase >= MOUNT_ENDING;
 }
 
-static void serve(struct filesystem *filesystem, const struct fuse_buf *request)
-{
-	const struct fuse_in_header *header = request->mem;
-	if (is_awaited_by_its_thread(header->opcode))
-		promise_settle(filesystem, (pid_t)header->pid);
-	caller_next_request();
-	if (header->opcode == FUSE_INIT)
-		handshake_serve(filesystem, request);
-	else
-		fuse_session_process_buf(filesystem->session, request);
-	if (fuse_session_exited(filesystem->session))
-		workers_want_stop(filesystem, header->opcode == FUSE_INIT ? -EPROTO : 0);
-	else if (header->opcode == FUSE_INIT)
-		note_initialized(&filesystem->workers);
-	retries_sweep(filesystem, false);
-}
+static int add_worker(struct workers *workers);
 
-static int add_worker(struct filesystem *filesystem);
-
-static void keep_one_free(struct filesystem *filesystem)
+static void keep_one_free(struct workers *workers)
 {
-	int r = filesystem->workers.idle == 0 && !filesystem->workers.ending ? add_worker(filesystem) : 0;
-	if (r < 0)
+	if (workers->idle > 0 || is_ending(workers))
+		return;
+	int r = add_worker(workers);
+	if (r == -EUSERS)
+		log_warning("all %d threads are waiting, for the backing or a lock server; requests will queue",
+			    MOST_WORKERS);
+	else if (r < 0)
 		log_warning("cannot start another thread, so requests will queue: %s", strerror(-r));
 }
 
-void workers_expect_wait(struct filesystem *filesystem)
+void workers_expect_wait(struct workers *workers)
 {
-	filesystem->workers.busy_until_ms = clock_now_ms() + BUSY_MS;
-	keep_one_free(filesystem);
+	workers->busy_until_ms = clock_now_ms() + BUSY_MS;
+	keep_one_free(workers);
 }
 
-static bool is_busy(struct filesystem *filesystem)
+static bool is_busy(const struct workers *workers)
 {
-	return filesystem->recipe.remote || filesystem->closing || filesystem->workers.busy_until_ms > clock_now_ms();
+	bool is_unwatched = *workers->setup.phase != MOUNT_SERVING; /* the main thread is stopping the mount */
+	return workers->setup.requests_are_slow || is_unwatched || workers->busy_until_ms > clock_now_ms();
 }
 
 static bool has_parallel_callers(struct workers *workers, const struct fuse_in_header *header)
 {
-	if (workers->has_one_cpu || header->opcode == FUSE_RELEASE || header->opcode == FUSE_RELEASEDIR || !header->pid)
+	bool has_no_caller = header->opcode == FUSE_RELEASE || header->opcode == FUSE_RELEASEDIR || !header->pid;
+	if (workers->has_one_cpu || has_no_caller)
 		return false;
 	return atomic_exchange(&workers->last_caller, (int)header->pid) != (int)header->pid;
 }
 
-static void provide_for_others(struct filesystem *filesystem, const struct fuse_in_header *header)
+static void start_watch(struct workers *workers)
 {
-	struct workers *workers = &filesystem->workers;
+	pthread_mutex_lock(&workers->mutex);
+	workers->watched = true;
+	pthread_cond_broadcast(&workers->changed);
+	pthread_mutex_unlock(&workers->mutex);
+}
+
+static void provide_for_others(struct workers *workers, const struct fuse_in_header *header)
+{
 	workers->taken++;
-	if (has_parallel_callers(workers, header) || header->opcode == FUSE_FSYNC) {
-		workers_expect_wait(filesystem);
-	} else if (is_busy(filesystem)) {
-		keep_one_free(filesystem);
-	} else if (!workers->watched) {
-		pthread_mutex_lock(&workers->mutex);
-		workers->watched = true;
-		pthread_cond_broadcast(&workers->changed);
-		pthread_mutex_unlock(&workers->mutex);
-	}
+	if (has_parallel_callers(workers, header) || header->opcode == FUSE_FSYNC)
+		workers_expect_wait(workers);
+	else if (is_busy(workers))
+		keep_one_free(workers);
+	else if (!workers->watched)
+		start_watch(workers);
+}
+
+static void serve(struct workers *workers, const struct fuse_buf *request)
+{
+	const struct fuse_in_header *header = request->mem;
+	bool is_init = header->opcode == FUSE_INIT;
+	caller_next_request();
+	workers->setup.serve(workers->setup.context, request);
+	if (fuse_session_exited(workers->setup.session))
+		workers_want_stop(workers, is_init ? -EPROTO : 0);
+	else if (is_init)
+		note_initialized(workers);
 }
 
 /* Returns whether to go on. Either way it no longer counts as idle. */
 static bool take_request(struct worker *worker)
 {
-	struct filesystem *filesystem = worker->filesystem;
+	struct workers *workers = worker->workers;
 	struct fuse_buf request = { .mem = worker->memory + REQUEST_START };
-	ssize_t size = or_errno(read(fuse_session_fd(filesystem->session), request.mem, REQUEST_BYTES));
-	filesystem->workers.idle--;
-	if (size == -EINTR || size == -EAGAIN || size == -ENOENT)
+	ssize_t size = or_errno(read(fuse_session_fd(workers->setup.session), request.mem, REQUEST_BYTES));
+	workers->idle--;
+	bool was_withdrawn = size == -ENOENT;
+	if (size == -EINTR || size == -EAGAIN || was_withdrawn)
 		return true;
-	if (size < (ssize_t)sizeof(struct fuse_in_header)) {
-		workers_want_stop(filesystem, size == -ENODEV || size == -ECONNABORTED ? 0 : size < 0 ? size : -EIO);
+	bool was_unmounted = size == -ENODEV || size == -ECONNABORTED;
+	if (was_unmounted) {
+		workers_want_stop(workers, 0);
 		return false;
 	}
-	provide_for_others(filesystem, request.mem);
+	if (size < (ssize_t)sizeof(struct fuse_in_header)) {
+		workers_want_stop(workers, size < 0 ? (int)size : -EIO);
+		return false;
+	}
+	provide_for_others(workers, request.mem);
 	request.size = size;
-	serve(filesystem, &request);
+	serve(workers, &request);
 	return true;
 }
 
-static bool become_idle(struct filesystem *filesystem)
+/* Returns false if enough others are idle, and the worker should end. */
+static bool become_idle(struct workers *workers)
 {
-	struct workers *workers = &filesystem->workers;
-	unsigned idle = workers->idle, most = idle > 0 && is_busy(filesystem) ? MOST_IDLE_WORKERS : 1;
-	while (idle < most && !atomic_compare_exchange_weak(&workers->idle, &idle, idle + 1))
-		;
-	return idle < most && !workers->ending;
+	if (is_ending(workers))
+		return false;
+	unsigned idle = workers->idle;
+	unsigned most = idle > 0 && is_busy(workers) ? MOST_IDLE_WORKERS : 1;
+	while (idle < most)
+		if (atomic_compare_exchange_weak(&workers->idle, &idle, idle + 1))
+			return true;
+	return false;
 }
 
 static void *work(void *context)
 {
 	struct worker *worker = context;
-	struct workers *workers = &worker->filesystem->workers;
-	scratch = worker->memory + SCRATCH_START;
+	struct workers *workers = worker->workers;
+	sigset_t wake;
+	sigemptyset(&wake);
+	sigaddset(&wake, WAKE_SIGNAL);
+	pthread_sigmask(SIG_UNBLOCK, &wake, NULL);
+	request_lend_scratch(worker->memory + SCRATCH_START);
 	caller_thread_begin();
-	while (take_request(worker) && become_idle(worker->filesystem))
+	while (take_request(worker) && become_idle(workers))
 		;
 	caller_thread_end();
 	munmap(worker->memory, MEMORY_BYTES);
@@ -179,45 +195,55 @@ static void *work(void *context)
 	return NULL;
 }
 
-/* Needs the mutex. */
+/* This and the next need the mutex. An ended worker has only to return. */
 static void reap(struct workers *workers)
 {
 	for (struct worker *worker = LIST_FIRST(&workers->all), *next; worker; worker = next) {
 		next = LIST_NEXT(worker, entry);
-		if (worker->ended) {
-			pthread_join(worker->thread, NULL);
-			LIST_REMOVE(worker, entry);
-			free(worker);
-		}
+		if (!worker->ended)
+			continue;
+		pthread_join(worker->thread, NULL);
+		LIST_REMOVE(worker, entry);
+		workers->count--;
+		free(worker);
 	}
 }
 
 static int launch(struct workers *workers, struct worker *worker)
 {
-	pthread_mutex_lock(&workers->mutex);
 	reap(workers);
+	if (workers->count == MOST_WORKERS)
+		return -EUSERS;
 	workers->idle++;
 	int r = -pthread_create(&worker->thread, NULL, work, worker);
-	if (r == 0)
-		LIST_INSERT_HEAD(&workers->all, worker, entry);
-	else
+	if (r < 0) {
 		workers->idle--;
-	pthread_mutex_unlock(&workers->mutex);
-	return r;
+		return r;
+	}
+	LIST_INSERT_HEAD(&workers->all, worker, entry);
+	workers->count++;
+	return 0;
 }
 
-static int add_worker(struct filesystem *filesystem)
+/* Returns 0, -EUSERS at the cap, or -errno. */
+static int add_worker(struct workers *workers)
 {
 	struct worker *worker = calloc(1, sizeof *worker);
 	if (!worker)
 		return -ENOMEM;
-	worker->filesystem = filesystem;
+	worker->workers = workers;
 	worker->memory = mmap(NULL, MEMORY_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	int r = worker->memory == MAP_FAILED ? -ENOMEM : launch(&filesystem->workers, worker);
-	if (r < 0 && worker->memory != MAP_FAILED)
-		munmap(worker->memory, MEMORY_BYTES);
-	if (r < 0)
+	if (worker->memory == MAP_FAILED) {
 		free(worker);
+		return -ENOMEM;
+	}
+	pthread_mutex_lock(&workers->mutex);
+	int r = launch(workers, worker);
+	pthread_mutex_unlock(&workers->mutex);
+	if (r < 0) {
+		munmap(worker->memory, MEMORY_BYTES);
+		free(worker);
+	}
 	return r;
 }
 
@@ -225,19 +251,15 @@ static void on_wake_signal(int number)
 {
 }
 
-int workers_start(struct filesystem *filesystem)
+int workers_start(struct workers *workers)
 {
-	sigset_t wake;
-	sigemptyset(&wake);
-	sigaddset(&wake, WAKE_SIGNAL);
-	pthread_sigmask(SIG_UNBLOCK, &wake, NULL);
-	int r = or_errno(sigaction(WAKE_SIGNAL, &(struct sigaction){ .sa_handler = on_wake_signal }, NULL));
-	return r < 0 ? r : add_worker(filesystem);
+	if (sigaction(WAKE_SIGNAL, &(struct sigaction){ .sa_handler = on_wake_signal }, NULL) < 0)
+		return -errno;
+	return add_worker(workers);
 }
 
-bool workers_await_mount(struct filesystem *filesystem)
+bool workers_await_mount(struct workers *workers)
 {
-	struct workers *workers = &filesystem->workers;
 	pthread_mutex_lock(&workers->mutex);
 	while (!workers->initialized && !workers->stop_wanted)
 		pthread_cond_wait(&workers->changed, &workers->mutex);
@@ -246,56 +268,64 @@ bool workers_await_mount(struct filesystem *filesystem)
 	return mounted;
 }
 
-/* Needs the mutex. A worker stops being idle first and looks at `watched` second, so one of the two sees the other. */
-static void watch(struct filesystem *filesystem)
+/* Needs the mutex. The watch ends once the mount is quiet, and must not leave a request unwatched:
+ *
+ *   worker    stops being idle, then reads `watched`
+ *   watcher   clears `watched`, then reads `idle`
+ *
+ * One of the two sees the other, and the watch begins again. */
+static void watch(struct workers *workers)
 {
-	struct workers *workers = &filesystem->workers;
-	for (unsigned quiet = 0; quiet < IDLE_WATCHES && !workers->stop_wanted;) {
+	unsigned quiet_watches = 0;
+	while (quiet_watches < IDLE_WATCHES && !workers->stop_wanted) {
 		unsigned taken = workers->taken;
 		struct timespec next = clock_deadline(CLOCK_MONOTONIC, WATCH_INTERVAL_MS);
 		pthread_cond_clockwait(&workers->changed, &workers->mutex, CLOCK_MONOTONIC, &next);
-		quiet = taken == workers->taken ? quiet + 1 : 0;
-		if (quiet > 0 && workers->idle == 0) {
+		bool took_none = taken == workers->taken;
+		quiet_watches = took_none ? quiet_watches + 1 : 0;
+		bool is_held_up = took_none && workers->idle == 0;
+		if (is_held_up) {
 			pthread_mutex_unlock(&workers->mutex);
-			workers_expect_wait(filesystem);
+			workers_expect_wait(workers);
 			pthread_mutex_lock(&workers->mutex);
 		}
 	}
 	workers->watched = false;
-	workers->watched = workers->idle == 0;
+	if (workers->idle == 0)
+		workers->watched = true;
 }
 
-int workers_await_stop(struct filesystem *filesystem)
+int workers_await_stop(struct workers *workers)
 {
-	struct workers *workers = &filesystem->workers;
 	pthread_mutex_lock(&workers->mutex);
 	while (!workers->stop_wanted) {
 		if (workers->watched)
-			watch(filesystem);
+			watch(workers);
 		else
 			pthread_cond_wait(&workers->changed, &workers->mutex);
 	}
 	int error = workers->error;
 	pthread_mutex_unlock(&workers->mutex);
-	filesystem->closing = true;
-	keep_one_free(filesystem);
 	return error;
 }
 
-/* A signal may come just before a worker starts to read, so it is repeated. */
-void workers_end(struct filesystem *filesystem)
+/* Returns whether any is left. */
+static bool wake_all(struct workers *workers)
 {
-	struct workers *workers = &filesystem->workers;
-	workers->ending = true;
-	for (bool any = true; any;) {
-		struct worker *worker;
-		pthread_mutex_lock(&workers->mutex);
-		reap(workers);
-		LIST_FOREACH(worker, &workers->all, entry)
-			pthread_kill(worker->thread, WAKE_SIGNAL);
-		any = !LIST_EMPTY(&workers->all);
-		pthread_mutex_unlock(&workers->mutex);
-		if (any)
-			usleep(WAKE_INTERVAL_US);
-	}
+	pthread_mutex_lock(&workers->mutex);
+	reap(workers);
+	struct worker *worker;
+	LIST_FOREACH(worker, &workers->all, entry)
+		pthread_kill(worker->thread, WAKE_SIGNAL);
+	bool any = workers->count > 0;
+	pthread_mutex_unlock(&workers->mutex);
+	return any;
+}
+
+/* A signal may come just before a worker starts to read, so it is repeated. */
+void workers_end(struct workers *workers)
+{
+	assert(is_ending(workers));
+	while (wake_all(workers))
+		usleep(WAKE_INTERVAL_US);
 }

@@ -2,209 +2,217 @@
 
 #include "core/timing.h"
 #include "fs/locks/holders.h"
-#include "fs/locks/keys.h"
+#include "fs/locks/verdict.h"
 #include "support/clock.h"
 
 #include <errno.h>
 
 enum {
 	WRITEBACK_BURST_MS = 1000, /* pages come one at a time; those this close behind a failed one do not wait */
-	LOST_CLOSE_GRACE_MS = 500, /* waiting too long for a RELEASE only delays an error */
+	SIGNAL_POLL_MS = 100,
 };
 
-/* What a check asks about. Each part may be absent. */
-struct check {
-	struct lock_state *state;
-	struct handle *handle;
-	const struct lineage *lineage; /* of the process that asks for a change */
-	struct node *mapped;	       /* whose pages are being written back */
-	bool covered_by_all;
-
+struct wait {
+	struct locks *locks;
+	const struct fence_subject *subject;
+	int64_t deadline_ms;
+	pid_t thread; /* the caller's */
 	atomic_bool interrupted;
-	bool in_doubt;
-	int64_t again_ms; /* when to look again, even if nothing has changed */
 };
 
-static bool is_covered_by(const struct check *check, const struct holder *holder)
+void fence_wake(struct locks *locks)
 {
-	return check->covered_by_all || holder->handle == check->handle ||
-	       (check->lineage && holder_covers(holder, check->lineage));
+	pthread_mutex_lock(&locks->mutex);
+	locks->fence_changes++;
+	pthread_cond_broadcast(&locks->fence_changed);
+	pthread_mutex_unlock(&locks->mutex);
 }
 
-static void visit_doubt(void *context, const struct held_lock *held)
+static uint64_t count_changes(struct locks *locks)
 {
-	struct check *check = context;
-	if (check->in_doubt)
-		return;
-	pthread_mutex_lock(&check->state->mutex);
-	const struct holder *holder = holder_find(check->state, held->handle);
-	check->in_doubt = holder && is_covered_by(check, holder);
-	if (check->mapped) {
-		const struct file_key *key = check->mapped->locks.key;
-		check->in_doubt |= key && file_key_answers_to(check->state, key, held->key);
-		check->in_doubt &= clock_now_ms() >= held->cutoff_ms;
+	pthread_mutex_lock(&locks->mutex);
+	uint64_t changes = locks->fence_changes;
+	pthread_mutex_unlock(&locks->mutex);
+	return changes;
+}
+
+static void sleep_unless_changed(struct locks *locks, uint64_t changes, int64_t until_ms)
+{
+	pthread_mutex_lock(&locks->mutex);
+	if (changes == locks->fence_changes && until_ms == NEVER) {
+		pthread_cond_wait(&locks->fence_changed, &locks->mutex);
+	} else if (changes == locks->fence_changes) {
+		struct timespec until = clock_deadline(CLOCK_MONOTONIC, later(until_ms - clock_now_ms(), 0));
+		pthread_cond_clockwait(&locks->fence_changed, &locks->mutex, CLOCK_MONOTONIC, &until);
 	}
-	pthread_mutex_unlock(&check->state->mutex);
+	pthread_mutex_unlock(&locks->mutex);
 }
 
-/* The kernel reports a last close late, and a process that has closed its lost file must not be refused. */
-static int judge_losses(struct check *check)
+static int errno_of(enum verdict_kind kind)
 {
-	if ((check->handle && check->handle->locks.lost) || (check->mapped && check->mapped->locks.lost_marks))
-		return -EIO;
-	int result = 0;
-	const struct holder *holder;
-	pthread_mutex_lock(&check->state->mutex);
-	LIST_FOREACH(holder, &check->state->lost, lost_entry) {
-		if (!is_covered_by(check, holder))
-			continue;
-		check->again_ms = holder->flushed_ms + LOST_CLOSE_GRACE_MS;
-		result = clock_now_ms() < check->again_ms ? -EAGAIN : -EIO;
-		if (result == -EIO)
-			break;
-	}
-	pthread_mutex_unlock(&check->state->mutex);
-	return result;
+	static const int results[] = { [VERDICT_PASS] = 0, [VERDICT_WAIT] = -EAGAIN, [VERDICT_LOST] = -EIO };
+	return results[kind];
 }
 
-/* Returns 0, -EIO, or -EAGAIN to wait. Doubt comes first: a lock that leaves it by a loss is marked by then. */
-static int judge(struct check *check)
+/* As on a hard NFS mount, only a fatal signal ends the wait: the kernel would not restart the call after another, and
+ * a shell takes EINTR from a write for a failure. But a request gets one INTERRUPT at most:
+ *
+ *   SIGCHLD   INTERRUPT comes, and the wait goes on
+ *   SIGKILL   nothing comes, and the process stays in state D until the reply
+ *
+ * So after the first, the caller's pending signals are polled. Returns 0, -EIO, -EINTR, or -EAGAIN at the deadline. */
+static int await_verdict(struct wait *wait)
 {
-	struct lock_client *client = check->state->filesystem->locks.client;
-	check->in_doubt = false;
-	check->again_ms = NEVER;
-	if (!lock_client_is_safe(client))
-		lock_client_each_in_doubt(client, visit_doubt, check);
-	int result = check->state->closed ? -EIO : judge_losses(check);
-	if (result == 0 && check->in_doubt)
-		result = -EAGAIN;
-	return result == -EAGAIN && check->state->closing ? -EIO : result;
-}
-
-void fence_stop_waiting(struct filesystem *filesystem)
-{
-	lock_state_of(filesystem)->closing = true;
-	fence_wake(filesystem);
-}
-
-void fence_wake(struct filesystem *filesystem)
-{
-	struct lock_state *state = lock_state_of(filesystem);
-	pthread_mutex_lock(&state->mutex);
-	state->fence_changes++;
-	pthread_cond_broadcast(&state->fence_changed);
-	pthread_mutex_unlock(&state->mutex);
-}
-
-static void wait_for_change(struct lock_state *state, int64_t until_ms)
-{
-	if (until_ms == NEVER) {
-		pthread_cond_wait(&state->fence_changed, &state->mutex);
-		return;
-	}
-	struct timespec until = clock_deadline(CLOCK_MONOTONIC, later(until_ms - clock_now_ms(), 0));
-	pthread_cond_clockwait(&state->fence_changed, &state->mutex, CLOCK_MONOTONIC, &until);
-}
-
-/* Returns 0, -EIO, -EINTR, or -EAGAIN at the deadline. */
-static int await_verdict(struct check *check, int64_t deadline_ms)
-{
-	struct lock_state *state = check->state;
-	int result;
-	pthread_mutex_lock(&state->mutex);
 	for (;;) {
-		uint64_t changes = state->fence_changes;
-		pthread_mutex_unlock(&state->mutex);
-		result = judge(check);
-		if (result != -EAGAIN || clock_now_ms() >= deadline_ms)
-			return result;
-		if (check->interrupted)
-			return -EINTR;
-		pthread_mutex_lock(&state->mutex);
-		if (changes == state->fence_changes)
-			wait_for_change(state, earlier(deadline_ms, check->again_ms));
+		uint64_t changes = count_changes(wait->locks);
+		struct verdict verdict = verdict_for(wait->locks, wait->subject);
+		int64_t now_ms = clock_now_ms();
+		if (verdict.kind != VERDICT_WAIT || now_ms >= wait->deadline_ms)
+			return errno_of(verdict.kind);
+		int64_t until_ms = earlier(wait->deadline_ms, verdict.again_ms);
+		if (wait->interrupted) {
+			if (process_is_dying(wait->thread))
+				return -EINTR;
+			until_ms = earlier(until_ms, now_ms + SIGNAL_POLL_MS);
+		}
+		sleep_unless_changed(wait->locks, changes, until_ms);
 	}
 }
 
 static void on_interrupt(fuse_req_t request, void *context)
 {
-	struct check *check = context;
-	check->interrupted = true;
-	fence_wake(check->state->filesystem);
+	struct wait *wait = context;
+	wait->interrupted = true;
+	fence_wake(wait->locks);
 }
 
-static int counted(struct lock_state *state, int result)
+static int counted(struct locks *locks, int result)
 {
 	if (result == -EIO)
-		state->fenced_calls++;
+		locks->fenced_calls++;
 	return result;
 }
 
-static int check_request(struct check *check, fuse_req_t request)
+static int await_request(struct locks *locks, fuse_req_t request, const struct fence_subject *subject)
 {
-	fuse_req_interrupt_func(request, on_interrupt, check);
-	int result = await_verdict(check, NEVER);
+	struct wait wait = { locks, subject, NEVER, fuse_req_ctx(request)->pid, false };
+	fuse_req_interrupt_func(request, on_interrupt, &wait);
+	int result = await_verdict(&wait);
 	fuse_req_interrupt_func(request, NULL, NULL);
-	return counted(check->state, result);
+	return result;
 }
 
-static bool all_is_well(struct filesystem *filesystem)
+static bool any_holder(void *context, struct holder *holder)
 {
-	const struct lock_state *state = lock_state_of(filesystem);
-	return lock_client_is_safe(filesystem->locks.client) && state->lost_holders == 0 && !state->closed;
+	return true;
 }
 
-/* A process whose descent cannot be read may be anyone's child. */
-static void identify_caller(struct check *check, fuse_req_t request, struct lineage *lineage)
+static bool descends_from_a_holder(struct locks *locks, const struct lineage *lineage)
 {
-	check->covered_by_all = check->state->filesystem->config->onlost == ONLOST_MOUNT;
-	if (check->covered_by_all)
+	pthread_mutex_lock(&locks->mutex);
+	bool found = holders_find_covering(locks, lineage, any_holder, NULL);
+	pthread_mutex_unlock(&locks->mutex);
+	return found;
+}
+
+/* A cached lineage may name an ancestor too many, so it is trusted only to show a bystander. */
+static void identify(struct locks *locks, pid_t thread, struct fence_caller *caller)
+{
+	struct lineage *lineage = &caller->lineage;
+	caller->is_known = true;
+	caller->covered_by_all = locks->config->onlost == ONLOST_MOUNT;
+	if (caller->covered_by_all)
 		return;
-	lineage_read(fuse_req_ctx(request)->pid, lineage);
-	check->lineage = lineage;
-	check->covered_by_all = !lineage->complete || lineage->count == 0;
+	lineage_read(&locks->lineages, thread, lineage);
+	if (descends_from_a_holder(locks, lineage))
+		lineage_read(NULL, thread, lineage);
+	/* A process whose descent cannot be read may be anyone's child. */
+	caller->covered_by_all = !lineage->complete || lineage->count == 0;
 }
 
-int fence_check_change(struct filesystem *filesystem, fuse_req_t request, struct handle *handle)
+static struct fence_subject subject_of(const struct fence_caller *caller, struct handle *handle)
 {
-	if (all_is_well(filesystem))
-		return 0;
-	struct lineage lineage;
-	struct check check = { .state = lock_state_of(filesystem), .handle = handle };
-	identify_caller(&check, request, &lineage);
-	return check_request(&check, request);
-}
-
-int fence_peek_change(struct filesystem *filesystem, fuse_req_t request)
-{
-	if (all_is_well(filesystem))
-		return 0;
-	struct lineage lineage;
-	struct check check = { .state = lock_state_of(filesystem) };
-	identify_caller(&check, request, &lineage);
-	return counted(check.state, judge(&check));
-}
-
-int fence_check_read(struct filesystem *filesystem, fuse_req_t request, struct handle *handle)
-{
-	if (!handle->locks.holder || all_is_well(filesystem))
-		return 0;
-	return check_request(&(struct check){ .state = lock_state_of(filesystem), .handle = handle }, request);
-}
-
-int fence_check_writeback(struct filesystem *filesystem, struct node *node)
-{
-	if (all_is_well(filesystem) && node->locks.lost_marks == 0)
-		return 0;
-	struct check check = {
-		.state = lock_state_of(filesystem),
-		.mapped = node,
-		.covered_by_all = filesystem->config->onlost == ONLOST_MOUNT,
+	return (struct fence_subject){
+		.handle = handle,
+		.lineage = caller->covered_by_all ? NULL : &caller->lineage,
+		.covered_by_all = caller->covered_by_all,
 	};
-	int64_t now = clock_now_ms();
-	bool in_burst = now - node->locks.gave_up_ms < WRITEBACK_BURST_MS;
-	int result = await_verdict(&check, in_burst ? now : now + filesystem->config->session.timeout_ms);
+}
+
+/* The last publish has begun, and must not be followed by more to publish. */
+static bool is_stopping(const struct locks *locks)
+{
+	return *locks->phase >= MOUNT_PUBLISHING;
+}
+
+static int await_change(struct locks *locks, fuse_req_t request, struct handle *handle)
+{
+	if (verdict_all_is_well(locks))
+		return 0;
+	struct fence_caller caller;
+	identify(locks, fuse_req_ctx(request)->pid, &caller);
+	struct fence_subject subject = subject_of(&caller, handle);
+	return await_request(locks, request, &subject);
+}
+
+int fence_check_change(struct locks *locks, fuse_req_t request, struct handle *handle)
+{
+	if (is_stopping(locks))
+		return -EIO;
+	return counted(locks, await_change(locks, request, handle));
+}
+
+int fence_await_change(struct locks *locks, fuse_req_t request)
+{
+	return await_change(locks, request, NULL) == -EINTR ? -EINTR : 0;
+}
+
+bool fence_would_wait(struct locks *locks, const struct fence_caller *caller)
+{
+	if (!caller->is_known)
+		return false;
+	struct fence_subject subject = subject_of(caller, NULL);
+	return verdict_for(locks, &subject).kind == VERDICT_WAIT;
+}
+
+void fence_identify(struct locks *locks, fuse_req_t request, struct fence_caller *ret_caller)
+{
+	ret_caller->is_known = false;
+	if (!verdict_all_is_well(locks))
+		identify(locks, fuse_req_ctx(request)->pid, ret_caller);
+}
+
+int fence_peek_change(struct locks *locks, const struct fence_caller *caller)
+{
+	if (is_stopping(locks))
+		return -EIO;
+	if (verdict_all_is_well(locks))
+		return 0;
+	if (!caller->is_known)
+		return -EAGAIN;
+	struct fence_subject subject = subject_of(caller, NULL);
+	return counted(locks, errno_of(verdict_for(locks, &subject).kind));
+}
+
+int fence_check_read(struct locks *locks, fuse_req_t request, struct handle *handle)
+{
+	if (!handle_locks_of(handle)->holder || verdict_all_is_well(locks))
+		return 0;
+	return counted(locks, await_request(locks, request, &(struct fence_subject){ .handle = handle }));
+}
+
+int fence_check_writeback(struct locks *locks, struct node *node)
+{
+	struct node_locks *marks = node_locks_of(node);
+	if (verdict_all_is_well(locks) && marks->lost_marks == 0)
+		return 0;
+	struct fence_subject subject = { .mapped = node, .covered_by_all = locks->config->onlost == ONLOST_MOUNT };
+	struct wait wait = { .locks = locks, .subject = &subject, .deadline_ms = clock_now_ms() };
+	bool in_burst = wait.deadline_ms - marks->gave_up_ms < WRITEBACK_BURST_MS;
+	if (!in_burst)
+		wait.deadline_ms += locks->config->session.timeout_ms;
+	int result = await_verdict(&wait);
 	if (result == -EAGAIN)
-		node->locks.gave_up_ms = clock_now_ms();
-	return counted(check.state, result < 0 ? -EIO : 0);
+		marks->gave_up_ms = clock_now_ms();
+	return counted(locks, result < 0 ? -EIO : 0);
 }

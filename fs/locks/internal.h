@@ -1,35 +1,40 @@
 /* What the mount's lock code shares among its own files. */
 #pragma once
 
-#include "fs/ops/filesystem.h"
-#include "support/pool.h"
+#include "fs/locks/locks.h"
 
 enum { ONEHOST_MEMORY = 256, COMMAND_BYTES = 17 };
 
 /* A key in use. It has several nodes if a file was replaced while it was open. */
 struct file_key {
-	char *text;	     /* constant; the rest: the lock state's mutex */
-	size_t references;   /* nodes, calls and a rename */
+	char *text;		  /* constant */
+	atomic_ullong suspicions; /* the cache's count when a lock was last given up here; changed under the mutex */
+
+	size_t references;   /* nodes, calls and a rename; this and the rest: the locks' mutex */
 	unsigned submitting; /* calls that a rename must wait for */
-	LIST_HEAD(, node) nodes;
+	LIST_HEAD(, locked_node) nodes;
 	UT_hash_handle hh;
 };
 
+/* A process that has opened a holder's handle, or has taken a lock through it. All: the locks' mutex. */
 struct locker {
-	struct sighting process;
-	uint64_t owner;
+	struct process_id process;
+	bool is_opener;
+	uint64_t owner;		     /* unless it is the opener */
 	char command[COMMAND_BYTES]; /* "" until it is asked for */
+	struct holder *holder;
+	struct pid_lockers *same_pid;
+	LIST_ENTRY(locker) holder_entry, pid_entry;
 };
 
 /* A handle that has been used to take a lock. */
 struct holder {
-	uint64_t id; /* the handle's; constant, like the next three */
-	struct filesystem *filesystem;
+	uint64_t id; /* the handle's; constant, like the next two */
+	struct locks *locks;
 	struct handle *handle;
-	struct sighting opener;
 
-	struct locker *lockers; /* down to `hh`: the lock state's mutex */
-	size_t locker_count, locker_capacity;
+	LIST_HEAD(, locker) lockers; /* down to `hh`: the locks' mutex */
+	size_t locker_count, prune_at;
 	int64_t flushed_ms; /* when a descriptor of it was last closed, once it is lost */
 	bool killed;
 	LIST_ENTRY(holder) node_entry, lost_entry;
@@ -41,33 +46,45 @@ struct holder {
 	atomic_bool half_released; /* of the submitter and `done`, the second one frees the holder */
 };
 
-struct lock_state {
-	struct filesystem *filesystem;
+/* A rename in progress, with path keys. */
+struct key_move {
+	struct locks *locks;
+	struct key_rename keys;	    /* its `from` and `to` are constant */
+	LIST_ENTRY(key_move) entry; /* the locks' mutex */
+};
+
+struct locks {
+	const struct filesystem_config *config; /* constant, down to `hooks` */
+	const atomic_mount_phase *phase;
+	struct tree *tree;
+	struct cache *cache;
+	struct lock_client *client;
 	struct lock_client_hooks hooks;
-	struct pool pool;
-	pthread_mutex_t renaming;    /* one rename at a time; taken before any other */
-	atomic_bool closing, closed; /* the fence no longer waits; the locks are gone */
-	atomic_uint lost_holders;
+
+	/* These have threads of their own, so that they queue behind nothing. */
+	struct pool doubt_pool, kill_pool;
+	struct lineage_cache lineages;
+	atomic_uint lost_holders; /* changed under the mutex */
 	atomic_ullong fenced_calls, failed_publishes;
 
-	pthread_mutex_t mutex; /* guards the rest; after the client's, before the pool's and the tree's */
+	pthread_mutex_t mutex; /* guards the rest; after the client's */
 	struct file_key *keys;
-	const char *moving[2]; /* the keys of the rename in progress, or NULL */
-	size_t pending;	       /* calls that the client has yet to finish */
-	pthread_cond_t calls_changed;
+	LIST_HEAD(, key_move) moves;
+	pthread_cond_t keys_changed;
 	unsigned onehost_logged[ONEHOST_MEMORY]; /* hashes of keys; a ring */
 	size_t onehost_count;
 
 	struct holder *holders;
+	struct pid_lockers *lockers_by_pid;
 	LIST_HEAD(, holder) lost;
-	LIST_HEAD(, node) stale; /* each has a reference and a lost mark until its pages are dropped */
-	struct job aftermath;
-	bool aftermath_queued;
+	LIST_HEAD(, locked_node) stale; /* each has a reference and a lost mark until its pages are dropped */
+	struct job drop_job, kill_job;
+	bool drop_queued, kill_queued;
 	uint64_t fence_changes;
 	pthread_cond_t fence_changed;
 };
 
-static inline struct lock_state *lock_state_of(const struct filesystem *filesystem)
+static inline struct node *node_of_locked(struct locked_node *locked)
 {
-	return filesystem->locks.state;
+	return &locked->cached.node;
 }

@@ -1,137 +1,170 @@
-/* With path keys, a rename moves this mount's locks to the new name. */
+/* With path keys, a rename moves this mount's locks to the new name. Renames wait for each other only if a name of one
+ * is at or below a name of the other. */
 #include "core/key.h"
 #include "fs/locks/keys.h"
 
 #include <errno.h>
 #include <stdio.h>
 
-struct key_move {
+/* One key's nodes, on their way to another. */
+struct transfer {
 	struct file_key *from, *to;
 	size_t node_count;
 };
 
 struct renaming {
-	struct lock_state *state;
-	struct key_rename keys;
-	struct key_move *moves; /* made ready before the backing's rename, after which nothing may fail */
-	size_t move_count;
+	struct key_move move;
+	const struct path_rename *paths;
+	struct transfer *transfers; /* made ready before the backing's rename, after which nothing may fail */
+	size_t transfer_count;
 };
 
-static int plan_move(struct renaming *renaming, struct file_key *key, const char *from, const char *to)
+/* The functions down to hold_calls_back need the mutex. */
+
+static int plan_transfer(struct renaming *renaming, struct file_key *key, const char *from, const char *to)
 {
-	struct key_move *moves = reallocarray(renaming->moves, renaming->move_count + 1, sizeof *moves);
-	if (!moves)
+	struct transfer *transfers = reallocarray(renaming->transfers, renaming->transfer_count + 1, sizeof *transfers);
+	if (!transfers)
 		return -ENOMEM;
-	renaming->moves = moves;
+	renaming->transfers = transfers;
 	char *text;
 	if (asprintf(&text, "%s%s", to, key->text + strlen(from)) < 0)
 		return -ENOMEM;
-	struct file_key *target = file_key_get(renaming->state, text);
+	struct file_key *target = file_key_get(renaming->move.locks, text);
 	if (!target)
 		return -ENOMEM;
 	key->references++;
-	moves[renaming->move_count++] = (struct key_move){ .from = key, .to = target };
+	transfers[renaming->transfer_count++] = (struct transfer){ .from = key, .to = target };
 	return 0;
 }
 
 /* The targets join the table meanwhile, but have no nodes. */
-static int plan_moves(struct renaming *renaming, const char *from, const char *to)
+static int plan_transfers(struct renaming *renaming, const char *from, const char *to)
 {
-	struct lock_state *state = renaming->state;
-	if (!renaming->keys.directory) {
-		struct file_key *key = file_key_find(state, from);
-		return key && !LIST_EMPTY(&key->nodes) ? plan_move(renaming, key, from, to) : 0;
+	struct locks *locks = renaming->move.locks;
+	if (!renaming->paths->directory) {
+		struct file_key *key = file_key_find(locks, from);
+		return key && !LIST_EMPTY(&key->nodes) ? plan_transfer(renaming, key, from, to) : 0;
 	}
-	int result = 0;
-	for (struct file_key *key = state->keys; key && result == 0; key = key->hh.next)
-		if (!LIST_EMPTY(&key->nodes) && key_is_within(key->text, from))
-			result = plan_move(renaming, key, from, to);
-	return result;
+	for (struct file_key *key = locks->keys; key; key = key->hh.next) {
+		if (LIST_EMPTY(&key->nodes) || !key_is_within(key->text, from))
+			continue;
+		int r = plan_transfer(renaming, key, from, to);
+		if (r < 0)
+			return r;
+	}
+	return 0;
 }
 
 static bool is_being_submitted(const struct renaming *renaming, const char *name)
 {
-	struct lock_state *state = renaming->state;
-	if (!renaming->keys.directory) {
-		const struct file_key *key = file_key_find(state, name);
+	struct locks *locks = renaming->move.locks;
+	if (!renaming->paths->directory) {
+		const struct file_key *key = file_key_find(locks, name);
 		return key && key->submitting;
 	}
-	for (const struct file_key *key = state->keys; key; key = key->hh.next)
+	for (const struct file_key *key = locks->keys; key; key = key->hh.next)
 		if (key->submitting && key_is_within(key->text, name))
 			return true;
 	return false;
 }
 
-static int hold_calls_back(struct renaming *renaming)
+static bool meets_another_rename(const struct locks *locks, const char *name)
 {
-	struct lock_state *state = renaming->state;
-	const char *from = renaming->keys.from, *to = renaming->keys.to;
-	pthread_mutex_lock(&state->mutex);
-	state->moving[0] = from;
-	state->moving[1] = to;
-	while (is_being_submitted(renaming, from) || is_being_submitted(renaming, to))
-		pthread_cond_wait(&state->calls_changed, &state->mutex);
-	int result = plan_moves(renaming, from, to);
-	if (result == 0 && renaming->keys.exchange)
-		result = plan_moves(renaming, to, from);
-	pthread_mutex_unlock(&state->mutex);
-	return result;
+	const struct key_move *other;
+	LIST_FOREACH(other, &locks->moves, entry)
+		if (key_is_within(other->keys.from, name) || key_is_within(other->keys.to, name))
+			return true;
+	return file_key_is_moving(locks, name);
 }
 
 /* In an exchange a key both gives and gets nodes. New ones go in front, so it gives those at the back. */
 static void move_nodes(struct renaming *renaming)
 {
-	struct node *node;
-	for (struct key_move *move = renaming->moves; move < renaming->moves + renaming->move_count; move++)
-		LIST_FOREACH(node, &move->from->nodes, locks.key_entry)
-			move->node_count++;
-	for (struct key_move *move = renaming->moves; move < renaming->moves + renaming->move_count; move++)
-		for (; move->node_count > 0; move->node_count--) {
-			node = LIST_FIRST(&move->from->nodes);
+	struct transfer *end = renaming->transfers + renaming->transfer_count;
+	struct locked_node *node;
+	for (struct transfer *transfer = renaming->transfers; transfer < end; transfer++)
+		LIST_FOREACH(node, &transfer->from->nodes, locks.key_entry)
+			transfer->node_count++;
+	for (struct transfer *transfer = renaming->transfers; transfer < end; transfer++) {
+		for (; transfer->node_count > 0; transfer->node_count--) {
+			node = LIST_FIRST(&transfer->from->nodes);
 			while (LIST_NEXT(node, locks.key_entry))
 				node = LIST_NEXT(node, locks.key_entry);
-			file_key_assign(renaming->state, node, move->to);
+			file_key_assign(renaming->move.locks, node_of_locked(node), transfer->to);
 		}
+	}
+}
+
+/* Follow it with let_calls_go, whatever it returns. */
+static int hold_calls_back(struct renaming *renaming)
+{
+	struct locks *locks = renaming->move.locks;
+	const char *from = renaming->move.keys.from, *to = renaming->move.keys.to;
+	pthread_mutex_lock(&locks->mutex);
+	while (meets_another_rename(locks, from) || meets_another_rename(locks, to))
+		pthread_cond_wait(&locks->keys_changed, &locks->mutex);
+	LIST_INSERT_HEAD(&locks->moves, &renaming->move, entry);
+	while (is_being_submitted(renaming, from) || is_being_submitted(renaming, to))
+		pthread_cond_wait(&locks->keys_changed, &locks->mutex);
+	int r = plan_transfers(renaming, from, to);
+	if (r == 0 && renaming->paths->exchange)
+		r = plan_transfers(renaming, to, from);
+	pthread_mutex_unlock(&locks->mutex);
+	return r;
 }
 
 static void let_calls_go(struct renaming *renaming, bool renamed)
 {
-	struct lock_state *state = renaming->state;
-	pthread_mutex_lock(&state->mutex);
-	if (renamed && renaming->moves)
+	struct locks *locks = renaming->move.locks;
+	pthread_mutex_lock(&locks->mutex);
+	if (renamed && renaming->transfers)
 		move_nodes(renaming);
-	for (size_t i = 0; i < renaming->move_count; i++) {
-		file_key_put(state, renaming->moves[i].from);
-		file_key_put(state, renaming->moves[i].to);
+	for (size_t i = 0; i < renaming->transfer_count; i++) {
+		file_key_put(locks, renaming->transfers[i].from);
+		file_key_put(locks, renaming->transfers[i].to);
 	}
-	renaming->move_count = 0;
-	state->moving[0] = state->moving[1] = NULL;
-	pthread_cond_broadcast(&state->calls_changed);
-	pthread_mutex_unlock(&state->mutex);
+	LIST_REMOVE(&renaming->move, entry);
+	pthread_cond_broadcast(&locks->keys_changed);
+	pthread_mutex_unlock(&locks->mutex);
+	free(renaming->transfers);
 }
 
-static int rename_alone(struct renaming *renaming)
+static int perform(void *context)
 {
-	struct lock_state *state = renaming->state;
-	pthread_mutex_lock(&state->renaming);
-	int result = hold_calls_back(renaming);
-	if (result == 0)
-		result = lock_client_rename(state->filesystem->locks.client, &renaming->keys);
-	let_calls_go(renaming, result == 0);
-	pthread_mutex_unlock(&state->renaming);
-	return result;
+	struct renaming *renaming = context;
+	return renaming->paths->perform(renaming->paths->context, &renaming->move);
 }
 
-int locks_rename(struct filesystem *filesystem, const struct key_rename *paths)
+static int rename_keys(struct locks *locks, const struct path_rename *paths, const char *from, const char *to)
 {
-	char *from = key_for_path(filesystem->config->volume, paths->from);
-	char *to = key_for_path(filesystem->config->volume, paths->to);
-	struct renaming renaming = { .state = lock_state_of(filesystem), .keys = *paths };
-	renaming.keys.from = from;
-	renaming.keys.to = to;
-	int result = from && to ? rename_alone(&renaming) : -ENOMEM;
-	free(renaming.moves);
+	struct renaming renaming = { .move.locks = locks, .paths = paths };
+	renaming.move.keys = (struct key_rename){
+		.from = from,
+		.to = to,
+		.directory = paths->directory,
+		.exchange = paths->exchange,
+		.perform = perform,
+		.context = &renaming,
+	};
+	int r = hold_calls_back(&renaming);
+	if (r == 0)
+		r = lock_client_rename(locks->client, &renaming.move.keys);
+	let_calls_go(&renaming, r == 0);
+	return r;
+}
+
+int locks_rename(struct locks *locks, const struct path_rename *paths)
+{
+	char *from = key_for_path(locks->config->volume, paths->from);
+	char *to = key_for_path(locks->config->volume, paths->to);
+	int r = from && to ? rename_keys(locks, paths, from, to) : -ENOMEM;
 	free(from);
 	free(to);
-	return result;
+	return r;
+}
+
+bool locks_rename_is_guarded(const struct key_move *move)
+{
+	return lock_client_rename_holds_guard(move->locks->client, &move->keys);
 }

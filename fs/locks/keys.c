@@ -1,8 +1,12 @@
 #include "fs/locks/keys.h"
 
 #include "core/key.h"
+#include "core/timing.h"
+#include "fs/cache/pages.h"
+#include "support/clock.h"
 #include "support/log.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
@@ -20,67 +24,74 @@ static int name_key(const struct filesystem_config *config, const struct node *n
 	return *ret_text ? 0 : -ENOMEM;
 }
 
-int file_key_name(struct filesystem *filesystem, struct node *node, char **ret_text)
+int file_key_name(struct locks *locks, struct node *node, char **ret_text)
 {
-	char *path = node_volume_path(filesystem, node);
-	int result = path ? name_key(filesystem->config, node, path, ret_text) : -ENOMEM;
+	char *path = node_volume_path(locks->tree, node);
+	if (!path)
+		return -ENOMEM;
+	int r = name_key(locks->config, node, path, ret_text);
 	free(path);
-	return result;
+	return r;
 }
 
-struct file_key *file_key_find(struct lock_state *state, const char *text)
+struct file_key *file_key_find(struct locks *locks, const char *text)
 {
 	struct file_key *key;
-	HASH_FIND_STR(state->keys, text, key);
+	HASH_FIND_STR(locks->keys, text, key);
 	return key;
 }
 
-static struct file_key *add_key(struct lock_state *state, char *text)
+static struct file_key *add_key(struct locks *locks, char *text)
 {
 	struct file_key *key = calloc(1, sizeof *key);
 	if (!key)
 		return NULL;
 	key->text = text;
-	HASH_ADD_KEYPTR(hh, state->keys, text, strlen(text), key);
+	HASH_ADD_KEYPTR(hh, locks->keys, text, strlen(text), key);
 	if (HASH_ADDED(key))
 		return key;
 	free(key);
 	return NULL;
 }
 
-struct file_key *file_key_get(struct lock_state *state, char *text)
+struct file_key *file_key_get(struct locks *locks, char *text)
 {
-	if (!text)
-		return NULL;
-	struct file_key *key = file_key_find(state, text);
-	if (key || !(key = add_key(state, text)))
+	struct file_key *key = file_key_find(locks, text);
+	if (!key)
+		key = add_key(locks, text);
+	if (!key || key->text != text)
 		free(text);
 	if (key)
 		key->references++;
 	return key;
 }
 
-void file_key_put(struct lock_state *state, struct file_key *key)
+void file_key_put(struct locks *locks, struct file_key *key)
 {
-	if (!key || --key->references > 0)
+	if (!key)
 		return;
-	HASH_DEL(state->keys, key);
+	assert(key->references > 0);
+	key->references--;
+	if (key->references > 0)
+		return;
+	HASH_DEL(locks->keys, key);
 	free(key->text);
 	free(key);
 }
 
-void file_key_assign(struct lock_state *state, struct node *node, struct file_key *key)
+void file_key_assign(struct locks *locks, struct node *node, struct file_key *key)
 {
-	struct file_key *old = node->locks.key;
+	struct locked_node *locked = (struct locked_node *)node;
+	struct file_key *old = locked->locks.key;
 	if (old)
-		LIST_REMOVE(node, locks.key_entry);
+		LIST_REMOVE(locked, locks.key_entry);
 	if (key) {
-		LIST_INSERT_HEAD(&key->nodes, node, locks.key_entry);
+		LIST_INSERT_HEAD(&key->nodes, locked, locks.key_entry);
 		key->references++;
 	}
-	node->locks.key = key;
-	node->locks.has_key = key != NULL;
-	file_key_put(state, old);
+	locked->locks.key = key;
+	locked->locks.has_key = key != NULL;
+	file_key_put(locks, old);
 }
 
 /* A glob with a slash is matched against the path from the volume's root, and any other against the name. */
@@ -100,33 +111,48 @@ static bool matches_any(const char *globs, const char *path)
 	return false;
 }
 
-static bool is_moving(const struct lock_state *state, const char *text)
+bool file_key_is_moving(const struct locks *locks, const char *text)
 {
-	return state->moving[0] && (key_is_within(text, state->moving[0]) || key_is_within(text, state->moving[1]));
+	const struct key_move *move;
+	LIST_FOREACH(move, &locks->moves, entry)
+		if (key_is_within(text, move->keys.from) || key_is_within(text, move->keys.to))
+			return true;
+	return false;
 }
 
-bool file_key_answers_to(const struct lock_state *state, const struct file_key *key, const char *text)
+bool file_key_answers_to(const struct locks *locks, const struct file_key *key, const char *text)
 {
-	return strcmp(key->text, text) == 0 || (is_moving(state, text) && is_moving(state, key->text));
+	if (strcmp(key->text, text) == 0)
+		return true;
+	return file_key_is_moving(locks, text) && file_key_is_moving(locks, key->text);
 }
 
-void file_key_each_mapped(struct lock_state *state, const char *text, void (*visit)(void *context, struct node *node),
+static void each_mapped_node(struct file_key *key, void (*visit)(void *context, struct node *node), void *context)
+{
+	struct locked_node *locked;
+	LIST_FOREACH(locked, &key->nodes, locks.key_entry)
+		if (pages_may_be_dirty(node_of_locked(locked)))
+			visit(context, node_of_locked(locked));
+}
+
+void file_key_each_mapped(struct locks *locks, const char *text, void (*visit)(void *context, struct node *node),
 			  void *context)
 {
-	bool moving = is_moving(state, text);
-	struct file_key *key = moving ? state->keys : file_key_find(state, text);
-	for (; key; key = moving ? key->hh.next : NULL) {
-		struct node *node;
-		LIST_FOREACH(node, &key->nodes, locks.key_entry)
-			if (coherence_may_have_dirty_pages(node) && file_key_answers_to(state, key, text))
-				visit(context, node);
+	if (file_key_is_moving(locks, text)) {
+		for (struct file_key *key = locks->keys; key; key = key->hh.next)
+			if (file_key_is_moving(locks, key->text))
+				each_mapped_node(key, visit, context);
+		return;
 	}
+	struct file_key *key = file_key_find(locks, text);
+	if (key)
+		each_mapped_node(key, visit, context);
 }
 
 /* Returns -EAGAIN if a rename may be changing the path. */
-static int take_key(struct lock_state *state, struct node *node, const char *path)
+static int take_key(struct locks *locks, struct node *node, const char *path)
 {
-	const struct filesystem_config *config = state->filesystem->config;
+	const struct filesystem_config *config = locks->config;
 	char *text;
 	int result = name_key(config, node, path, &text);
 	if (result == -ENOLCK)
@@ -134,82 +160,120 @@ static int take_key(struct lock_state *state, struct node *node, const char *pat
 			    path);
 	if (result < 0)
 		return result;
-	if (is_moving(state, text)) {
+	if (file_key_is_moving(locks, text)) {
 		free(text);
 		return -EAGAIN;
 	}
-	struct file_key *key = file_key_get(state, text);
+	struct file_key *key = file_key_get(locks, text);
 	if (!key)
 		return -ENOMEM;
-	node->locks.onehost = matches_any(config->onehost, path);
-	file_key_assign(state, node, key);
-	file_key_put(state, key);
+	node_locks_of(node)->onehost = matches_any(config->onehost, path);
+	file_key_assign(locks, node, key);
+	file_key_put(locks, key);
 	return 0;
 }
 
-static int settle_key(struct lock_state *state, struct node *node)
+static int settle_key(struct locks *locks, struct node *node)
 {
-	if (node->locks.key)
-		return is_moving(state, node->locks.key->text) ? -EAGAIN : 0;
-	char *path = node_volume_path(state->filesystem, node);
-	int result = path ? take_key(state, node, path) : -ENOMEM;
+	if (node_locks_of(node)->key)
+		return file_key_is_moving(locks, node_locks_of(node)->key->text) ? -EAGAIN : 0;
+	char *path = node_volume_path(locks->tree, node);
+	int result = path ? take_key(locks, node, path) : -ENOMEM;
 	free(path);
 	return result;
 }
 
-int file_key_begin(struct lock_state *state, struct node *node, struct file_key **ret_key, bool *ret_onehost)
+static int await_key(struct locks *locks, struct node *node, int64_t patience_ms)
 {
-	int result;
-	pthread_mutex_lock(&state->mutex);
-	while ((result = settle_key(state, node)) == -EAGAIN)
-		pthread_cond_wait(&state->calls_changed, &state->mutex);
-	if (result == 0) {
-		*ret_key = node->locks.key;
-		*ret_onehost = node->locks.onehost;
-		node->locks.key->references++;
-		node->locks.key->submitting++;
+	int r = settle_key(locks, node);
+	if (r != -EAGAIN)
+		return r;
+	if (patience_ms == NEVER) {
+		while ((r = settle_key(locks, node)) == -EAGAIN)
+			pthread_cond_wait(&locks->keys_changed, &locks->mutex);
+		return r;
 	}
-	pthread_mutex_unlock(&state->mutex);
-	return result;
+	struct timespec deadline = clock_deadline(CLOCK_MONOTONIC, patience_ms);
+	while (r == -EAGAIN &&
+	       pthread_cond_clockwait(&locks->keys_changed, &locks->mutex, CLOCK_MONOTONIC, &deadline) == 0)
+		r = settle_key(locks, node);
+	return r;
 }
 
-void file_key_submitted(struct lock_state *state, struct file_key *key)
+/* A read lock may be a downgrade. */
+static bool may_give_up_a_lock(const struct lock_call *call)
 {
-	pthread_mutex_lock(&state->mutex);
-	if (--key->submitting == 0 && state->moving[0])
-		pthread_cond_broadcast(&state->calls_changed);
-	pthread_mutex_unlock(&state->mutex);
+	if (call->action == CALL_LOCK)
+		return call->lock.mode == MODE_READ;
+	return call->action != CALL_QUERY;
 }
 
-void file_key_leave(struct lock_state *state, struct node *node)
+int file_key_begin(struct locks *locks, struct node *node, struct lock_call *call, int64_t patience_ms,
+		   struct file_key **ret_key)
 {
-	pthread_mutex_lock(&state->mutex);
-	if (node->locks.handles == 0) {
-		file_key_assign(state, node, NULL);
-		node->locks.claims = 0;
-		node->locks.unreported = 0;
+	pthread_mutex_lock(&locks->mutex);
+	int r = await_key(locks, node, patience_ms);
+	if (r < 0) {
+		pthread_mutex_unlock(&locks->mutex);
+		return r;
 	}
-	pthread_mutex_unlock(&state->mutex);
+	struct file_key *key = node_locks_of(node)->key;
+	key->references++;
+	key->submitting++;
+	if (may_give_up_a_lock(call))
+		key->suspicions = locks->cache->suspicions;
+	call->key = key->text;
+	call->lock.onehost = node_locks_of(node)->onehost;
+	pthread_mutex_unlock(&locks->mutex);
+	*ret_key = key;
+	return 0;
+}
+
+void file_key_submitted(struct locks *locks, struct file_key *key)
+{
+	pthread_mutex_lock(&locks->mutex);
+	assert(key->submitting > 0);
+	key->submitting--;
+	if (key->submitting == 0 && !LIST_EMPTY(&locks->moves))
+		pthread_cond_broadcast(&locks->keys_changed);
+	pthread_mutex_unlock(&locks->mutex);
+}
+
+void file_key_end(struct locks *locks, struct file_key *key)
+{
+	pthread_mutex_lock(&locks->mutex);
+	file_key_put(locks, key);
+	pthread_mutex_unlock(&locks->mutex);
+}
+
+void file_key_leave(struct locks *locks, struct node *node)
+{
+	pthread_mutex_lock(&locks->mutex);
+	if (node_locks_of(node)->handles == 0) {
+		file_key_assign(locks, node, NULL);
+		node_locks_of(node)->unreported = 0;
+	}
+	pthread_mutex_unlock(&locks->mutex);
 }
 
 /* A refused program reopens the file for each try, so this must outlast the key. */
-static bool is_first_refusal(struct lock_state *state, const struct file_key *key)
+static bool is_first_refusal(struct locks *locks, const struct file_key *key)
 {
-	for (size_t i = 0; i < ONEHOST_MEMORY && i < state->onehost_count; i++)
-		if (state->onehost_logged[i] == key->hh.hashv)
+	for (size_t i = 0; i < ONEHOST_MEMORY && i < locks->onehost_count; i++)
+		if (locks->onehost_logged[i] == key->hh.hashv)
 			return false;
-	state->onehost_logged[state->onehost_count++ % ONEHOST_MEMORY] = key->hh.hashv;
+	locks->onehost_logged[locks->onehost_count++ % ONEHOST_MEMORY] = key->hh.hashv;
 	return true;
 }
 
-void file_key_explain_onehost(struct lock_state *state, const char *text)
+void file_key_explain_onehost(struct locks *locks, const char *text)
 {
 	char *path = NULL;
-	pthread_mutex_lock(&state->mutex);
-	struct file_key *key = file_key_find(state, text);
-	if (key && !LIST_EMPTY(&key->nodes) && is_first_refusal(state, key))
-		path = node_volume_path(state->filesystem, LIST_FIRST(&key->nodes));
-	pthread_mutex_unlock(&state->mutex);
+	pthread_mutex_lock(&locks->mutex);
+	struct file_key *key = file_key_find(locks, text);
+	if (key && !LIST_EMPTY(&key->nodes) && is_first_refusal(locks, key))
+		path = node_volume_path(locks->tree, node_of_locked(LIST_FIRST(&key->nodes)));
+	pthread_mutex_unlock(&locks->mutex);
 	if (path)
 		log_warning("%s is in use on another host, and only one host at a time may lock it (onehost): "
 			    "its users share memory, which locks cannot carry",

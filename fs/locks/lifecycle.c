@@ -4,93 +4,126 @@
 #include "fs/locks/keys.h"
 #include "fs/locks/loss.h"
 #include "fs/locks/publish.h"
+#include "fs/locks/request.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdio.h>
 
-static void on_describe(void *context, uint64_t handle, int32_t pid, struct label_buffer *label)
+enum { MOST_DOUBT_THREADS = 64 };
+
+static void on_describe(void *locks, uint64_t handle, int32_t pid, struct label_buffer *label)
 {
-	holder_describe(context, handle, pid, label);
+	holder_describe(locks, handle, pid, label);
 }
 
-static void on_lost(void *context, const struct held_lock *held, const char *cause)
+static void on_lost(void *locks, const struct held_lock *held, const char *cause)
 {
-	loss_record(context, held, cause);
+	loss_record(locks, held, cause);
 }
 
-static void on_onehost(void *context, const char *key)
+static void on_onehost(void *locks, const char *key)
 {
-	file_key_explain_onehost(context, key);
+	file_key_explain_onehost(locks, key);
 }
 
-static void on_standing_changed(void *context)
+static void on_standing_changed(void *locks)
 {
-	fence_wake(((struct lock_state *)context)->filesystem);
+	fence_wake(locks);
 }
 
-static void on_publish(void *context, const char *key)
+static int on_admit(void *locks, struct lock_call *call)
 {
-	publish_key(context, key);
+	return lock_request_admit(call);
 }
 
-static void on_entered_doubt(void *context)
+static int on_start_publish(void *locks, const char *key)
 {
-	publish_what_is_in_doubt(context);
+	return publish_start_key(locks, key);
 }
 
-static int start_threads(struct filesystem *filesystem)
+static void on_entered_doubt(void *locks)
 {
-	struct lock_state *state = malloc(sizeof *state);
-	if (!state)
-		return -ENOMEM;
-	*state = (struct lock_state){
-		.filesystem = filesystem,
-		.hooks = { state, on_describe, on_lost, on_onehost, on_standing_changed, on_publish, on_entered_doubt },
-		.renaming = PTHREAD_MUTEX_INITIALIZER,
-		.mutex = PTHREAD_MUTEX_INITIALIZER,
-		.calls_changed = PTHREAD_COND_INITIALIZER,
-		.fence_changed = PTHREAD_COND_INITIALIZER,
+	publish_start_doubt(locks);
+}
+
+static struct locks *locks_new(struct cache *cache)
+{
+	struct locks *locks = calloc(1, sizeof *locks);
+	if (!locks)
+		return NULL;
+	locks->config = cache->setup.config;
+	locks->phase = cache->setup.phase;
+	locks->tree = cache->setup.tree;
+	locks->cache = cache;
+	locks->hooks = (struct lock_client_hooks){
+		.context = locks,
+		.describe = on_describe,
+		.lost = on_lost,
+		.onehost = on_onehost,
+		.standing_changed = on_standing_changed,
+		.admit = on_admit,
+		.start_publish = on_start_publish,
+		.entered_doubt = on_entered_doubt,
 	};
-	filesystem->locks.state = state;
-	int result = pool_start(&state->pool);
-	if (result < 0)
-		return result;
-	const struct filesystem_config *config = filesystem->config;
-	return lock_client_start(&config->session, &config->transport, &state->hooks, &filesystem->locks.client);
+	locks->lineages.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	locks->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	locks->keys_changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+	locks->fence_changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+	return locks;
 }
 
-int locks_start(struct filesystem *filesystem, char error[TRANSPORT_ERROR_BYTES])
+static int start_threads(struct locks *locks)
 {
-	int result = start_threads(filesystem);
-	if (result < 0)
-		snprintf(error, TRANSPORT_ERROR_BYTES, "cannot start the lock client: %s", strerror(-result));
+	const struct filesystem_config *config = locks->config;
+	int r = pool_start(&locks->doubt_pool, "doubt", MOST_DOUBT_THREADS);
+	if (r < 0)
+		return r;
+	if (config->onlost == ONLOST_KILL) {
+		r = pool_start(&locks->kill_pool, "kill", 1);
+		if (r < 0)
+			return r;
+	}
+	return lock_client_start(&config->session, &config->transport, &locks->hooks, &locks->client);
+}
+
+int locks_start(struct cache *cache, struct locks **ret_locks, char error[TRANSPORT_ERROR_BYTES])
+{
+	struct locks *locks = locks_new(cache);
+	int r = locks ? start_threads(locks) : -ENOMEM;
+	if (r < 0)
+		snprintf(error, TRANSPORT_ERROR_BYTES, "cannot start the lock client: %s", strerror(-r));
 	else
-		result = lock_client_await(filesystem->locks.client, filesystem->config->session.timeout_ms, error);
-	if (result < 0)
-		locks_free(filesystem);
-	return result;
+		r = lock_client_await(locks->client, locks->config->session.timeout_ms, error);
+	if (r == 0) {
+		*ret_locks = locks;
+		return 0;
+	}
+	if (locks) {
+		if (locks->client)
+			lock_client_close(locks->client);
+		locks_finish_jobs(locks);
+		locks_free(locks);
+	}
+	return r;
 }
 
-void locks_close(struct filesystem *filesystem)
+void locks_close(struct locks *locks)
 {
-	struct lock_state *state = lock_state_of(filesystem);
-	if (!state || atomic_exchange(&state->closed, true))
-		return;
-	fence_wake(filesystem);
-	if (filesystem->locks.client)
-		lock_client_close(filesystem->locks.client);
-	pthread_mutex_lock(&state->mutex);
-	while (state->pending > 0)
-		pthread_cond_wait(&state->calls_changed, &state->mutex);
-	pthread_mutex_unlock(&state->mutex);
-	pool_stop(&state->pool);
+	assert(*locks->phase >= MOUNT_RELEASING);
+	fence_wake(locks);
+	lock_client_close(locks->client);
 }
 
-void locks_free(struct filesystem *filesystem)
+void locks_finish_jobs(struct locks *locks)
 {
-	locks_close(filesystem);
-	if (filesystem->locks.client)
-		lock_client_free(filesystem->locks.client);
-	free(filesystem->locks.state);
-	filesystem->locks = (struct filesystem_locks){ 0 };
+	pool_stop(&locks->doubt_pool);
+	pool_stop(&locks->kill_pool);
+}
+
+void locks_free(struct locks *locks)
+{
+	lock_client_free(locks->client);
+	assert(!locks->holders && !locks->keys);
+	free(locks);
 }

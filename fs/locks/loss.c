@@ -1,114 +1,124 @@
 #include "fs/locks/loss.h"
 
 #include "core/container_of.h"
+#include "fs/cache/pages.h"
 #include "fs/locks/fence.h"
 #include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
 #include "support/clock.h"
 #include "support/log.h"
+#include "support/syscall.h"
 
-#include <errno.h>
+#include <assert.h>
 
-struct condemned {
-	struct sighting *processes;
+struct process_list {
+	struct process_id *processes;
 	size_t count;
 };
 
-static int condemn(struct condemned *condemned, struct holder *holder)
+/* Needs the mutex. */
+static int list_lockers(struct process_list *list, struct holder *holder)
 {
-	struct sighting *processes =
-		reallocarray(condemned->processes, condemned->count + holder->locker_count + 1, sizeof *processes);
+	struct process_id *processes =
+		reallocarray(list->processes, list->count + holder->locker_count + 1, sizeof *processes);
 	if (!processes)
 		return -ENOMEM;
-	condemned->processes = processes;
-	processes[condemned->count++] = holder->opener;
-	for (size_t i = 0; i < holder->locker_count; i++)
-		processes[condemned->count++] = holder->lockers[i].process;
+	list->processes = processes;
+	const struct locker *locker;
+	LIST_FOREACH(locker, &holder->lockers, holder_entry)
+		processes[list->count++] = locker->process;
 	holder->killed = true;
 	return 0;
 }
 
-static void kill_holders(struct lock_state *state)
+static void kill_holders(struct job *job)
 {
-	struct condemned condemned = { 0 };
+	struct locks *locks = CONTAINER_OF(job, struct locks, kill_job);
+	struct process_list list = { 0 };
+	int listed = 0;
 	struct holder *holder;
-	int result = 0;
-	pthread_mutex_lock(&state->mutex);
-	LIST_FOREACH(holder, &state->lost, lost_entry)
-		if (!holder->killed && result == 0)
-			result = condemn(&condemned, holder);
-	pthread_mutex_unlock(&state->mutex);
-	int killed = condemned.count ? process_kill_families(condemned.processes, condemned.count) : 0;
-	if (result < 0 || killed < 0)
+	pthread_mutex_lock(&locks->mutex);
+	locks->kill_queued = false;
+	LIST_FOREACH(holder, &locks->lost, lost_entry)
+		if (!holder->killed)
+			listed = first_error(listed, list_lockers(&list, holder));
+	pthread_mutex_unlock(&locks->mutex);
+
+	int killed = process_kill_families(list.processes, list.count);
+	free(list.processes);
+	if (listed < 0 || killed < 0)
 		log_error("cannot kill every holder of a lost lock, but they stay fenced: %s",
-			  strerror(result < 0 ? -result : -killed));
+			  strerror(-first_error(listed, killed)));
 	else if (killed > 0)
 		log_warning("killed %d processes that had lost a lock (onlost=kill)", killed);
-	free(condemned.processes);
-}
-
-static struct node *next_stale(struct lock_state *state)
-{
-	pthread_mutex_lock(&state->mutex);
-	struct node *node = LIST_FIRST(&state->stale);
-	if (node) {
-		LIST_REMOVE(node, locks.stale_entry);
-		node->locks.stale = false;
-	}
-	pthread_mutex_unlock(&state->mutex);
-	return node;
 }
 
 /* Dirty pages are offered for write-back and refused, so none is left to reach the backing once the mark is gone.
  * If they cannot be dropped, the mark stays. */
-static void drop_pages_and_mark(struct filesystem *filesystem, struct node *node)
+static void drop_pages_and_mark(struct locks *locks, struct node *node)
 {
-	if (coherence_drop_pages(filesystem, node) == 0)
-		node->locks.lost_marks--;
+	if (pages_drop(locks->cache, node) == 0)
+		node_locks_of(node)->lost_marks--;
 }
 
-static void run_aftermath(struct job *job)
+/* The job is queued again before it begins on a file, so that one that hangs holds up no other. */
+static void drop_next_stale(struct job *job)
 {
-	struct lock_state *state = CONTAINER_OF(job, struct lock_state, aftermath);
-	pthread_mutex_lock(&state->mutex);
-	state->aftermath_queued = false;
-	pthread_mutex_unlock(&state->mutex);
-	if (state->filesystem->config->onlost == ONLOST_KILL)
-		kill_holders(state);
-	for (struct node *node; (node = next_stale(state));) {
-		drop_pages_and_mark(state->filesystem, node);
-		node_unref(state->filesystem, node);
-	}
+	struct locks *locks = CONTAINER_OF(job, struct locks, drop_job);
+	pthread_mutex_lock(&locks->mutex);
+	struct locked_node *stale = LIST_FIRST(&locks->stale);
+	assert(stale);
+	LIST_REMOVE(stale, locks.stale_entry);
+	stale->locks.stale = false;
+	locks->drop_queued = !LIST_EMPTY(&locks->stale);
+	if (locks->drop_queued)
+		pool_add(locks->cache->setup.pool, job);
+	pthread_mutex_unlock(&locks->mutex);
+
+	drop_pages_and_mark(locks, node_of_locked(stale));
+	node_unref(locks->tree, node_of_locked(stale));
 }
 
-static void mark_stale(struct lock_state *state, struct node *node)
+/* This and the next three need the mutex. */
+static void mark_stale(struct locks *locks, struct node *node)
 {
-	if (!node->locks.stale) {
-		node->locks.stale = true;
-		node->locks.lost_marks++;
-		node_ref(state->filesystem, node);
-		LIST_INSERT_HEAD(&state->stale, node, locks.stale_entry);
-	}
-	if (!state->aftermath_queued) {
-		state->aftermath_queued = true;
-		state->aftermath.run = run_aftermath;
-		pool_add(&state->pool, &state->aftermath);
-	}
+	struct locked_node *locked = (struct locked_node *)node;
+	if (locked->locks.stale)
+		return;
+	locked->locks.stale = true;
+	locked->locks.lost_marks++;
+	node_ref(locks->tree, node);
+	LIST_INSERT_HEAD(&locks->stale, locked, locks.stale_entry);
+	if (locks->drop_queued)
+		return;
+	locks->drop_queued = true;
+	locks->drop_job.run = drop_next_stale;
+	pool_add(locks->cache->setup.pool, &locks->drop_job);
 }
 
-static void lose_lock(struct lock_state *state, const struct held_lock *held, const char *cause)
+static void queue_kill(struct locks *locks)
 {
-	struct holder *holder = holder_find(state, held->handle);
-	if (!holder || holder->handle->locks.lost)
+	if (locks->config->onlost != ONLOST_KILL || locks->kill_queued)
+		return;
+	locks->kill_queued = true;
+	locks->kill_job.run = kill_holders;
+	pool_add(&locks->kill_pool, &locks->kill_job);
+}
+
+static void lose_lock(struct locks *locks, const struct held_lock *held, const char *cause)
+{
+	struct holder *holder = holder_find(locks, held->handle);
+	if (!holder || handle_locks_of(holder->handle)->lost)
 		return;
 	struct node *node = holder->handle->node;
-	holder->handle->locks.lost = true;
-	node->locks.lost_marks++;
-	state->lost_holders++;
-	LIST_INSERT_HEAD(&state->lost, holder, lost_entry);
-	mark_stale(state, node);
+	handle_locks_of(holder->handle)->lost = true;
+	node_locks_of(node)->lost_marks++;
+	locks->lost_holders++;
+	LIST_INSERT_HEAD(&locks->lost, holder, lost_entry);
+	queue_kill(locks);
+	mark_stale(locks, node);
 
-	char *path = node_volume_path(state->filesystem, node);
+	char *path = node_volume_path(locks->tree, node);
 	log_error("lost the lock on %s held by pid %d: %s; it gets EIO until it closes the file",
 		  path ? path : held->key, held->pid, cause);
 	free(path);
@@ -116,42 +126,43 @@ static void lose_lock(struct lock_state *state, const struct held_lock *held, co
 
 static void lose_mapped_pages(void *context, struct node *node)
 {
-	struct lock_state *state = context;
-	mark_stale(state, node);
-	char *path = node_volume_path(state->filesystem, node);
+	struct locks *locks = context;
+	mark_stale(locks, node);
+	char *path = node_volume_path(locks->tree, node);
 	log_error("discarding any unwritten mapped pages of %s: another host may have locked it since",
-		  path ? path : node->locks.key->text);
+		  path ? path : node_locks_of(node)->key->text);
 	free(path);
 }
 
-void loss_record(struct lock_state *state, const struct held_lock *held, const char *cause)
+void loss_record(struct locks *locks, const struct held_lock *held, const char *cause)
 {
-	pthread_mutex_lock(&state->mutex);
+	pthread_mutex_lock(&locks->mutex);
 	if (held->handle)
-		lose_lock(state, held, cause);
+		lose_lock(locks, held, cause);
 	else
-		file_key_each_mapped(state, held->key, lose_mapped_pages, state);
-	pthread_mutex_unlock(&state->mutex);
+		file_key_each_mapped(locks, held->key, lose_mapped_pages, locks);
+	pthread_mutex_unlock(&locks->mutex);
 }
 
-void loss_note_flush(struct lock_state *state, struct holder *holder)
+void loss_note_flush(struct locks *locks, struct holder *holder)
 {
-	pthread_mutex_lock(&state->mutex);
+	pthread_mutex_lock(&locks->mutex);
 	holder->flushed_ms = clock_now_ms();
-	pthread_mutex_unlock(&state->mutex);
+	pthread_mutex_unlock(&locks->mutex);
 }
 
-void loss_forget(struct lock_state *state, struct holder *holder)
+void loss_forget(struct locks *locks, struct holder *holder)
 {
-	pthread_mutex_lock(&state->mutex);
+	assert(handle_locks_of(holder->handle)->lost);
+	pthread_mutex_lock(&locks->mutex);
 	LIST_REMOVE(holder, lost_entry);
-	state->lost_holders--;
-	pthread_mutex_unlock(&state->mutex);
-	fence_wake(state->filesystem);
+	locks->lost_holders--;
+	pthread_mutex_unlock(&locks->mutex);
+	fence_wake(locks);
 
 	struct node *node = holder->handle->node;
-	if (coherence_may_have_dirty_pages(node))
-		drop_pages_and_mark(state->filesystem, node);
+	if (pages_may_be_dirty(node))
+		drop_pages_and_mark(locks, node);
 	else
-		node->locks.lost_marks--;
+		node_locks_of(node)->lost_marks--;
 }

@@ -4,8 +4,8 @@
 #include "fs/locks/internal.h"
 
 /* Runs under the client's mutex. */
-void loss_record(struct lock_state *state, const struct held_lock *held, const char *cause);
+void loss_record(struct locks *locks, const struct held_lock *held, const char *cause);
 /* A descriptor of a lost handle was closed, so its RELEASE may be on its way. */
-void loss_note_flush(struct lock_state *state, struct holder *holder);
-/* Lifts the marks of a lost handle that is being released. It may wait for the kernel. */
-void loss_forget(struct lock_state *state, struct holder *holder);
+void loss_note_flush(struct locks *locks, struct holder *holder);
+/* Lifts the marks of a lost handle that is being released. Kernel, if the file's pages may be dirty. */
+void loss_forget(struct locks *locks, struct holder *holder);

@@ -14,7 +14,7 @@ enum {
 	STAT_FIELD_PARENT = 4, /* as numbered in proc(5) */
 	STAT_FIELD_START = 22,
 	LINEAGE_ATTEMPTS = 3,
-	KILL_SWEEPS = 16,
+	KILL_SWEEPS = LINEAGE_MAX,
 };
 
 /* Reads the start of /proc/PID/NAME as a string. */
@@ -37,20 +37,28 @@ static bool thread_belongs_to(int32_t thread, int32_t pid)
 	return tgkill(pid, thread, 0) == 0 || errno == EPERM;
 }
 
+/* A number from the first lines of /proc/PID/status, or -1. `field` is as in "\nTgid:". */
+static int32_t read_status_number(int32_t pid, const char *field)
+{
+	char status[256];
+	if (read_proc(pid, "status", status, sizeof status) < 0)
+		return -1;
+	const char *line = strstr(status, field);
+	return line ? (int32_t)strtol(line + strlen(field), NULL, 10) : -1;
+}
+
 int32_t process_of_thread(int32_t thread)
 {
-	static const char field[] = "\nTgid:";
 	static _Thread_local int32_t found_last;
 	if (thread <= 0 || thread_belongs_to(thread, thread))
 		return thread;
 	if (found_last && thread_belongs_to(thread, found_last))
 		return found_last;
-	char status[256];
-	const char *line = read_proc(thread, "status", status, sizeof status) < 0 ? NULL : strstr(status, field);
-	if (!line)
+	int32_t pid = read_status_number(thread, "\nTgid:");
+	if (pid < 0)
 		return thread;
-	found_last = (int32_t)strtol(line + strlen(field), NULL, 10);
-	return found_last;
+	found_last = pid;
+	return pid;
 }
 
 bool process_exists(int32_t pid)
@@ -65,6 +73,42 @@ void process_command(int32_t pid, char *out, size_t size)
 	size_t length = strlen(out);
 	if (length > 0 && out[length - 1] == '\n')
 		out[length - 1] = '\0';
+}
+
+static uint64_t signal_bit(int number)
+{
+	return UINT64_C(1) << (number - 1);
+}
+
+/* Adds the line's mask to `signals`, if the line is that field's. */
+static void add_signals(const char *line, const char *field, uint64_t *signals)
+{
+	if (strncmp(line, field, strlen(field)) == 0)
+		*signals |= strtoull(line + strlen(field), NULL, 16);
+}
+
+/* The kernel turns a fatal signal into a pending SIGKILL only for a thread that has no signal pending yet, and never
+ * one that dumps core. So the masks are read. */
+bool process_is_dying(int32_t thread)
+{
+	char path[PROC_PATH_BYTES];
+	snprintf(path, sizeof path, "/proc/%d/status", thread);
+	FILE *status = fopen(path, "re");
+	if (!status)
+		return true;
+	uint64_t pending = 0;
+	uint64_t survived = signal_bit(SIGCHLD) | signal_bit(SIGCONT) | signal_bit(SIGSTOP) | signal_bit(SIGTSTP) |
+			    signal_bit(SIGTTIN) | signal_bit(SIGTTOU) | signal_bit(SIGURG) | signal_bit(SIGWINCH);
+	for (char line[256]; fgets(line, sizeof line, status);) {
+		add_signals(line, "SigPnd:", &pending);
+		add_signals(line, "ShdPnd:", &pending);
+		add_signals(line, "SigBlk:", &survived);
+		add_signals(line, "SigIgn:", &survived);
+		add_signals(line, "SigCgt:", &survived);
+	}
+	bool failed = ferror(status);
+	fclose(status);
+	return failed || (pending & ~survived) != 0;
 }
 
 static int read_ancestor(int32_t pid, struct ancestor *ret_ancestor, int32_t *ret_parent)
@@ -87,91 +131,148 @@ static int read_ancestor(int32_t pid, struct ancestor *ret_ancestor, int32_t *re
 	return -EBADMSG;
 }
 
-static void walk_up(int32_t pid, struct lineage *lineage)
+static struct lineage *cached_lineage_of(struct lineage_cache *cache, int32_t pid)
 {
-	lineage->count = 0;
-	while (pid > 0 && lineage->count < LINEAGE_MAX &&
-	       read_ancestor(pid, &lineage->ancestors[lineage->count], &pid) == 0)
-		lineage->count++;
-	lineage->complete = pid == 0;
+	return &cache->entries[pid % CACHED_LINEAGES];
 }
 
-void lineage_read(int32_t thread, struct lineage *ret_lineage)
+/* Adds the ancestors of the lineage's last process, if the cache has them. */
+static bool complete_from_cache(struct lineage_cache *cache, struct lineage *lineage)
+{
+	size_t last = lineage->count - 1;
+	struct ancestor process = lineage->ancestors[last];
+	pthread_mutex_lock(&cache->mutex);
+	const struct lineage *cached = cached_lineage_of(cache, process.pid);
+	bool is_same_process =
+		cached->ancestors[0].pid == process.pid && cached->ancestors[0].started_ms == process.started_ms;
+	if (is_same_process && last + cached->count <= LINEAGE_MAX) {
+		memcpy(&lineage->ancestors[last], cached->ancestors, cached->count * sizeof process);
+		lineage->count = last + cached->count;
+		lineage->complete = true;
+	}
+	pthread_mutex_unlock(&cache->mutex);
+	return lineage->complete;
+}
+
+/* Keeps the lineage of each of the first `count` processes, so that their other children find it too. */
+static void remember(struct lineage_cache *cache, const struct lineage *lineage, size_t count)
+{
+	pthread_mutex_lock(&cache->mutex);
+	for (size_t i = count; i-- > 0;) {
+		struct lineage *cached = cached_lineage_of(cache, lineage->ancestors[i].pid);
+		cached->count = lineage->count - i;
+		memcpy(cached->ancestors, &lineage->ancestors[i], cached->count * sizeof *cached->ancestors);
+	}
+	pthread_mutex_unlock(&cache->mutex);
+}
+
+static void walk_up(struct lineage_cache *cache, int32_t pid, struct lineage *lineage)
+{
+	size_t new_count = 0;
+	lineage->count = 0;
+	lineage->complete = pid == 0;
+	while (!lineage->complete && lineage->count < LINEAGE_MAX) {
+		if (read_ancestor(pid, &lineage->ancestors[lineage->count], &pid) < 0)
+			return;
+		lineage->count++;
+		if (cache && complete_from_cache(cache, lineage))
+			break;
+		new_count++;
+		lineage->complete = pid == 0;
+	}
+	if (cache && lineage->complete)
+		remember(cache, lineage, new_count);
+}
+
+void lineage_read(struct lineage_cache *cache, int32_t thread, struct lineage *ret_lineage)
 {
 	int32_t pid = process_of_thread(thread);
 	/* An ancestor may exit in the middle of a walk. */
 	for (int attempt = 0; attempt < LINEAGE_ATTEMPTS; attempt++) {
-		walk_up(pid, ret_lineage);
+		walk_up(cache, pid, ret_lineage);
 		if (ret_lineage->complete)
 			return;
 	}
 }
 
-bool lineage_includes(const struct lineage *lineage, struct sighting process)
-{
-	for (size_t i = 0; i < lineage->count; i++)
-		if (lineage->ancestors[i].pid == process.pid && lineage->ancestors[i].started_ms <= process.seen_ms)
-			return true;
-	return false;
-}
-
 struct victims {
-	const struct sighting *heads;
-	size_t head_count;
-	int32_t *stopped;
+	int32_t *pids;
 	size_t count;
 };
 
-static bool is_new_victim(const struct victims *victims, int32_t pid)
+static bool is_victim(const struct victims *victims, int32_t pid)
 {
-	if (pid <= 1 || pid == getpid())
-		return false;
 	for (size_t i = 0; i < victims->count; i++)
-		if (victims->stopped[i] == pid)
-			return false;
-	struct lineage lineage;
-	lineage_read(pid, &lineage);
-	for (size_t i = 0; i < victims->head_count; i++)
-		if (victims->heads[i].pid > 1 && lineage_includes(&lineage, victims->heads[i]))
+		if (victims->pids[i] == pid)
 			return true;
 	return false;
 }
 
-/* Returns how many more it stopped, or -errno. */
-static int stop_victims(struct victims *victims)
+/* Returns 0 or -ENOMEM. One that cannot be signalled is listed too, for the sake of its children. */
+static int stop_victim(struct victims *victims, int32_t pid)
+{
+	if (pid <= 1 || pid == getpid() || is_victim(victims, pid))
+		return 0;
+	int32_t *pids = reallocarray(victims->pids, victims->count + 1, sizeof *pids);
+	if (!pids)
+		return -ENOMEM;
+	victims->pids = pids;
+	pids[victims->count++] = pid;
+	(void)kill(pid, SIGSTOP); /* the kill meets the same error */
+	return 0;
+}
+
+static int stop_head(struct victims *victims, struct process_id head)
+{
+	struct ancestor now;
+	int32_t parent;
+	if (read_ancestor(head.pid, &now, &parent) < 0 || !ancestor_is(now, head))
+		return 0;
+	return stop_victim(victims, head.pid);
+}
+
+/* /proc/PID/status names the parent without waiting for an execve, as /proc/PID/stat would. */
+static int stop_children(struct victims *victims)
 {
 	DIR *processes = opendir("/proc");
 	if (!processes)
 		return -errno;
-	int found = 0;
-	for (struct dirent *entry; (entry = readdir(processes));) {
+	int r = 0;
+	for (struct dirent *entry; r == 0 && (entry = readdir(processes));) {
 		int32_t pid = (int32_t)strtol(entry->d_name, NULL, 10);
-		if (!is_new_victim(victims, pid))
-			continue;
-		int32_t *stopped = reallocarray(victims->stopped, victims->count + 1, sizeof *stopped);
-		if (!stopped) {
-			found = -ENOMEM;
-			break;
-		}
-		victims->stopped = stopped;
-		if (kill(pid, SIGSTOP) == 0) {
-			stopped[victims->count++] = pid;
-			found++;
-		}
+		if (pid > 0 && is_victim(victims, read_status_number(pid, "\nPPid:")))
+			r = stop_victim(victims, pid);
 	}
 	closedir(processes);
-	return found;
+	return r;
+}
+
+static int stop_families(struct victims *victims, const struct process_id *heads, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		int r = stop_head(victims, heads[i]);
+		if (r < 0)
+			return r;
+	}
+	size_t swept = 0;
+	for (int sweep = 0; sweep < KILL_SWEEPS && swept < victims->count; sweep++) {
+		swept = victims->count;
+		int r = stop_children(victims);
+		if (r < 0)
+			return r;
+	}
+	return 0;
 }
 
 /* Killing a parent would orphan a child that it had just made, and so hide it. Hence all are stopped first. */
-int process_kill_families(const struct sighting *heads, size_t count)
+int process_kill_families(const struct process_id *heads, size_t count)
 {
-	struct victims victims = { .heads = heads, .head_count = count };
-	int found = 1, killed = 0;
-	for (int sweep = 0; sweep < KILL_SWEEPS && found > 0; sweep++)
-		found = stop_victims(&victims);
+	struct victims victims = { 0 };
+	int r = stop_families(&victims, heads, count);
+	int killed = 0;
 	for (size_t i = victims.count; i-- > 0;)
-		killed += kill(victims.stopped[i], SIGKILL) == 0;
-	free(victims.stopped);
-	return found < 0 ? found : killed;
+		if (kill(victims.pids[i], SIGKILL) == 0)
+			killed++;
+	free(victims.pids);
+	return r < 0 ? r : killed;
 }

@@ -1,105 +1,204 @@
 #include "fs/locks/publish.h"
 
+#include "core/container_of.h"
+#include "fs/cache/dirty.h"
+#include "fs/cache/pages.h"
 #include "fs/locks/keys.h"
 #include "support/log.h"
-
-#include <errno.h>
-
-/* Nodes that may have dirty pages, each with a reference. */
-struct node_set {
-	struct lock_state *state;
-	struct node **nodes;
-	size_t count;
-	bool incomplete;
-};
+#include "support/syscall.h"
 
 /* The kernel writes mapped pages back before it sends a FLUSH. Doing it again would drop the cache, and would make
  * the close wait for any I/O on the file that is waiting in the fence. */
 static bool has_pages_to_write(struct node *node, const struct lock_call *call)
 {
-	return call->action == CALL_FLUSH ? node->pages.error != 0 : coherence_may_have_dirty_pages(node);
+	if (call->action == CALL_FLUSH)
+		return pages_of(node)->error != 0;
+	return pages_may_be_dirty(node);
 }
 
-void publish_assess(struct filesystem *filesystem, struct node *node, struct lock_call *call)
+void publish_assess(struct locks *locks, struct node *node, struct lock_call *call)
 {
-	if (coherence_has_dirty_descriptors(filesystem))
+	if (dirty_any(locks->cache))
 		call->published = PUBLISHED_NOTHING;
+	else if (has_pages_to_write(node, call))
+		call->published = PUBLISHED_DESCRIPTORS;
 	else
-		call->published = has_pages_to_write(node, call) ? PUBLISHED_DESCRIPTORS : PUBLISHED_ALL;
+		call->published = PUBLISHED_ALL;
 }
 
 /* Any other errno could be taken for an answer about the lock, as EAGAIN and ENOSYS are. */
-static int reported(struct filesystem *filesystem, struct node *node, int result)
+static int reported(struct locks *locks, struct node *node, int result)
 {
 	if (result == 0)
 		return 0;
-	lock_state_of(filesystem)->failed_publishes++;
-	char *path = node ? node_volume_path(filesystem, node) : NULL;
+	locks->failed_publishes++;
+	char *path = node ? node_volume_path(locks->tree, node) : NULL;
 	log_error("writes made under the lock on %s may not have reached the backing: %s", path ? path : "a file",
 		  strerror(-result));
 	free(path);
-	return result == -ENOSPC || result == -EDQUOT || result == -EFBIG ? result : -EIO;
+	bool is_lack_of_room = result == -ENOSPC || result == -EDQUOT || result == -EFBIG;
+	return is_lack_of_room ? result : -EIO;
 }
 
-int publish_for_call(struct filesystem *filesystem, struct node *node, struct lock_call *call)
+bool publish_needs_kernel(struct node *node, const struct lock_call *call)
+{
+	return call->needs == PUBLISHED_ALL && has_pages_to_write(node, call);
+}
+
+/* The pages go first, as their write-back makes a descriptor dirty. */
+int publish_for_call(struct locks *locks, struct node *node, struct lock_call *call)
 {
 	bool has_pages = has_pages_to_write(node, call);
 	call->published = has_pages ? call->needs : PUBLISHED_ALL;
-	return reported(filesystem, node,
-			has_pages && call->needs == PUBLISHED_ALL ? coherence_publish_node(filesystem, node)
-								  : coherence_publish_descriptors(filesystem));
-}
-
-static void add_node(void *context, struct node *node)
-{
-	struct node_set *set = context;
-	for (size_t i = 0; i < set->count; i++)
-		if (set->nodes[i] == node)
-			return;
-	struct node **nodes = reallocarray(set->nodes, set->count + 1, sizeof *nodes);
-	if (!nodes) {
-		set->incomplete = true;
-		return;
-	}
-	node_ref(set->state->filesystem, node);
-	set->nodes = nodes;
-	nodes[set->count++] = node;
-}
-
-static void add_key(void *context, const struct held_lock *held)
-{
-	struct node_set *set = context;
-	pthread_mutex_lock(&set->state->mutex);
-	file_key_each_mapped(set->state, held->key, add_node, set);
-	pthread_mutex_unlock(&set->state->mutex);
+	int r = has_pages && call->needs == PUBLISHED_ALL ? pages_write_back(locks->cache, node) : 0;
+	return reported(locks, node, first_error(r, dirty_publish_all(locks->cache, NULL)));
 }
 
 /* A descriptor keeps its own error, for its close or fsync. */
-static void publish_set(struct node_set *set)
+static void publish_file(struct locks *locks, struct node *node)
 {
-	struct filesystem *filesystem = set->state->filesystem;
-	reported(filesystem, NULL, coherence_publish_descriptors(filesystem));
-	for (size_t i = 0; i < set->count; i++) {
-		int result = reported(filesystem, set->nodes[i], coherence_publish_node(filesystem, set->nodes[i]));
-		if (result < 0)
-			set->nodes[i]->locks.unreported = result;
-		node_unref(filesystem, set->nodes[i]);
+	int r = pages_write_back(locks->cache, node);
+	r = reported(locks, node, first_error(r, dirty_publish_all(locks->cache, node)));
+	if (r < 0)
+		node_locks_of(node)->unreported = r;
+}
+
+/* For when memory is too short to tell which files need it. */
+static void publish_everything(struct locks *locks)
+{
+	int r = pages_each_older_than(locks->cache, UINT64_MAX, pages_write_back);
+	reported(locks, NULL, first_error(r, dirty_publish_all(locks->cache, NULL)));
+}
+
+/* Before a delegation goes back. */
+
+struct key_publish {
+	struct job job;
+	struct locks *locks;
+	const char *text;
+	struct node **nodes; /* references */
+	size_t count;
+	bool incomplete;
+};
+
+static void add_node(void *context, struct node *node)
+{
+	struct key_publish *publish = context;
+	struct node **nodes = reallocarray(publish->nodes, publish->count + 1, sizeof *nodes);
+	if (!nodes) {
+		publish->incomplete = true;
+		return;
 	}
-	if (set->incomplete)
-		reported(filesystem, NULL, coherence_publish_everything(filesystem));
-	free(set->nodes);
+	node_ref(publish->locks->tree, node);
+	publish->nodes = nodes;
+	nodes[publish->count++] = node;
 }
 
-void publish_key(struct lock_state *state, const char *text)
+static void run_key_publish(struct job *job)
 {
-	struct node_set set = { .state = state };
-	add_key(&set, &(struct held_lock){ .key = text });
-	publish_set(&set);
+	struct key_publish *publish = CONTAINER_OF(job, struct key_publish, job);
+	struct locks *locks = publish->locks;
+	pthread_mutex_lock(&locks->mutex);
+	file_key_each_mapped(locks, publish->text, add_node, publish);
+	pthread_mutex_unlock(&locks->mutex);
+
+	for (size_t i = 0; i < publish->count; i++) {
+		publish_file(locks, publish->nodes[i]);
+		node_unref(locks->tree, publish->nodes[i]);
+	}
+	if (publish->incomplete)
+		publish_everything(locks);
+	else
+		reported(locks, NULL, dirty_publish_all(locks->cache, NULL));
+	lock_client_published(locks->client, publish->text);
+	free(publish->nodes);
+	free(publish);
 }
 
-void publish_what_is_in_doubt(struct lock_state *state)
+int publish_start_key(struct locks *locks, const char *text)
 {
-	struct node_set set = { .state = state };
-	lock_client_each_in_doubt(state->filesystem->locks.client, add_key, &set);
-	publish_set(&set);
+	struct key_publish *publish = malloc(sizeof *publish);
+	if (!publish)
+		return -ENOMEM;
+	*publish = (struct key_publish){ .job.run = run_key_publish, .locks = locks, .text = text };
+	pool_add(locks->cache->setup.pool, &publish->job);
+	return 0;
+}
+
+/* On entering doubt. A file or a handle has one job at most, so one that hangs takes one thread. */
+
+struct doubt_publish {
+	struct job job;
+	struct locks *locks;
+	struct node *node; /* a reference to one of the two */
+	struct handle *handle;
+};
+
+static void run_doubt_publish(struct job *job)
+{
+	struct doubt_publish *publish = CONTAINER_OF(job, struct doubt_publish, job);
+	struct locks *locks = publish->locks;
+	if (publish->node) {
+		publish_file(locks, publish->node);
+		node_locks_of(publish->node)->publishing_for_doubt = false;
+		node_unref(locks->tree, publish->node);
+	} else {
+		reported(locks, publish->handle->node, dirty_publish(locks->cache, publish->handle));
+		handle_locks_of(publish->handle)->publishing_for_doubt = false;
+		handle_unref(locks->tree, publish->handle);
+	}
+	free(publish);
+}
+
+static int start_doubt_job(struct locks *locks, atomic_bool *has_job, struct node *node, struct handle *handle)
+{
+	if (atomic_exchange(has_job, true))
+		return 0;
+	struct doubt_publish *publish = malloc(sizeof *publish);
+	if (!publish) {
+		*has_job = false;
+		return -ENOMEM;
+	}
+	*publish = (struct doubt_publish){ { .run = run_doubt_publish }, locks, node, handle };
+	if (node)
+		node_ref(locks->tree, node);
+	else
+		handle_ref(handle);
+	pool_add(&locks->doubt_pool, &publish->job);
+	return 0;
+}
+
+struct doubt_survey {
+	struct locks *locks;
+	int result;
+};
+
+static void start_for_node(void *context, struct node *node)
+{
+	struct doubt_survey *survey = context;
+	int r = start_doubt_job(survey->locks, &node_locks_of(node)->publishing_for_doubt, node, NULL);
+	survey->result = first_error(survey->result, r);
+}
+
+static void start_for_lock(void *context, const struct held_lock *held)
+{
+	struct doubt_survey *survey = context;
+	pthread_mutex_lock(&survey->locks->mutex);
+	file_key_each_mapped(survey->locks, held->key, start_for_node, survey);
+	pthread_mutex_unlock(&survey->locks->mutex);
+}
+
+static int start_for_handle(void *locks, struct handle *handle)
+{
+	return start_doubt_job(locks, &handle_locks_of(handle)->publishing_for_doubt, NULL, handle);
+}
+
+/* Pages go first: their write-back is refused from the cut-off on. */
+void publish_start_doubt(struct locks *locks)
+{
+	struct doubt_survey survey = { .locks = locks };
+	lock_client_each_in_doubt(locks->client, start_for_lock, &survey);
+	int r = dirty_each(locks->cache, NULL, start_for_handle, locks);
+	if (survey.result < 0 || r < 0)
+		publish_everything(locks);
 }

@@ -1,13 +1,19 @@
-/* What must reach the shared storage before a lock may pass on. Each function may wait for the kernel. */
+/* What must reach the shared storage before a lock may pass on. */
 #pragma once
 
 #include "fs/locks/internal.h"
 
 /* Sets `published` to what needs no work. It reads only atomics. */
-void publish_assess(struct filesystem *filesystem, struct node *node, struct lock_call *call);
+void publish_assess(struct locks *locks, struct node *node, struct lock_call *call);
+/* Whether publish_for_call would write pages back, and so wait for the kernel. */
+bool publish_needs_kernel(struct node *node, const struct lock_call *call);
 /* Raises `published` to `needs`, even if it fails. Returns 0, or an error that is fit to answer a lock call. */
-int publish_for_call(struct filesystem *filesystem, struct node *node, struct lock_call *call);
+int publish_for_call(struct locks *locks, struct node *node, struct lock_call *call);
 
-/* No caller waits for these two, so the next unlock or close of the file reports a failure. */
-void publish_key(struct lock_state *state, const char *text);
-void publish_what_is_in_doubt(struct lock_state *state);
+/* No caller waits for these two, so the next unlock or close of the file reports a failure. Each file is published
+ * on a thread of its own, so that one that hangs holds up no other. */
+
+/* For lock_client_hooks.start_publish. */
+int publish_start_key(struct locks *locks, const char *text);
+/* For lock_client_hooks.entered_doubt. */
+void publish_start_doubt(struct locks *locks);

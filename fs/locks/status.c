@@ -1,6 +1,7 @@
 /* The mount's state as JSON, for latchctl. docs/monitoring.md describes it. */
 #include "core/text.h"
 #include "fs/locks/keys.h"
+#include "support/log.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -52,7 +53,7 @@ static int add_settings(json_t *status, const struct filesystem_config *config)
 	return failed;
 }
 
-static int add_counters(json_t *status, const struct lock_state *state, const struct session_counters *counters)
+static int add_counters(json_t *status, const struct locks *locks, const struct session_counters *counters)
 {
 	const struct count counts[] = {
 		{ "requests", counters->requests },
@@ -66,8 +67,9 @@ static int add_counters(json_t *status, const struct lock_state *state, const st
 		{ "claims", counters->claims },
 		{ "lost_sessions", counters->lost_sessions },
 		{ "lost_locks", counters->lost_locks },
-		{ "fenced_calls", state->fenced_calls },
-		{ "failed_publishes", state->failed_publishes },
+		{ "fenced_calls", locks->fenced_calls },
+		{ "failed_publishes", locks->failed_publishes },
+		{ "dropped_log_lines", log_dropped_lines() },
 		{ NULL, 0 },
 	};
 	json_t *object = json_object();
@@ -75,7 +77,7 @@ static int add_counters(json_t *status, const struct lock_state *state, const st
 	return failed | json_object_set_new(status, "counters", object);
 }
 
-static int add_session(json_t *status, struct filesystem *filesystem)
+static int add_session(json_t *status, struct locks *locks)
 {
 	static const char *const phases[] = {
 		[PHASE_CONNECTING] = "connecting",
@@ -84,28 +86,24 @@ static int add_session(json_t *status, struct filesystem *filesystem)
 		[PHASE_CLOSED] = "closed",
 	};
 	struct session_report report;
-	lock_client_report(filesystem->locks.client, &report);
+	lock_client_report(locks->client, &report);
 	const struct count counts[] = {
-		{ "epoch", report.epoch },
-		{ "lease_ms", report.lease_ms },
-		{ "owners", report.servers },
-		{ "locks", report.locks },
-		{ "waiters", report.waiters },
-		{ "delegations", report.delegations },
-		{ "fenced", lock_state_of(filesystem)->lost_holders },
-		{ NULL, 0 },
+		{ "epoch", report.epoch },	   { "lease_ms", report.lease_ms },
+		{ "owners", report.servers },	   { "locks", report.locks },
+		{ "waiters", report.waiters },	   { "delegations", report.delegations },
+		{ "fenced", locks->lost_holders }, { NULL, 0 },
 	};
 	int failed = json_object_set_new(status, "state", json_string(phases[report.phase]));
 	failed |= json_object_set_new(status, "session", json_sprintf("%016" PRIx64, report.session));
 	failed |= json_object_set_new(status, "service", json_sprintf("%016" PRIx64, report.service));
 	failed |= add_counts(status, counts);
-	return failed | add_counters(status, lock_state_of(filesystem), &report.counters);
+	return failed | add_counters(status, locks, &report.counters);
 }
 
-static int add_file(json_t *status, struct filesystem *filesystem, struct node *node)
+static int add_file(json_t *status, struct locks *locks, struct node *node)
 {
-	char *path = node_volume_path(filesystem, node), *key = NULL;
-	int failed = file_key_name(filesystem, node, &key) == -ENOMEM || !path;
+	char *path = node_volume_path(locks->tree, node), *key = NULL;
+	int failed = file_key_name(locks, node, &key) == -ENOMEM || !path;
 	failed |= json_object_set_new(status, "path", text_or_null(path));
 	failed |= json_object_set_new(status, "key", key ? json_string(key) : json_null());
 	free(path);
@@ -113,12 +111,11 @@ static int add_file(json_t *status, struct filesystem *filesystem, struct node *
 	return failed;
 }
 
-void locks_reply_status(fuse_req_t request, struct node *node, size_t size)
+void locks_reply_status(struct locks *locks, fuse_req_t request, struct node *node, size_t size)
 {
-	struct filesystem *filesystem = filesystem_of(request);
 	json_t *status = json_pack("{si}", "version", STATUS_VERSION);
-	bool failed = !status || add_settings(status, filesystem->config) || add_session(status, filesystem) ||
-		      add_file(status, filesystem, node);
+	bool failed = !status || add_settings(status, locks->config) || add_session(status, locks) ||
+		      add_file(status, locks, node);
 	char *text = failed ? NULL : json_dumps(status, JSON_COMPACT);
 	if (!text)
 		fuse_reply_err(request, ENOMEM);

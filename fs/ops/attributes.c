@@ -1,9 +1,11 @@
 /* Reading and changing what a file's inode holds. */
 #include "fs/backing/credentials.h"
-#include "fs/locks/fence.h"
-#include "fs/ops/filesystem.h"
+#include "fs/backing/descriptor.h"
+#include "fs/cache/dentries.h"
+#include "fs/cache/size.h"
+#include "fs/ops/change.h"
 #include "fs/ops/operations.h"
-#include "fs/tree/resolve.h"
+#include "fs/ops/request.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -15,25 +17,26 @@
  * If the name leads nowhere, ESTALE makes it look the path up again. */
 static int find_attributes(fuse_req_t request, struct node *node, struct attributes *ret_attributes, bool *ret_fresh)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	bool had_name = node_has_name(filesystem, node);
-	struct reach reach;
-	int r = reach_node(filesystem, request, node, &reach, ret_attributes);
-	reach_end(filesystem, &reach);
+	struct tree *tree = &filesystem_of(request)->tree;
+	bool had_name = node_has_name(tree, node);
+	AUTO_BACKING_FD(file);
+	int r = resolve_node(tree, request, node, &file, ret_attributes);
 	*ret_fresh = r == 0;
 	if (r != -ENOENT && r != -ESTALE)
 		return r;
 	if (had_name && (r == -ENOENT || S_ISDIR(node->type)))
 		return -ESTALE;
-	node_recall(filesystem, node, &ret_attributes->stat);
-	ret_attributes->stat.st_nlink = had_name ? ret_attributes->stat.st_nlink : 0;
+	node_recall(tree, node, &ret_attributes->stat);
+	if (!had_name)
+		ret_attributes->stat.st_nlink = 0;
 	return 0;
 }
 
 static void reply_attributes(fuse_req_t request, struct node *node, bool for_io)
 {
 	struct filesystem *filesystem = filesystem_of(request);
-	uint64_t generation = coherence_generation(filesystem);
+	struct cache *cache = &filesystem->cache;
+	uint64_t generation = cache->generation;
 	struct attributes attributes;
 	bool fresh;
 	int r = find_attributes(request, node, &attributes, &fresh);
@@ -41,17 +44,21 @@ static void reply_attributes(fuse_req_t request, struct node *node, bool for_io)
 		reply_status(request, r);
 		return;
 	}
-	node_present(filesystem, node, &attributes.stat);
-	double timeout = fresh ? promise_attributes(filesystem, node, generation) : 0;
+	node_present(&filesystem->tree, node, &attributes.stat);
 	if (for_io && S_ISREG(node->type))
-		coherence_reply_size(request, node, &attributes.stat, timeout);
-	else
-		fuse_reply_attr(request, &attributes.stat, timeout);
+		size_renew_for_io(cache, node, attributes.stat.st_size);
+	bool may_cache = fresh && !detour_needs_getattr(request, node);
+	fuse_reply_attr(request, &attributes.stat, may_cache ? dentries_allow_attributes(cache, node, generation) : 0);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	reply_attributes(request, node_of(filesystem_of(request), ino), info != NULL);
+	struct node *node = request_node(request, ino);
+	int r = detour_wait(request, node, NULL);
+	if (r < 0)
+		reply_status(request, r);
+	else
+		reply_attributes(request, node, info != NULL);
 }
 
 static struct timespec time_to_set(int changes, int given, int now, struct timespec value)
@@ -61,58 +68,69 @@ static struct timespec time_to_set(int changes, int given, int now, struct times
 	return changes & given ? value : (struct timespec){ .tv_nsec = UTIME_OMIT };
 }
 
-static int set_times(int fd, bool is_open, const struct stat *wanted, int changes)
+/* These three return 0 or -1. An O_PATH descriptor takes only calls by path. */
+
+static int set_times(const struct backing_fd *file, const struct stat *wanted, int changes)
 {
 	struct timespec times[] = {
 		time_to_set(changes, FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, wanted->st_atim),
 		time_to_set(changes, FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim),
 	};
-	return is_open ? futimens(fd, times) : utimensat(AT_FDCWD, descriptor_path(fd).text, times, 0);
+	return file->handle ? futimens(file->fd, times) : utimensat(AT_FDCWD, descriptor_path(file->fd).text, times, 0);
 }
 
-/* Only the caller's own descriptor says that it may truncate. Returns 0 or -1. */
-static int apply(const struct reach *file, bool is_callers, const struct stat *wanted, int changes)
+static int set_owner(const struct backing_fd *file, const struct stat *wanted, int changes)
 {
 	uid_t uid = changes & FUSE_SET_ATTR_UID ? wanted->st_uid : (uid_t)-1;
 	gid_t gid = changes & FUSE_SET_ATTR_GID ? wanted->st_gid : (gid_t)-1;
-	int fd = file->fd, r = 0;
-	if (changes & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID))
-		r = fchownat(fd, "", uid, gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW);
-	if (r == 0 && (changes & FUSE_SET_ATTR_MODE))
-		r = file->handle ? fchmod(fd, wanted->st_mode) : chmod(descriptor_path(fd).text, wanted->st_mode);
-	if (r == 0 && (changes & FUSE_SET_ATTR_SIZE))
-		r = is_callers ? ftruncate(fd, wanted->st_size) : truncate(descriptor_path(fd).text, wanted->st_size);
-	/* Truncating has set the time already, and setting it again would need the owner's rights. */
-	if (r == 0 && (changes & (FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME)) && !(changes & FUSE_SET_ATTR_SIZE))
-		r = set_times(fd, file->handle, wanted, changes);
-	return r;
+	return fchownat(file->fd, "", uid, gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW);
+}
+
+static int set_mode(const struct backing_fd *file, mode_t mode)
+{
+	return file->handle ? fchmod(file->fd, mode) : chmod(descriptor_path(file->fd).text, mode);
+}
+
+/* Only the caller's own descriptor says that it may truncate. */
+static int apply(const struct backing_fd *file, bool is_callers, const struct stat *wanted, int changes)
+{
+	if ((changes & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)) && set_owner(file, wanted, changes) < 0)
+		return -errno;
+	if ((changes & FUSE_SET_ATTR_MODE) && set_mode(file, wanted->st_mode) < 0)
+		return -errno;
+	/* Truncating sets the time too, and setting it again would need the owner's rights. */
+	if ((changes & FUSE_SET_ATTR_SIZE) && is_callers)
+		return or_errno(ftruncate(file->fd, wanted->st_size));
+	if (changes & FUSE_SET_ATTR_SIZE)
+		return or_errno(truncate(descriptor_path(file->fd).text, wanted->st_size));
+	if (changes & (FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME))
+		return or_errno(set_times(file, wanted, changes));
+	return 0;
 }
 
 static int change_attributes(fuse_req_t request, struct node *node, struct handle *own, const struct stat *wanted,
 			     int changes)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	struct reach file = { .fd = own ? own->fd : -1, .handle = own };
-	int r = own ? 0 : reach_for(request, node, &file);
+	AUTO_BACKING_FD(file);
 	if (own)
-		handle_ref(own);
-	if (r == 0)
-		r = fence_check_change(filesystem, request, own);
-	if (r == 0)
-		r = caller_assume(request);
-	if (r == 0)
-		r = or_errno(apply(&file, own, wanted, changes));
-	caller_resume();
-	reach_end(filesystem, &file);
+		file = backing_fd_of_handle(&filesystem_of(request)->tree, own);
+	int r = own ? 0 : request_resolve(request, node, &file);
+	if (r < 0)
+		return r;
+	r = change_begin(request, own);
+	if (r < 0)
+		return r;
+	r = apply(&file, own != NULL, wanted, changes);
+	change_end(request);
 	if (r == 0 && (changes & FUSE_SET_ATTR_SIZE))
-		node->pages.size = wanted->st_size;
+		node->kernel_size = wanted->st_size;
 	return r;
 }
 
 static void on_setattr(fuse_req_t request, fuse_ino_t ino, struct stat *wanted, int changes,
 		       struct fuse_file_info *info)
 {
-	struct node *node = node_of(filesystem_of(request), ino);
+	struct node *node = request_node(request, ino);
 	wanted->st_mode = caller_allowed_mode(request, wanted->st_mode) & ALLPERMS;
 	int r = change_attributes(request, node, info ? handle_of(info) : NULL, wanted, changes);
 	if (r < 0)
@@ -121,43 +139,58 @@ static void on_setattr(fuse_req_t request, fuse_ino_t ino, struct stat *wanted, 
 		reply_attributes(request, node, false);
 }
 
+static int check_access(fuse_req_t request, struct node *node, int mask)
+{
+	AUTO_BACKING_FD(file);
+	int r = request_resolve(request, node, &file);
+	if (r < 0)
+		return r;
+	return or_errno(faccessat(file.fd, "", mask, AT_EACCESS | AT_EMPTY_PATH));
+}
+
 /* Only a mount for one user gets this request; otherwise the kernel decides. */
 static void on_access(fuse_req_t request, fuse_ino_t ino, int mask)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	struct reach file;
-	int r = reach_for(request, node_of(filesystem, ino), &file);
-	if (r == 0)
-		r = or_errno(faccessat(file.fd, "", mask, AT_EACCESS | AT_EMPTY_PATH));
-	reach_end(filesystem, &file);
-	reply_status(request, r);
+	reply_status(request, check_access(request, request_node(request, ino), mask));
+}
+
+static int read_link(fuse_req_t request, struct node *node, char ret_target[PATH_MAX + 1])
+{
+	AUTO_BACKING_FD(link);
+	int r = request_resolve(request, node, &link);
+	if (r < 0)
+		return r;
+	ssize_t length = readlinkat(link.fd, "", ret_target, PATH_MAX + 1);
+	if (length < 0)
+		return -errno;
+	if (length > PATH_MAX)
+		return -ENAMETOOLONG;
+	ret_target[length] = '\0';
+	return 0;
 }
 
 static void on_readlink(fuse_req_t request, fuse_ino_t ino)
 {
-	struct filesystem *filesystem = filesystem_of(request);
 	char target[PATH_MAX + 1];
-	struct reach link;
-	ssize_t r = reach_for(request, node_of(filesystem, ino), &link);
-	if (r == 0)
-		r = or_errno(readlinkat(link.fd, "", target, sizeof target));
-	reach_end(filesystem, &link);
-	if (r < 0 || r == sizeof target) {
-		reply_status(request, r < 0 ? (int)r : -ENAMETOOLONG);
-		return;
-	}
-	target[r] = '\0';
-	fuse_reply_readlink(request, target);
+	int r = read_link(request, request_node(request, ino), target);
+	if (r < 0)
+		reply_status(request, r);
+	else
+		fuse_reply_readlink(request, target);
+}
+
+/* A file that cannot be found any more was most likely on the root's file system. */
+static int read_space(fuse_req_t request, struct node *node, struct statvfs *ret_space)
+{
+	AUTO_BACKING_FD(file);
+	bool found = request_resolve(request, node, &file) == 0;
+	return or_errno(fstatvfs(found ? file.fd : filesystem_of(request)->config->backing_fd, ret_space));
 }
 
 static void on_statfs(fuse_req_t request, fuse_ino_t ino)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	struct reach file;
 	struct statvfs space;
-	bool reached = reach_for(request, node_of(filesystem, ino), &file) == 0;
-	int r = or_errno(fstatvfs(reached ? file.fd : filesystem->config->backing_fd, &space));
-	reach_end(filesystem, &file);
+	int r = read_space(request, request_node(request, ino), &space);
 	if (r < 0)
 		reply_status(request, r);
 	else

@@ -1,191 +1,217 @@
 /* Reading and writing open files. */
-#include "fs/backing/credentials.h"
+#include "fs/backing/descriptor.h"
+#include "fs/cache/dirty.h"
+#include "fs/cache/misplaced.h"
 #include "fs/cache/pages.h"
-#include "fs/locks/fence.h"
-#include "fs/ops/filesystem.h"
+#include "fs/ops/change.h"
 #include "fs/ops/operations.h"
+#include "fs/ops/request.h"
 
 #include <fcntl.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 enum { SMALLEST_SPLICE = 32 * 1024, LONGEST_COPY = 64 * 1024 * 1024 };
 
-/* The kernel takes a short read for the end of the file. */
-static ssize_t read_fully(int fd, char *buffer, size_t size, off_t offset, bool persist)
+static int prepare_read(fuse_req_t request, struct handle *handle)
 {
-	size_t done = 0;
-	for (ssize_t count = 1; count > 0 && done < size && (done == 0 || persist); done += count) {
-		count = pread(fd, buffer + done, size - done, offset + (off_t)done);
-		if (count < 0)
-			return -errno;
-	}
-	return (ssize_t)done;
+	struct filesystem *filesystem = filesystem_of(request);
+	int r = fence_check_read(filesystem->locks, request, handle);
+	if (r < 0)
+		return r;
+	return cache_before_io(&filesystem->cache, handle);
 }
 
-static bool may_stop_early(const struct recipe *recipe)
+static void reply_spliced(fuse_req_t request, int fd, size_t size, off_t offset)
 {
-	return recipe->remote && !recipe->direct;
+	struct fuse_bufvec source = FUSE_BUFVEC_INIT(size);
+	source.buf[0].flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK;
+	source.buf[0].fd = fd;
+	source.buf[0].pos = offset;
+	fuse_reply_data(request, &source, 0);
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
 {
-	struct filesystem *filesystem = filesystem_of(request);
+	const struct policy *policy = &filesystem_of(request)->policy;
 	struct handle *handle = handle_of(info);
-	ssize_t r = fence_check_read(filesystem, request, handle);
-	if (r == 0)
-		r = coherence_before_io(filesystem, handle);
-	handle->node->pages.was_read = true;
-	if (r == 0 && size >= SMALLEST_SPLICE && !filesystem->recipe.remote) {
-		struct fuse_bufvec source = FUSE_BUFVEC_INIT(size);
-		source.buf[0].flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK;
-		source.buf[0].fd = handle->fd;
-		source.buf[0].pos = offset;
-		fuse_reply_data(request, &source, 0);
+	int r = size > LARGEST_TRANSFER ? -EINVAL : prepare_read(request, handle);
+	if (r < 0) {
+		reply_status(request, r);
 		return;
 	}
-	char *buffer = workers_scratch();
-	if (r == 0)
-		r = size > LARGEST_TRANSFER
-			    ? -EINVAL
-			    : read_fully(handle->fd, buffer, size, offset, may_stop_early(&filesystem->recipe));
-	if (r < 0)
-		reply_status(request, (int)r);
+	pages_of(handle->node)->was_read = true;
+	if (size >= SMALLEST_SPLICE && !policy->is_remote) {
+		reply_spliced(request, handle->fd, size, offset);
+		return;
+	}
+	ssize_t count = policy->read(handle->fd, request_scratch(), size, offset);
+	if (count < 0)
+		reply_status(request, (int)count);
 	else
-		fuse_reply_buf(request, buffer, r);
+		fuse_reply_buf(request, request_scratch(), count);
 }
 
-/* Follow it with end_change, whatever it returns. */
-static int begin_change(fuse_req_t request, struct handle *handle, bool is_write_back)
+/* After 0, end_write must follow. */
+static int begin_write(fuse_req_t request, struct handle *handle, bool is_write_back)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	const struct fuse_ctx *caller = fuse_req_ctx(request);
-	int r = coherence_before_io(filesystem, handle);
-	if (r == 0 && is_write_back)
-		r = fence_check_writeback(filesystem, handle->node);
-	else if (r == 0)
-		r = filesystem->closing ? -EIO : fence_check_change(filesystem, request, handle);
+	int r = cache_before_io(&filesystem_of(request)->cache, handle);
 	if (r < 0)
 		return r;
-	if (is_write_back)
-		return caller_assume_writer(filesystem, handle->uid, filesystem->gid);
-	/* Whether a set-group-id bit survives depends on the groups. */
-	return handle->node->privileged ? caller_assume(request)
-					: caller_assume_writer(filesystem, caller->uid, caller->gid);
+	return is_write_back ? change_begin_writeback(request, handle) : change_begin_write(request, handle);
 }
 
-static void end_change(fuse_req_t request, struct handle *handle, off_t end)
+static void end_write(fuse_req_t request, struct handle *handle, off_t end)
 {
-	caller_resume();
-	coherence_after_write(filesystem_of(request), handle, end);
+	cache_after_write(&filesystem_of(request)->cache, handle, end);
+	change_end(request);
 }
+
+static void reply_count(fuse_req_t request, ssize_t result)
+{
+	if (result < 0)
+		reply_status(request, (int)result);
+	else
+		fuse_reply_write(request, result);
+}
+
+struct write {
+	struct handle *handle;
+	const char *data;
+	size_t size;
+	off_t offset;
+	bool is_write_back;
+};
 
 /* The kernel's idea of the end of the file may be out of date, so the backing's counts. */
-static ssize_t append(const struct recipe *recipe, int fd, const char *data, size_t size, off_t *ret_offset)
+static ssize_t append(fuse_req_t request, const struct write *write, off_t *ret_offset)
 {
-	if (!recipe->appends) {
-		int r = recipe_size(recipe, fd, ret_offset);
-		return r < 0 ? r : or_errno(pwrite(fd, data, size, *ret_offset));
-	}
-	ssize_t count = or_errno(pwritev2(fd, &(struct iovec){ (void *)data, size }, 1, -1, RWF_APPEND));
-	if (count >= 0)
-		*ret_offset = lseek(fd, 0, SEEK_CUR) - count;
+	struct filesystem *filesystem = filesystem_of(request);
+	const struct policy *policy = &filesystem->policy;
+	pages_note_append(&filesystem->cache, write->handle);
+	int r = begin_write(request, write->handle, false);
+	if (r < 0)
+		return r;
+	ssize_t count = policy->append(policy, write->handle->fd, write->data, write->size, ret_offset);
+	end_write(request, write->handle, count > 0 ? write->offset + count : 0);
 	return count;
 }
 
-/* Pages of a mapping, and writes after F_SETFL, come through descriptors that were opened to append. */
-static int descriptor_for_place(const struct handle *handle)
-{
-	if (!(handle->flags & O_APPEND))
-		return handle->fd;
-	return or_errno(open(descriptor_path(handle->fd).text, handle->flags & ~O_APPEND));
-}
-
 /* The kernel takes a short write-back for a whole one. */
-static ssize_t write_fully(int fd, const char *data, size_t size, off_t offset, bool is_write_back)
+static ssize_t write_fully(int fd, const struct write *write)
 {
 	size_t done = 0;
 	do {
-		ssize_t count = pwrite(fd, data + done, size - done, offset + (off_t)done);
+		ssize_t count = pwrite(fd, write->data + done, write->size - done, write->offset + (off_t)done);
 		if (count <= 0)
 			return count < 0 ? -errno : -EIO;
 		done += count;
-	} while (is_write_back && done < size);
+	} while (write->is_write_back && done < write->size);
 	return (ssize_t)done;
+}
+
+/* Pages of a mapping, and writes after F_SETFL, come through descriptors that were opened to append. */
+static ssize_t write_in_place(fuse_req_t request, const struct write *write)
+{
+	struct handle *handle = write->handle;
+	bool needs_reopen = handle->flags & O_APPEND;
+	int fd = needs_reopen ? descriptor_open(NULL, handle->fd, "", handle->flags & ~O_APPEND, 0) : handle->fd;
+	if (fd < 0)
+		return fd;
+	int r = begin_write(request, handle, write->is_write_back);
+	ssize_t count = r < 0 ? r : write_fully(fd, write);
+	if (needs_reopen && close(fd) < 0 && count >= 0)
+		count = -errno;
+	if (r == 0)
+		end_write(request, handle, count > 0 ? write->offset + count : 0);
+	return count;
+}
+
+static void write_back(fuse_req_t request, const struct write *write)
+{
+	ssize_t r = write_in_place(request, write);
+	if (r < 0)
+		pages_of(write->handle->node)->error = (int)r;
+	filesystem_of(request)->write_backs++;
+	reply_count(request, r);
+}
+
+static void reply_misplaced(fuse_req_t request, const struct misplaced_write *misplaced)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	node_ref(&filesystem->tree, misplaced->node);
+	misplaced_before_reply(&filesystem->cache, misplaced);
+	reply_count(request, misplaced->result);
+	misplaced_after_reply(&filesystem->cache, misplaced);
+	node_unref(&filesystem->tree, misplaced->node);
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t ino, const char *data, size_t size, off_t offset,
 		     struct fuse_file_info *info)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	struct handle *handle = handle_of(info);
-	bool appending = (info->flags & O_APPEND) && !info->writepage;
-	bool had_pages = handle->node->pages.listed && handle->node->pages.was_read;
+	struct write write = { handle_of(info), data, size, offset, info->writepage };
+	if (write.is_write_back) {
+		write_back(request, &write);
+		return;
+	}
+	struct node *node = write.handle->node;
+	bool had_pages = pages_of(node)->listed && pages_of(node)->was_read;
 	off_t landed = offset;
-	int fd = appending ? handle->fd : descriptor_for_place(handle);
-	ssize_t r = fd < 0 ? fd : begin_change(request, handle, info->writepage);
-	if (r == 0)
-		r = appending ? append(&filesystem->recipe, fd, data, size, &landed)
-			      : write_fully(fd, data, size, offset, info->writepage);
-	if (fd >= 0 && fd != handle->fd && close(fd) < 0 && r >= 0)
-		r = -errno;
-	end_change(request, handle, r > 0 ? offset + r : 0);
-	if (r < 0 && info->writepage)
-		handle->node->pages.error = (int)r;
-	if (appending)
-		pages_note_append(filesystem, handle);
-	if (!info->writepage && (landed != offset || r != (ssize_t)size))
-		coherence_reply_misplaced(request, handle, offset, size, had_pages, r);
-	else if (r < 0)
-		reply_status(request, (int)r);
+	ssize_t r = info->flags & O_APPEND ? append(request, &write, &landed) : write_in_place(request, &write);
+	if (landed == offset && r == (ssize_t)size)
+		fuse_reply_write(request, size);
 	else
-		fuse_reply_write(request, r);
+		reply_misplaced(request, &(struct misplaced_write){ node, offset, size, had_pages, r });
+}
+
+static int allocate(fuse_req_t request, struct handle *handle, int mode, off_t offset, off_t length)
+{
+	int r = begin_write(request, handle, false);
+	if (r < 0)
+		return r;
+	r = or_errno(fallocate(handle->fd, mode, offset, length));
+	bool may_have_grown = r == 0 && !(mode & FALLOC_FL_KEEP_SIZE);
+	end_write(request, handle, may_have_grown ? offset + length : 0);
+	return r;
 }
 
 static void on_fallocate(fuse_req_t request, fuse_ino_t ino, int mode, off_t offset, off_t length,
 			 struct fuse_file_info *info)
 {
-	struct handle *handle = handle_of(info);
-	int r = begin_change(request, handle, false);
-	if (r == 0)
-		r = or_errno(fallocate(handle->fd, mode, offset, length));
-	end_change(request, handle, r == 0 && !(mode & FALLOC_FL_KEEP_SIZE) ? offset + length : 0);
-	reply_status(request, r);
+	reply_status(request, allocate(request, handle_of(info), mode, offset, length));
 }
 
-/* A backing that is used past its cache would copy through it. Refused, the kernel reads and writes instead. */
+/* Refused with EOPNOTSUPP, the kernel reads and writes instead. */
+static ssize_t copy(fuse_req_t request, struct handle *from, off_t from_offset, struct handle *to, off_t to_offset,
+		    size_t size, unsigned flags)
+{
+	const struct policy *policy = &filesystem_of(request)->policy;
+	if (!policy->copy || (to->flags & O_APPEND))
+		return -EOPNOTSUPP;
+	int r = prepare_read(request, from);
+	if (r < 0)
+		return r;
+	r = begin_write(request, to, false);
+	if (r < 0)
+		return r;
+	ssize_t count = policy->copy(from->fd, from_offset, to->fd, to_offset, size, flags);
+	end_write(request, to, count > 0 ? to_offset + count : 0);
+	return count;
+}
+
 static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_ino, off_t from_offset,
 			       struct fuse_file_info *from_info, fuse_ino_t to_ino, off_t to_offset,
 			       struct fuse_file_info *to_info, size_t size, int flags)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	struct handle *from = handle_of(from_info), *to = handle_of(to_info);
 	size = size < LONGEST_COPY ? size : LONGEST_COPY;
-	bool possible = !filesystem->recipe.direct && !(to->flags & O_APPEND);
-	ssize_t r = possible ? fence_check_read(filesystem, request, from) : -EOPNOTSUPP;
-	if (r == 0)
-		r = coherence_before_io(filesystem, from);
-	if (r == 0) {
-		r = begin_change(request, to, false);
-		if (r == 0)
-			r = or_errno(copy_file_range(from->fd, &from_offset, to->fd, &to_offset, size, flags));
-		end_change(request, to, r > 0 ? to_offset : 0);
-	}
-	if (r < 0)
-		reply_status(request, (int)r);
-	else
-		fuse_reply_write(request, r);
+	reply_count(request,
+		    copy(request, handle_of(from_info), from_offset, handle_of(to_info), to_offset, size, flags));
 }
 
 static void on_lseek(fuse_req_t request, fuse_ino_t ino, off_t offset, int whence, struct fuse_file_info *info)
 {
-	const struct recipe *recipe = &filesystem_of(request)->recipe;
-	int fd = handle_of(info)->fd;
-	off_t size;
-	int r = recipe->remote ? recipe_size(recipe, fd, &size) : 0;
-	off_t found = r < 0 ? -1 : lseek(fd, offset, whence);
+	off_t found = policy_seek(&filesystem_of(request)->policy, handle_of(info)->fd, offset, whence);
 	if (found < 0)
-		reply_status(request, r < 0 ? r : -errno);
+		reply_status(request, (int)found);
 	else
 		fuse_reply_lseek(request, found);
 }
@@ -194,8 +220,8 @@ static void on_fsync(fuse_req_t request, fuse_ino_t ino, int data_only, struct f
 {
 	struct handle *handle = handle_of(info);
 	int synced = or_errno(data_only ? fdatasync(handle->fd) : fsync(handle->fd));
-	int published = dirty_publish_handle(filesystem_of(request), handle);
-	reply_status(request, synced < 0 ? synced : published);
+	int published = dirty_publish_and_report(&filesystem_of(request)->cache, handle);
+	reply_status(request, first_error(synced, published));
 }
 
 void data_operations(struct fuse_lowlevel_ops *operations)

@@ -35,7 +35,7 @@ static void unlist(struct retries *retries, struct retry *retry)
 static void destroy(struct filesystem *filesystem, struct retry *retry)
 {
 	if (retry) {
-		handle_unref(filesystem, retry->kept);
+		handle_unref(&filesystem->tree, retry->kept);
 		free(retry->path);
 		free(retry);
 	}
@@ -70,8 +70,8 @@ void retry_expect(fuse_req_t request, struct node *node, int flags)
 		.uid = fuse_req_ctx(request)->uid,
 		.flags = flags,
 		.until_ms = clock_now_ms() + RETRY_PATIENCE_MS,
-		.stale = node_id(filesystem, node),
-		.path = node_volume_path(filesystem, node),
+		.stale = node_id(&filesystem->tree, node),
+		.path = node_volume_path(&filesystem->tree, node),
 	};
 	pthread_mutex_lock(&filesystem->retries.mutex);
 	LIST_INSERT_HEAD(&filesystem->retries.list, retry, entry);
@@ -105,7 +105,7 @@ void retry_keep(fuse_req_t request, struct handle *handle)
 		retry->kept = handle;
 	}
 	pthread_mutex_unlock(&filesystem->retries.mutex);
-	handle_unref(filesystem, unwanted);
+	handle_unref(&filesystem->tree, unwanted);
 }
 
 bool retry_take(fuse_req_t request, struct node *node, int flags, struct handle **ret_handle)
@@ -123,7 +123,7 @@ bool retry_take(fuse_req_t request, struct node *node, int flags, struct handle 
 		*ret_handle = retry->kept;
 		retry->kept = NULL;
 	}
-	bool is_retry = same_call && (*ret_handle || retry->stale == node_id(filesystem, node));
+	bool is_retry = same_call && (*ret_handle || retry->stale == node_id(&filesystem->tree, node));
 	destroy(filesystem, retry);
 	return is_retry;
 }

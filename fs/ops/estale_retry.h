@@ -3,9 +3,9 @@
  * the open that follows. */
 #pragma once
 
-#include "fs/locks/locks.h"
+#include "fs/tree/handle.h"
 
-#include <pthread.h>
+struct filesystem;
 
 struct retries {
 	pthread_mutex_t mutex;

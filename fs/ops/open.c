@@ -1,11 +1,13 @@
 /* Opening, creating and closing regular files. */
+#include "core/container_of.h"
 #include "fs/backing/credentials.h"
+#include "fs/backing/descriptor.h"
+#include "fs/cache/dirty.h"
+#include "fs/cache/kernel.h"
 #include "fs/cache/pages.h"
-#include "fs/locks/fence.h"
-#include "fs/ops/filesystem.h"
+#include "fs/ops/change.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
-#include "fs/tree/resolve.h"
 #include "support/log.h"
 
 #include <fcntl.h>
@@ -16,204 +18,264 @@ enum { OPEN_TO_EXECUTE = 0x20 /* the kernel's FMODE_EXEC */, RACES_FOR_A_NAME = 
 static void begin_use(fuse_req_t request, struct handle *handle, const struct stat *attributes,
 		      struct fuse_file_info *info)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	pages_open(filesystem, handle, attributes, info);
-	locks_open(filesystem, request, handle);
+	dirty_open(handle);
+	pages_open(&filesystem_of(request)->cache, handle, attributes, info);
+	locks_open(handle, fuse_req_ctx(request)->pid);
 	info->fh = (uintptr_t)handle;
 }
 
 static void end_use(struct filesystem *filesystem, struct handle *handle, bool opened)
 {
-	locks_release(filesystem, handle);
-	int r = dirty_publish_handle(filesystem, handle);
+	locks_release(filesystem->locks, handle);
+	int r = dirty_publish_and_report(&filesystem->cache, handle);
 	if (r < 0)
 		log_error("data written after a file was closed did not reach the backing: %s", strerror(-r));
-	pages_close(filesystem, handle, opened);
-	handle_unref(filesystem, handle);
+	pages_close(&filesystem->cache, handle, opened);
+	handle_unref(&filesystem->tree, handle);
 }
 
 /* A program need not be readable by whoever may run it. */
 static int open_program(fuse_req_t request, struct node *node, int flags)
 {
-	struct reach program;
-	int r = reach_for(request, node, &program);
-	if (r == 0)
-		r = caller_assume(request);
-	if (r == 0)
-		r = or_errno(faccessat(program.fd, "", X_OK, AT_EACCESS | AT_EMPTY_PATH));
+	AUTO_BACKING_FD(program);
+	int r = request_resolve(request, node, &program);
+	if (r < 0)
+		return r;
+	r = caller_assume(request);
+	if (r < 0)
+		return r;
+	r = or_errno(faccessat(program.fd, "", X_OK, AT_EACCESS | AT_EMPTY_PATH));
 	caller_resume();
-	if (r == 0)
-		r = reach_open_at(NULL, program.fd, "", flags, 0);
-	reach_end(filesystem_of(request), &program);
-	return r;
+	if (r < 0)
+		return r;
+	return descriptor_open(NULL, program.fd, "", flags, 0);
 }
 
 /* An open that comes again with no lookup in between came through /proc/PID/fd. */
 static int open_nameless(fuse_req_t request, struct node *node, int flags)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	struct handle *other = handle_latest(filesystem, node);
-	int fd = other ? reach_open_at(request, other->fd, "", flags, 0) : -ENOENT;
-	handle_unref(filesystem, other);
+	struct tree *tree = &filesystem_of(request)->tree;
+	struct handle *other = handle_latest(tree, node);
+	if (!other)
+		return -ENOENT;
+	int fd = descriptor_open(request, other->fd, "", flags, 0);
+	handle_unref(tree, other);
 	return fd;
+}
+
+static bool name_has_changed(int result)
+{
+	return result == -ENOENT || result == -ESTALE;
 }
 
 static int open_node(fuse_req_t request, struct node *node, int flags, bool is_retry, struct handle *handle,
 		     struct attributes *ret_attributes)
 {
 	struct filesystem *filesystem = filesystem_of(request);
-	handle->flags = recipe_open_flags(&filesystem->recipe, flags);
-	handle->fd = reach_open(filesystem, request, node, handle->flags, ret_attributes);
+	handle->flags = policy_open_flags(&filesystem->policy, flags);
+	handle->fd = resolve_open(&filesystem->tree, request, node, handle->flags, ret_attributes);
 	if (handle->fd >= 0)
 		return 0;
 	if (handle->fd == -EACCES && (flags & OPEN_TO_EXECUTE) && caller_is_foreign(request))
 		handle->fd = open_program(request, node, handle->flags);
-	else if ((handle->fd == -ENOENT || handle->fd == -ESTALE) && is_retry)
+	else if (name_has_changed(handle->fd) && is_retry)
 		handle->fd = open_nameless(request, node, handle->flags);
-	if ((handle->fd == -ENOENT || handle->fd == -ESTALE) && !is_retry) {
+	if (name_has_changed(handle->fd) && !is_retry) {
 		retry_expect(request, node, flags);
 		return -ESTALE;
 	}
-	return handle->fd < 0 ? handle->fd : recipe_identify(&filesystem->recipe, handle->fd, ret_attributes);
+	if (handle->fd < 0)
+		return handle->fd;
+	return policy_identify(&filesystem->policy, handle->fd, ret_attributes);
 }
 
-/* Returns an attached handle. */
+/* Gives an attached handle. After a failure too, the caller drops the handle that it got, if any. */
 static int obtain_handle(fuse_req_t request, struct node *node, int flags, struct handle **ret_handle,
 			 struct attributes *ret_attributes)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	bool is_retry = retry_take(request, node, flags, ret_handle);
 	if (*ret_handle)
-		return recipe_identify(&filesystem->recipe, (*ret_handle)->fd, ret_attributes);
-	int r = handle_reserve(filesystem, request, ret_handle);
-	if (r == 0)
-		r = open_node(request, node, flags, is_retry, *ret_handle, ret_attributes);
-	if (r == 0)
-		handle_attach(filesystem, *ret_handle, node);
-	return r;
+		return policy_identify(&filesystem->policy, (*ret_handle)->fd, ret_attributes);
+	int r = handle_reserve(&filesystem->tree, fuse_req_ctx(request)->uid, ret_handle);
+	if (r < 0)
+		return r;
+	r = open_node(request, node, flags, is_retry, *ret_handle, ret_attributes);
+	if (r < 0)
+		return r;
+	handle_attach(&filesystem->tree, *ret_handle, node);
+	return 0;
 }
 
 /* Only now is it certain which file the name leads to. */
 static int truncate_on_open(fuse_req_t request, struct handle *handle)
 {
-	int r = fence_check_change(filesystem_of(request), request, NULL);
-	if (r == 0)
-		r = caller_assume(request);
-	if (r == 0 && (handle->flags & O_ACCMODE) == O_RDONLY)
-		r = or_errno(truncate(descriptor_path(handle->fd).text, 0));
-	else if (r == 0)
-		r = or_errno(ftruncate(handle->fd, 0));
-	caller_resume();
-	if (r == 0)
-		handle->node->pages.size = 0;
-	return r;
+	int r = change_begin(request, NULL);
+	if (r < 0)
+		return r;
+	bool is_read_only = (handle->flags & O_ACCMODE) == O_RDONLY;
+	r = or_errno(is_read_only ? truncate(descriptor_path(handle->fd).text, 0) : ftruncate(handle->fd, 0));
+	change_end(request);
+	if (r < 0)
+		return r;
+	handle->node->kernel_size = 0;
+	return 0;
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct filesystem *filesystem = filesystem_of(request);
-	struct node *node = node_of(filesystem, ino);
+	struct node *node = request_node(request, ino);
 	struct handle *handle;
 	struct attributes attributes;
 	int r = obtain_handle(request, node, info->flags, &handle, &attributes);
 	if (r == 0 && (info->flags & O_TRUNC))
 		r = truncate_on_open(request, handle);
 	if (r < 0) {
-		handle_unref(filesystem, handle);
+		handle_unref(&filesystem->tree, handle);
 		reply_status(request, r);
 		return;
 	}
 	struct stat known;
-	node_recall(filesystem, node, &known);
+	node_recall(&filesystem->tree, node, &known);
 	if (attributes_differ(&known, &attributes.stat) || node->privileged)
-		coherence_drop_attributes(filesystem, node);
+		kernel_drop_attributes(&filesystem->cache, node);
 	begin_use(request, handle, &attributes.stat, info);
 	if (fuse_reply_open(request, info) != 0)
 		end_use(filesystem, handle, false);
 }
 
+static int create_once(fuse_req_t request, int directory_fd, const char *name, int flags, mode_t mode)
+{
+	int r = change_begin(request, NULL);
+	if (r < 0)
+		return r;
+	int fd = descriptor_open(NULL, directory_fd, name, flags, caller_creation_mode(request, mode));
+	change_end(request);
+	return fd;
+}
+
 /* The name was missing a moment ago, but other hosts may be creating and removing it. */
 static int create_file(fuse_req_t request, int directory_fd, const char *name, int flags, mode_t mode)
 {
-	struct filesystem *filesystem = filesystem_of(request);
+	const struct policy *policy = &filesystem_of(request)->policy;
 	unsigned refusals = 0;
 	for (unsigned races = 0;; races++) {
-		int fd = fence_check_change(filesystem, request, NULL);
-		if (fd == 0)
-			fd = reach_open_at(request, directory_fd, name, flags, caller_creation_mode(request, mode));
+		int fd = create_once(request, directory_fd, name, flags, mode);
 		fd = entry_explain_refusal(request, directory_fd, name, fd, &refusals);
-		bool raced = fd == -EAGAIN || (filesystem->recipe.remote && (fd == -ENOENT || fd == -ESTALE)) ||
-			     (fd == -EEXIST && !(flags & O_EXCL));
-		if (!raced || races == RACES_FOR_A_NAME)
-			return fd == -ELOOP || fd == -ENXIO ? -ESTALE : fd;
+		bool may_open_it_now = fd == -EEXIST && !(flags & O_EXCL);
+		bool raced = fd == -EAGAIN || may_open_it_now || policy->may_have_raced(fd);
+		if (raced && races < RACES_FOR_A_NAME)
+			continue;
+		bool is_other_type = fd == -ELOOP || fd == -ENXIO;
+		return is_other_type ? -ESTALE : fd;
 	}
 }
 
-static int create_handle(fuse_req_t request, struct finding *finding, int flags, mode_t mode, struct handle *handle)
+/* After a failure too, the caller drops the handle that it got, if any. */
+static int create_handle(fuse_req_t request, struct finding *finding, int flags, mode_t mode,
+			 struct handle **ret_handle)
 {
 	struct filesystem *filesystem = filesystem_of(request);
-	struct reach directory;
-	handle->flags = recipe_open_flags(&filesystem->recipe, flags);
-	int r = reach_for(request, finding->parent, &directory);
-	if (r == 0)
-		r = handle->fd = create_file(request, directory.fd, finding->name,
-					     handle->flags | O_CREAT | (flags & (O_EXCL | O_TRUNC)), mode & ALLPERMS);
-	reach_end(filesystem, &directory);
-	if (r >= 0)
-		r = recipe_identify(&filesystem->recipe, handle->fd, &finding->attributes);
-	return r == 0 && !S_ISREG(finding->attributes.stat.st_mode) ? -ESTALE : r;
+	(void)retry_take(request, NULL, 0, ret_handle);
+	int r = detour_offer(request, finding->parent);
+	if (r < 0)
+		return r;
+	AUTO_BACKING_FD(directory);
+	r = entry_resolve_parent(request, finding->parent, finding->name, &directory);
+	if (r < 0)
+		return r;
+	r = handle_reserve(&filesystem->tree, fuse_req_ctx(request)->uid, ret_handle);
+	if (r < 0)
+		return r;
+
+	struct handle *handle = *ret_handle;
+	handle->flags = policy_open_flags(&filesystem->policy, flags);
+	int creation_flags = handle->flags | O_CREAT | (flags & (O_EXCL | O_TRUNC));
+	handle->fd = create_file(request, directory.fd, finding->name, creation_flags, mode & ALLPERMS);
+	if (handle->fd < 0)
+		return handle->fd;
+	r = policy_identify(&filesystem->policy, handle->fd, &finding->attributes);
+	if (r < 0)
+		return r;
+	return S_ISREG(finding->attributes.stat.st_mode) ? 0 : -ESTALE;
 }
 
 static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, struct fuse_file_info *info)
 {
 	struct filesystem *filesystem = filesystem_of(request);
-	struct finding finding = entry_begin(filesystem, node_of(filesystem, parent), name);
-	finding.bindings = UINT64_MAX; /* nothing can overtake it while the kernel has the directory locked */
-	struct handle *handle;
+	struct tree *tree = &filesystem->tree;
+	struct finding finding = entry_begin_creation(filesystem, request_node(request, parent), name);
+	struct handle *handle = NULL;
 	struct fuse_entry_param entry = { 0 };
-	retry_take(request, NULL, 0, &handle);
-	int r = entry_is_hidden(filesystem, finding.parent, name) ? -EPERM
-								  : handle_reserve(filesystem, request, &handle);
+	int r = create_handle(request, &finding, info->flags, mode, &handle);
 	if (r == 0)
-		r = create_handle(request, &finding, info->flags, mode, handle);
-	if (r == 0)
-		r = entry_record(filesystem, &finding, -1, &entry);
+		r = entry_record(request, &finding, &entry);
 	if (r < 0) {
-		handle_unref(filesystem, handle);
+		handle_unref(tree, handle);
 		reply_status(request, r);
 		return;
 	}
-	struct node *node = node_of(filesystem, entry.ino);
-	handle_attach(filesystem, handle, node);
+	struct node *node = node_of(tree, entry.ino);
+	handle_attach(tree, handle, node);
 	begin_use(request, handle, &entry.attr, info);
 	if (fuse_reply_create(request, &entry, info) != 0) {
 		end_use(filesystem, handle, false);
-		node_unref(filesystem, node);
+		node_unref(tree, node);
 	}
 }
 
 static void on_flush(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
+	struct filesystem *filesystem = filesystem_of(request);
 	struct handle *handle = handle_of(info);
 	handle->flushed = true;
-	locks_flush(request, info, dirty_publish_handle(filesystem_of(request), handle));
+	locks_flush(filesystem->locks, request, info, dirty_publish_and_report(&filesystem->cache, handle));
 }
 
+static void release(fuse_req_t request, struct handle *handle)
+{
+	end_use(filesystem_of(request), handle, true);
+	reply_status(request, 0);
+}
+
+struct release_job {
+	struct job job;
+	fuse_req_t request;
+	struct handle *handle;
+};
+
+static void run_release(struct job *job)
+{
+	struct release_job *work = CONTAINER_OF(job, struct release_job, job);
+	release(work->request, work->handle);
+	free(work);
+}
+
+/* It cannot fail, so with no memory for a job it runs here. */
 static void on_release(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	end_use(filesystem_of(request), handle_of(info), true);
-	reply_status(request, 0);
+	struct handle *handle = handle_of(info);
+	bool may_wait_for_kernel = handle_locks_of(handle)->holder && pages_may_be_dirty(handle->node);
+	struct release_job *work = may_wait_for_kernel ? malloc(sizeof *work) : NULL;
+	if (!work) {
+		release(request, handle);
+		return;
+	}
+	*work = (struct release_job){ .job.run = run_release, .request = request, .handle = handle };
+	kernel_run(&filesystem_of(request)->cache, &work->job);
 }
 
 void open_release_all(struct filesystem *filesystem)
 {
+	struct tree *tree = &filesystem->tree;
 	retries_sweep(filesystem, true);
-	for (struct handle *handle; (handle = handle_any(filesystem));) {
-		handle_unref(filesystem, handle);
+	for (struct handle *handle; (handle = handle_any(tree));) {
+		handle_unref(tree, handle); /* the kernel's reference is left */
 		if (S_ISREG(handle->node->type))
 			end_use(filesystem, handle, false);
 		else
-			handle_unref(filesystem, handle);
+			handle_unref(tree, handle);
 	}
 }
 

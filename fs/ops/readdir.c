@@ -1,9 +1,8 @@
 /* Reading directories. The kernel caches no listing. */
 #include "fs/backing/credentials.h"
-#include "fs/ops/filesystem.h"
+#include "fs/backing/descriptor.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
-#include "fs/tree/resolve.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -19,28 +18,41 @@ struct listing {
 	alignas(struct dirent64) char batch[BATCH_BYTES];
 };
 
+static int open_directory(fuse_req_t request, struct node *node, struct handle **ret_handle)
+{
+	struct tree *tree = &filesystem_of(request)->tree;
+	struct handle *handle;
+	int r = handle_reserve(tree, fuse_req_ctx(request)->uid, &handle);
+	if (r < 0)
+		return r;
+	int fd = resolve_open(tree, request, node, LISTING_FLAGS, NULL);
+	if (fd < 0) {
+		handle_unref(tree, handle);
+		return fd == -ENOENT && node_has_name(tree, node) ? -ESTALE : fd;
+	}
+	handle->fd = fd;
+	handle_attach(tree, handle, node);
+	*ret_handle = handle;
+	return 0;
+}
+
 static void on_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	struct node *node = node_of(filesystem, ino);
+	struct tree *tree = &filesystem_of(request)->tree;
 	struct handle *handle = NULL;
-	int r = handle_reserve(filesystem, request, &handle);
-	if (r == 0)
-		r = handle->fd = reach_open(filesystem, request, node, LISTING_FLAGS, NULL);
+	int r = open_directory(request, request_node(request, ino), &handle);
 	if (r < 0) {
-		handle_unref(filesystem, handle);
-		reply_status(request, r == -ENOENT && node_has_name(filesystem, node) ? -ESTALE : r);
+		reply_status(request, r);
 		return;
 	}
-	handle_attach(filesystem, handle, node);
 	info->fh = (uintptr_t)handle;
 	if (fuse_reply_open(request, info) != 0)
-		handle_unref(filesystem, handle);
+		handle_unref(tree, handle);
 }
 
 static void on_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	handle_unref(filesystem_of(request), handle_of(info));
+	handle_unref(&filesystem_of(request)->tree, handle_of(info));
 	reply_status(request, 0);
 }
 
@@ -48,7 +60,7 @@ static void on_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_i
 static int restart_remote(fuse_req_t request, struct handle *handle, bool was_read)
 {
 	if (was_read) {
-		int fd = reach_open_at(request, handle->fd, "", LISTING_FLAGS, 0);
+		int fd = descriptor_open(request, handle->fd, "", LISTING_FLAGS, 0);
 		int r = fd < 0 ? fd : or_errno(dup3(fd, handle->fd, O_CLOEXEC));
 		if (fd >= 0)
 			close(fd);
@@ -69,7 +81,7 @@ static int seek(fuse_req_t request, struct handle *handle, off_t offset)
 	listing->offset = -1;
 	listing->next = listing->end = 0;
 	int r = 0;
-	if (offset == 0 && filesystem_of(request)->recipe.remote)
+	if (offset == 0 && filesystem_of(request)->policy.is_remote)
 		r = restart_remote(request, handle, was_read);
 	else if ((was_read || offset != 0) && lseek(handle->fd, offset, SEEK_SET) < 0)
 		r = -errno;
@@ -108,12 +120,12 @@ static void look_up(const struct page *page, const char *name, struct fuse_entry
 	if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
 		return;
 	struct finding finding = entry_begin(filesystem, page->handle->node, name);
-	int r = caller_assume(page->request);
-	if (r == 0)
-		r = recipe_stat(&filesystem->recipe, page->handle->fd, name, &finding.attributes);
+	if (caller_assume(page->request) < 0)
+		return;
+	int r = filesystem->policy.stat(&filesystem->policy, page->handle->fd, name, &finding.attributes);
 	caller_resume();
 	if (r == 0)
-		(void)entry_record(filesystem, &finding, -1, entry);
+		(void)entry_record(page->request, &finding, entry);
 }
 
 /* Returns whether it fitted. */
@@ -128,7 +140,8 @@ static bool add(struct page *page, const struct dirent64 *found)
 	if (needed > room)
 		return false;
 	struct fuse_entry_param entry = {
-		.attr.st_ino = node_listed_number(filesystem_of(request), page->handle->node, name, found->d_ino),
+		.attr.st_ino =
+			node_listed_number(&filesystem_of(request)->tree, page->handle->node, name, found->d_ino),
 		.attr.st_mode = DTTOIF(found->d_type),
 	};
 	if (page->plus)
@@ -140,7 +153,7 @@ static bool add(struct page *page, const struct dirent64 *found)
 
 static void list(fuse_req_t request, size_t size, off_t offset, struct handle *handle, bool plus)
 {
-	struct page page = { request, handle, plus, workers_scratch(), size, 0 };
+	struct page page = { request, handle, plus, request_scratch(), size, 0 };
 	struct dirent64 *found = NULL;
 	int r = size > LARGEST_TRANSFER ? -EINVAL : seek(request, handle, offset);
 	while (r >= 0 && (r = peek(handle, &found)) > 0) {
@@ -165,7 +178,7 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t ino, size_t size, off_
 	list(request, size, offset, handle_of(info), true);
 }
 
-void listing_operations(struct fuse_lowlevel_ops *operations)
+void readdir_operations(struct fuse_lowlevel_ops *operations)
 {
 	operations->opendir = on_opendir;
 	operations->readdir = on_readdir;

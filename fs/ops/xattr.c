@@ -1,9 +1,9 @@
 /* Extended attributes, and so ACLs. */
 #include "fs/backing/credentials.h"
-#include "fs/locks/fence.h"
-#include "fs/ops/filesystem.h"
+#include "fs/backing/descriptor.h"
+#include "fs/ops/change.h"
 #include "fs/ops/operations.h"
-#include "fs/tree/resolve.h"
+#include "fs/ops/request.h"
 
 #include <sys/xattr.h>
 
@@ -31,23 +31,46 @@ static ssize_t call_by_path(const char *path, const struct xattr_call *call)
 	}
 }
 
-static ssize_t perform(fuse_req_t request, fuse_ino_t ino, const struct xattr_call *call)
+/* Before a write, the kernel itself reads and removes a file's capabilities, in the writer's name. */
+static bool is_for_kernel(const struct xattr_call *call)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	struct reach file;
-	ssize_t r = reach_for(request, node_of(filesystem, ino), &file);
-	if (r == 0 && (call->action == SET || call->action == REMOVE))
-		r = fence_check_change(filesystem, request, NULL);
-	/* Before a write, the kernel itself removes a file's capabilities in the writer's name. */
-	bool is_for_kernel = call->action != SET && call->name && strcmp(call->name, "security.capability") == 0;
-	if (r == 0 && !is_for_kernel)
-		r = caller_assume(request);
-	if (r == 0 && call->action == GET && file.handle)
-		r = or_errno(fgetxattr(file.fd, call->name, call->value, call->size));
-	else if (r == 0)
-		r = or_errno(call_by_path(descriptor_path(file.fd).text, call));
+	return call->action != SET && call->name && strcmp(call->name, "security.capability") == 0;
+}
+
+static ssize_t call_on(const struct backing_fd *file, const struct xattr_call *call)
+{
+	if (call->action == GET && file->handle)
+		return or_errno(fgetxattr(file->fd, call->name, call->value, call->size));
+	return or_errno(call_by_path(descriptor_path(file->fd).text, call));
+}
+
+static ssize_t read_xattr(fuse_req_t request, fuse_ino_t ino, const struct xattr_call *call)
+{
+	if (call->size > LARGEST_TRANSFER)
+		return -E2BIG;
+	AUTO_BACKING_FD(file);
+	ssize_t r = request_resolve(request, request_node(request, ino), &file);
+	if (r < 0)
+		return r;
+	r = caller_assume(is_for_kernel(call) ? NULL : request);
+	if (r < 0)
+		return r;
+	r = call_on(&file, call);
 	caller_resume();
-	reach_end(filesystem, &file);
+	return r;
+}
+
+static int change_xattr(fuse_req_t request, fuse_ino_t ino, const struct xattr_call *call)
+{
+	AUTO_BACKING_FD(file);
+	int r = request_resolve(request, request_node(request, ino), &file);
+	if (r < 0)
+		return r;
+	r = is_for_kernel(call) ? change_begin_own(request) : change_begin(request, NULL);
+	if (r < 0)
+		return r;
+	r = (int)call_on(&file, call);
+	change_end(request);
 	return r;
 }
 
@@ -70,29 +93,29 @@ static bool is_read_by_kernel(const char *name)
 static void on_getxattr(fuse_req_t request, fuse_ino_t ino, const char *name, size_t size)
 {
 	if (strcmp(name, STATUS_XATTR) == 0) {
-		locks_reply_status(request, node_of(filesystem_of(request), ino), size);
+		locks_reply_status(filesystem_of(request)->locks, request, request_node(request, ino), size);
 		return;
 	}
-	struct xattr_call call = { .action = GET, .name = name, .value = workers_scratch(), .size = size };
-	ssize_t r = size > LARGEST_TRANSFER ? -E2BIG : perform(request, ino, &call);
+	struct xattr_call call = { .action = GET, .name = name, .value = request_scratch(), .size = size };
+	ssize_t r = read_xattr(request, ino, &call);
 	reply_value(request, &call, (r == -EOPNOTSUPP || r == -ESTALE) && is_read_by_kernel(name) ? -ENODATA : r);
 }
 
 static void on_listxattr(fuse_req_t request, fuse_ino_t ino, size_t size)
 {
-	struct xattr_call call = { .action = LIST, .value = workers_scratch(), .size = size };
-	reply_value(request, &call, size > LARGEST_TRANSFER ? -E2BIG : perform(request, ino, &call));
+	struct xattr_call call = { .action = LIST, .value = request_scratch(), .size = size };
+	reply_value(request, &call, read_xattr(request, ino, &call));
 }
 
 static void on_setxattr(fuse_req_t request, fuse_ino_t ino, const char *name, const char *value, size_t size, int flags)
 {
 	struct xattr_call call = { .action = SET, .name = name, .value = (void *)value, .size = size, .flags = flags };
-	reply_status(request, (int)perform(request, ino, &call));
+	reply_status(request, change_xattr(request, ino, &call));
 }
 
 static void on_removexattr(fuse_req_t request, fuse_ino_t ino, const char *name)
 {
-	reply_status(request, (int)perform(request, ino, &(struct xattr_call){ .action = REMOVE, .name = name }));
+	reply_status(request, change_xattr(request, ino, &(struct xattr_call){ .action = REMOVE, .name = name }));
 }
 
 void xattr_operations(struct fuse_lowlevel_ops *operations)

@@ -1,6 +1,9 @@
-#include "fs/ops/filesystem.h"
+#include "fs/tree/handle.h"
+
 #include "support/clock.h"
 
+#include <assert.h>
+#include <errno.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -13,12 +16,12 @@ struct user_share {
 };
 
 /* Some descriptors are left for the lock client, and for requests that need one for a moment. */
-void handles_init(struct filesystem *filesystem)
+void handles_init(struct tree *tree)
 {
 	struct rlimit files = { .rlim_cur = FD_SETSIZE };
 	getrlimit(RLIMIT_NOFILE, &files);
 	size_t spare = files.rlim_cur / 8 < MOST_SPARE_DESCRIPTORS ? files.rlim_cur / 8 : MOST_SPARE_DESCRIPTORS;
-	filesystem->handles = (struct handle_table){
+	tree->handles = (struct handle_table){
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.closed = PTHREAD_COND_INITIALIZER,
 		.limit = files.rlim_cur - spare,
@@ -56,42 +59,42 @@ static void return_share(struct handle_table *table, struct user_share *share)
 	}
 }
 
-int handle_reserve(struct filesystem *filesystem, fuse_req_t request, struct handle **ret_handle)
+int handle_reserve(struct tree *tree, uid_t uid, struct handle **ret_handle)
 {
-	struct handle_table *table = &filesystem->handles;
-	struct handle *handle = malloc(sizeof *handle);
+	struct handle_table *table = &tree->handles;
+	struct handle *handle = calloc(1, tree->setup.handle_bytes);
 	if (!handle)
 		return -ENOMEM;
-	*handle = (struct handle){
-		.fd = -1,
-		.uid = fuse_req_ctx(request)->uid,
-		.references = 1,
-		.writes.publishing = PTHREAD_MUTEX_INITIALIZER,
-	};
+	*handle = (struct handle){ .fd = -1, .uid = uid, .references = 1 };
+	bool is_rationed = tree->setup.config->allow_other && uid != 0;
+
 	pthread_mutex_lock(&table->mutex);
 	int r = table->count < table->limit ? 0 : -ENFILE;
-	if (r == 0 && filesystem->config->allow_other && handle->uid != 0)
+	if (r == 0 && is_rationed)
 		r = take_share(table, handle);
 	if (r == 0) {
 		table->count++;
 		handle->id = ++table->last_id;
 	}
 	pthread_mutex_unlock(&table->mutex);
-	if (r < 0)
+
+	if (r < 0) {
 		free(handle);
-	else
-		*ret_handle = handle;
-	return r;
+		return r;
+	}
+	*ret_handle = handle;
+	return 0;
 }
 
-void handle_attach(struct filesystem *filesystem, struct handle *handle, struct node *node)
+void handle_attach(struct tree *tree, struct handle *handle, struct node *node)
 {
-	node_ref(filesystem, node);
+	assert(handle->fd >= 0 && !handle->node);
+	node_ref(tree, node);
 	handle->node = node;
-	pthread_mutex_lock(&filesystem->handles.mutex);
+	pthread_mutex_lock(&tree->handles.mutex);
 	LIST_INSERT_HEAD(&node->handles, handle, node_entry);
-	LIST_INSERT_HEAD(&filesystem->handles.all, handle, entry);
-	pthread_mutex_unlock(&filesystem->handles.mutex);
+	LIST_INSERT_HEAD(&tree->handles.all, handle, entry);
+	pthread_mutex_unlock(&tree->handles.mutex);
 }
 
 /* A handle stays listed while its descriptor is being closed. */
@@ -103,34 +106,35 @@ static bool try_ref(struct handle *handle)
 	return references > 0;
 }
 
-struct handle *handle_latest(struct filesystem *filesystem, struct node *node)
+struct handle *handle_latest(struct tree *tree, struct node *node)
 {
-	pthread_mutex_lock(&filesystem->handles.mutex);
+	pthread_mutex_lock(&tree->handles.mutex);
 	struct handle *handle = LIST_FIRST(&node->handles);
 	while (handle && !try_ref(handle))
 		handle = LIST_NEXT(handle, node_entry);
-	pthread_mutex_unlock(&filesystem->handles.mutex);
+	pthread_mutex_unlock(&tree->handles.mutex);
 	return handle;
 }
 
-struct handle *handle_any(struct filesystem *filesystem)
+struct handle *handle_any(struct tree *tree)
 {
-	pthread_mutex_lock(&filesystem->handles.mutex);
-	struct handle *handle = LIST_FIRST(&filesystem->handles.all);
+	pthread_mutex_lock(&tree->handles.mutex);
+	struct handle *handle = LIST_FIRST(&tree->handles.all);
 	while (handle && !try_ref(handle))
 		handle = LIST_NEXT(handle, entry);
-	pthread_mutex_unlock(&filesystem->handles.mutex);
+	pthread_mutex_unlock(&tree->handles.mutex);
 	return handle;
 }
 
 void handle_ref(struct handle *handle)
 {
+	assert(handle->references > 0);
 	handle->references++;
 }
 
-void handle_unref(struct filesystem *filesystem, struct handle *handle)
+void handle_unref(struct tree *tree, struct handle *handle)
 {
-	struct handle_table *table = &filesystem->handles;
+	struct handle_table *table = &tree->handles;
 	if (!handle || --handle->references > 0)
 		return;
 	if (handle->fd >= 0)
@@ -144,7 +148,7 @@ void handle_unref(struct filesystem *filesystem, struct handle *handle)
 	table->count--;
 	pthread_cond_broadcast(&table->closed);
 	pthread_mutex_unlock(&table->mutex);
-	node_unref(filesystem, handle->node);
+	node_unref(tree, handle->node);
 	free(handle->listing);
 	free(handle);
 }
@@ -158,9 +162,9 @@ static bool all_may_be_closing(const struct node *node)
 	return !LIST_EMPTY(&node->handles);
 }
 
-void handles_await_closing(struct filesystem *filesystem, struct node *node)
+void handles_await_closing(struct tree *tree, struct node *node)
 {
-	struct handle_table *table = &filesystem->handles;
+	struct handle_table *table = &tree->handles;
 	struct timespec deadline = clock_deadline(CLOCK_MONOTONIC, CLOSING_GRACE_MS);
 	pthread_mutex_lock(&table->mutex);
 	while (all_may_be_closing(node) &&

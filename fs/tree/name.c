@@ -1,17 +1,16 @@
 #include "fs/tree/name.h"
 
-#include "fs/ops/filesystem.h"
-
 #include <assert.h>
 #include <errno.h>
 #include <limits.h>
 #include <stddef.h>
+#include <stdlib.h>
 
 enum { LONGEST_NAME = PATH_MAX };
 
 static_assert(offsetof(struct name, text) == offsetof(struct name, parent) + sizeof(struct node *), "one hash key");
 
-struct name *name_find(struct node_tree *tree, struct node *parent, const char *text)
+struct name *name_find(struct tree *tree, struct node *parent, const char *text)
 {
 	char key[sizeof parent + LONGEST_NAME];
 	size_t length = strlen(text);
@@ -41,7 +40,7 @@ static struct node *counter_of_links(struct node *node)
 	return node->origin ? node->origin : node;
 }
 
-static void mark_gone(struct node_tree *tree, struct name *name)
+static void mark_gone(struct tree *tree, struct name *name)
 {
 	if (name->gone)
 		return;
@@ -51,7 +50,7 @@ static void mark_gone(struct node_tree *tree, struct name *name)
 }
 
 /* Returns the parent, whose reference is now the caller's. */
-static struct node *destroy(struct node_tree *tree, struct name *name)
+static struct node *destroy(struct tree *tree, struct name *name)
 {
 	struct node *parent = name->parent;
 	mark_gone(tree, name);
@@ -60,7 +59,7 @@ static struct node *destroy(struct node_tree *tree, struct name *name)
 	return parent;
 }
 
-int name_add(struct node_tree *tree, struct node *node, struct node *parent, const char *text, bool only)
+int name_add(struct tree *tree, struct node *node, struct node *parent, const char *text, bool only)
 {
 	size_t length = strlen(text);
 	struct name *name = length <= LONGEST_NAME ? malloc(sizeof *name + length + 1) : NULL;
@@ -82,7 +81,7 @@ int name_add(struct node_tree *tree, struct node *node, struct node *parent, con
 	return 0;
 }
 
-void name_remove(struct node_tree *tree, struct name *name)
+void name_remove(struct tree *tree, struct name *name)
 {
 	if (LIST_FIRST(&name->node->names) == name && !LIST_NEXT(name, entry))
 		mark_gone(tree, name);
@@ -90,7 +89,7 @@ void name_remove(struct node_tree *tree, struct name *name)
 		name_release_node(tree, destroy(tree, name), 1);
 }
 
-void name_unhash_node(struct node_tree *tree, struct node *node)
+void name_unhash_node(struct tree *tree, struct node *node)
 {
 	if (node->hashed)
 		HASH_DEL(tree->by_identity, node);
@@ -98,9 +97,13 @@ void name_unhash_node(struct node_tree *tree, struct node *node)
 }
 
 /* A directory has one name and no origin, so the recursion is two deep however deep the tree is. */
-void name_release_node(struct node_tree *tree, struct node *node, uint64_t references)
+void name_release_node(struct tree *tree, struct node *node, uint64_t references)
 {
-	while (node && (node->references -= references) == 0) {
+	while (node) {
+		assert(node->references >= references);
+		node->references -= references;
+		if (node->references > 0)
+			return;
 		struct node *parent = NULL;
 		while (!LIST_EMPTY(&node->names)) {
 			name_release_node(tree, parent, 1);
@@ -140,38 +143,40 @@ static char *join(const char *prefix, struct node *node, const char *leaf)
 	return path;
 }
 
-char *node_child_volume_path(struct filesystem *filesystem, struct node *parent, const char *name)
+char *node_child_volume_path(struct tree *tree, struct node *parent, const char *name)
 {
-	pthread_mutex_lock(&filesystem->nodes.mutex);
-	char *path = join(filesystem->config->subdirectory, parent, name);
-	pthread_mutex_unlock(&filesystem->nodes.mutex);
+	pthread_mutex_lock(&tree->mutex);
+	char *path = join(tree->setup.config->subdirectory, parent, name);
+	pthread_mutex_unlock(&tree->mutex);
 	return path;
 }
 
-char *node_volume_path(struct filesystem *filesystem, struct node *node)
+char *node_volume_path(struct tree *tree, struct node *node)
 {
-	bool is_volume_root = node == filesystem->nodes.root && !*filesystem->config->subdirectory;
-	return is_volume_root ? strdup("/") : node_child_volume_path(filesystem, node, NULL);
+	bool is_volume_root = node == tree->root && !*tree->setup.config->subdirectory;
+	return is_volume_root ? strdup("/") : node_child_volume_path(tree, node, NULL);
 }
 
-static bool is_named(struct node_tree *tree, struct node *node)
+static bool is_named(struct tree *tree, struct node *node)
 {
 	return node == tree->root || name_of(node);
 }
 
-int node_backing_path(struct filesystem *filesystem, struct node *node, char **ret_path)
+int node_backing_path(struct tree *tree, struct node *node, char **ret_path)
 {
-	pthread_mutex_lock(&filesystem->nodes.mutex);
-	bool named = is_named(&filesystem->nodes, node);
+	pthread_mutex_lock(&tree->mutex);
+	bool named = is_named(tree, node);
 	*ret_path = named ? join(".", node, NULL) : NULL;
-	pthread_mutex_unlock(&filesystem->nodes.mutex);
-	return *ret_path ? 0 : named ? -ENOMEM : -ESTALE;
+	pthread_mutex_unlock(&tree->mutex);
+	if (!named)
+		return -ESTALE;
+	return *ret_path ? 0 : -ENOMEM;
 }
 
-bool node_has_name(struct filesystem *filesystem, struct node *node)
+bool node_has_name(struct tree *tree, struct node *node)
 {
-	pthread_mutex_lock(&filesystem->nodes.mutex);
-	bool named = is_named(&filesystem->nodes, node);
-	pthread_mutex_unlock(&filesystem->nodes.mutex);
+	pthread_mutex_lock(&tree->mutex);
+	bool named = is_named(tree, node);
+	pthread_mutex_unlock(&tree->mutex);
 	return named;
 }

@@ -13,15 +13,15 @@ struct name {
 	char text[];
 };
 
-struct name *name_find(struct node_tree *tree, struct node *parent, const char *text);
+struct name *name_find(struct tree *tree, struct node *parent, const char *text);
 /* Gives the node a name that no other has. A directory, or any node if `only`, loses its others.
  * Returns 0 or -ENOMEM. */
-int name_add(struct node_tree *tree, struct node *node, struct node *parent, const char *text, bool only);
-void name_remove(struct node_tree *tree, struct name *name);
+int name_add(struct tree *tree, struct node *node, struct node *parent, const char *text, bool only);
+void name_remove(struct tree *tree, struct name *name);
 /* The latest name of a node, or NULL if it has none now. */
 struct name *name_of(struct node *node);
 bool name_is_below(struct node *node, const struct node *ancestor);
 
 /* Frees a node at its last reference, and then whatever only it kept alive. */
-void name_release_node(struct node_tree *tree, struct node *node, uint64_t references);
-void name_unhash_node(struct node_tree *tree, struct node *node);
+void name_release_node(struct tree *tree, struct node *node, uint64_t references);
+void name_unhash_node(struct tree *tree, struct node *node);

@@ -1,15 +1,17 @@
-#include "fs/ops/filesystem.h"
+#include "fs/tree/handle.h"
 #include "fs/tree/name.h"
+#include "fs/tree/walk.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <sodium.h>
 
-static bool is_one_per_inode(const struct filesystem *filesystem)
+static bool is_one_per_inode(const struct tree *tree)
 {
-	return filesystem->config->keys == KEYS_INODE;
+	return tree->setup.config->keys == KEYS_INODE;
 }
 
-static struct node *find_by_identity(struct node_tree *tree, struct file_identity identity)
+static struct node *find_by_identity(struct tree *tree, struct file_identity identity)
 {
 	struct file_identity key;
 	memset(&key, 0, sizeof key);
@@ -21,7 +23,7 @@ static struct node *find_by_identity(struct node_tree *tree, struct file_identit
 }
 
 /* A hash of the name, so that a file that has been forgotten gets its number back; but never one that is in use. */
-static struct file_identity invent_identity(struct node_tree *tree, struct node *parent, const char *name)
+static struct file_identity invent_identity(struct tree *tree, struct node *parent, const char *name)
 {
 	unsigned char key[crypto_shorthash_KEYBYTES] = { 0 };
 	uint64_t hash;
@@ -33,10 +35,10 @@ static struct file_identity invent_identity(struct node_tree *tree, struct node 
 	return identity;
 }
 
-static struct node *create(struct node_tree *tree, struct file_identity identity, const struct attributes *attributes,
+static struct node *create(struct tree *tree, struct file_identity identity, const struct attributes *attributes,
 			   bool hashed)
 {
-	struct node *node = calloc(1, sizeof *node);
+	struct node *node = calloc(1, tree->setup.node_bytes);
 	if (!node)
 		return NULL;
 	node->identity.device = identity.device;
@@ -44,7 +46,7 @@ static struct node *create(struct node_tree *tree, struct file_identity identity
 	node->birth = attributes->birth;
 	node->type = attributes->stat.st_mode & S_IFMT;
 	node->attributes = attributes->stat;
-	node->pages.size = attributes->stat.st_size;
+	node->kernel_size = attributes->stat.st_size;
 	node->hashed = hashed;
 	if (hashed) {
 		HASH_ADD(hh, tree->by_identity, identity, sizeof node->identity, node);
@@ -62,27 +64,31 @@ static struct file_identity identity_of(const struct attributes *attributes)
 	return (struct file_identity){ attributes->stat.st_dev, attributes->stat.st_ino };
 }
 
-int nodes_init(struct filesystem *filesystem)
+int tree_init(struct tree *tree, const struct tree_setup *setup)
 {
-	struct node_tree *tree = &filesystem->nodes;
-	tree->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	tree->renaming = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+	assert(setup->node_bytes >= sizeof(struct node) && setup->handle_bytes >= sizeof(struct handle));
+	*tree = (struct tree){
+		.setup = *setup,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.renames.changed = PTHREAD_COND_INITIALIZER,
+	};
+	handles_init(tree);
 	struct attributes attributes;
-	int r = recipe_stat(&filesystem->recipe, filesystem->config->backing_fd, "", &attributes);
+	int r = setup->policy->stat(setup->policy, setup->config->backing_fd, "", &attributes);
 	if (r < 0)
 		return r;
-	if (!filesystem->recipe.has_identity)
+	if (!tree->setup.policy->has_identity)
 		attributes.stat.st_ino = FUSE_ROOT_ID;
-	tree->root = create(tree, identity_of(&attributes), &attributes, is_one_per_inode(filesystem));
+	tree->root = create(tree, identity_of(&attributes), &attributes, is_one_per_inode(tree));
 	if (!tree->root)
 		return -ENOMEM;
 	tree->root->references = UINT64_MAX / 2; /* the kernel forgets it without having looked it up */
 	return 0;
 }
 
-void nodes_free(struct filesystem *filesystem)
+void tree_free(struct tree *tree)
 {
-	struct node_tree *tree = &filesystem->nodes;
+	assert(LIST_EMPTY(&tree->handles.all));
 	HASH_CLEAR(hh, tree->by_identity);
 	HASH_CLEAR(hh, tree->by_name);
 	for (struct node *node = LIST_FIRST(&tree->all), *next_node; node; node = next_node) {
@@ -95,17 +101,17 @@ void nodes_free(struct filesystem *filesystem)
 	}
 }
 
-struct node *node_of(struct filesystem *filesystem, fuse_ino_t ino)
+struct node *node_of(struct tree *tree, fuse_ino_t ino)
 {
-	return ino == FUSE_ROOT_ID ? filesystem->nodes.root : (struct node *)(uintptr_t)ino;
+	return ino == FUSE_ROOT_ID ? tree->root : (struct node *)(uintptr_t)ino;
 }
 
-fuse_ino_t node_id(const struct filesystem *filesystem, const struct node *node)
+fuse_ino_t node_id(const struct tree *tree, const struct node *node)
 {
-	return node == filesystem->nodes.root ? FUSE_ROOT_ID : (uintptr_t)node;
+	return node == tree->root ? FUSE_ROOT_ID : (uintptr_t)node;
 }
 
-static struct node *ref_and_unlock(struct node_tree *tree, struct node *node)
+static struct node *ref_and_unlock(struct tree *tree, struct node *node)
 {
 	if (node)
 		node->references++;
@@ -113,66 +119,66 @@ static struct node *ref_and_unlock(struct node_tree *tree, struct node *node)
 	return node;
 }
 
-void node_ref(struct filesystem *filesystem, struct node *node)
+void node_ref(struct tree *tree, struct node *node)
 {
-	pthread_mutex_lock(&filesystem->nodes.mutex);
-	ref_and_unlock(&filesystem->nodes, node);
+	assert(node);
+	pthread_mutex_lock(&tree->mutex);
+	ref_and_unlock(tree, node);
 }
 
-void node_forget(struct filesystem *filesystem, struct node *node, uint64_t references)
+void node_forget(struct tree *tree, struct node *node, uint64_t references)
 {
-	pthread_mutex_lock(&filesystem->nodes.mutex);
-	name_release_node(&filesystem->nodes, node, references);
-	pthread_mutex_unlock(&filesystem->nodes.mutex);
+	pthread_mutex_lock(&tree->mutex);
+	name_release_node(tree, node, references);
+	pthread_mutex_unlock(&tree->mutex);
 }
 
-void node_unref(struct filesystem *filesystem, struct node *node)
+void node_unref(struct tree *tree, struct node *node)
 {
 	if (node)
-		node_forget(filesystem, node, 1);
+		node_forget(tree, node, 1);
 }
 
-bool node_matches(const struct filesystem *filesystem, const struct node *node, const struct attributes *attributes)
+bool node_matches(const struct tree *tree, const struct node *node, const struct attributes *attributes)
 {
 	const struct stat *found = &attributes->stat;
 	if (node->type != (found->st_mode & S_IFMT))
 		return false;
-	return !filesystem->recipe.has_identity ||
+	return !tree->setup.policy->has_identity ||
 	       (node->identity.device == found->st_dev && node->identity.inode == found->st_ino &&
 		node->birth == attributes->birth);
 }
 
-struct node *node_child(struct filesystem *filesystem, struct node *parent, const char *name)
+struct node *node_child(struct tree *tree, struct node *parent, const char *name)
 {
-	pthread_mutex_lock(&filesystem->nodes.mutex);
-	struct name *found = name_find(&filesystem->nodes, parent, name);
-	return ref_and_unlock(&filesystem->nodes, found ? found->node : NULL);
+	pthread_mutex_lock(&tree->mutex);
+	struct name *found = name_find(tree, parent, name);
+	return ref_and_unlock(tree, found ? found->node : NULL);
 }
 
-struct node *node_parent(struct filesystem *filesystem, struct node *node)
+struct node *node_parent(struct tree *tree, struct node *node)
 {
-	pthread_mutex_lock(&filesystem->nodes.mutex);
+	pthread_mutex_lock(&tree->mutex);
 	struct name *name = LIST_FIRST(&node->names);
-	return ref_and_unlock(&filesystem->nodes, name ? name->parent : NULL);
+	return ref_and_unlock(tree, name ? name->parent : NULL);
 }
 
-static struct node *find(struct filesystem *filesystem, const struct finding *finding, const struct name *name)
+static struct node *find(struct tree *tree, const struct finding *finding, const struct name *name)
 {
 	struct node *node = name ? name->node : NULL;
-	if (is_one_per_inode(filesystem))
-		node = find_by_identity(&filesystem->nodes, identity_of(&finding->attributes));
-	return node && node_matches(filesystem, node, &finding->attributes) ? node : NULL;
+	if (is_one_per_inode(tree))
+		node = find_by_identity(tree, identity_of(&finding->attributes));
+	return node && node_matches(tree, node, &finding->attributes) ? node : NULL;
 }
 
-struct node *node_find(struct filesystem *filesystem, const struct finding *finding)
+struct node *node_find(struct tree *tree, const struct finding *finding)
 {
-	struct node_tree *tree = &filesystem->nodes;
 	pthread_mutex_lock(&tree->mutex);
-	return ref_and_unlock(tree, find(filesystem, finding, name_find(tree, finding->parent, finding->name)));
+	return ref_and_unlock(tree, find(tree, finding, name_find(tree, finding->parent, finding->name)));
 }
 
 /* Programs that lock with link(2) compare the numbers of the two names, so they share one. */
-static struct node *create_link(struct node_tree *tree, const struct finding *finding)
+static struct node *create_link(struct tree *tree, const struct finding *finding)
 {
 	struct node *origin = finding->link_source->origin ? finding->link_source->origin : finding->link_source;
 	struct node *node = create(tree, origin->identity, &finding->attributes, false);
@@ -183,23 +189,21 @@ static struct node *create_link(struct node_tree *tree, const struct finding *fi
 	return node;
 }
 
-static struct node *create_for(struct filesystem *filesystem, const struct finding *finding)
+static struct node *create_for(struct tree *tree, const struct finding *finding)
 {
-	struct node_tree *tree = &filesystem->nodes;
 	const struct attributes *attributes = &finding->attributes;
-	if (!filesystem->recipe.has_identity && finding->link_source)
+	if (!tree->setup.policy->has_identity && finding->link_source)
 		return create_link(tree, finding);
-	if (!filesystem->recipe.has_identity)
+	if (!tree->setup.policy->has_identity)
 		return create(tree, invent_identity(tree, finding->parent, finding->name), attributes, true);
 	struct node *earlier = find_by_identity(tree, identity_of(attributes));
 	if (earlier)
 		name_unhash_node(tree, earlier);
-	return create(tree, identity_of(attributes), attributes, is_one_per_inode(filesystem));
+	return create(tree, identity_of(attributes), attributes, is_one_per_inode(tree));
 }
 
-static int bind_name(struct filesystem *filesystem, const struct finding *finding, struct name *name, struct node *node)
+static int bind_name(struct tree *tree, const struct finding *finding, struct name *name, struct node *node)
 {
-	struct node_tree *tree = &filesystem->nodes;
 	if (name && name->node == node) {
 		LIST_REMOVE(name, entry);
 		LIST_INSERT_HEAD(&node->names, name, entry);
@@ -214,52 +218,66 @@ static int bind_name(struct filesystem *filesystem, const struct finding *findin
 	return name_add(tree, node, finding->parent, finding->name, finding->attributes.stat.st_nlink == 1);
 }
 
-int node_link(struct filesystem *filesystem, const struct finding *finding, struct node **ret_node, bool *ret_known)
+static bool is_overtaken_by_rename(struct tree *tree, const struct finding *finding)
 {
-	struct node_tree *tree = &filesystem->nodes;
-	pthread_mutex_lock(&tree->mutex);
+	return finding->walk && walk_is_overtaken(tree, finding->walk);
+}
+
+static int link_locked(struct tree *tree, const struct finding *finding, struct node **ret_node, bool *ret_known)
+{
+	if (is_overtaken_by_rename(tree, finding))
+		return -EAGAIN;
 	struct name *name = name_find(tree, finding->parent, finding->name);
-	struct node *node = find(filesystem, finding, name);
+	struct node *node = find(tree, finding, name);
 	*ret_known = node != NULL;
 	if (!node)
-		node = create_for(filesystem, finding);
-	int r = -ENOMEM;
-	if (node) {
-		node->references++;
-		r = bind_name(filesystem, finding, name, node);
-		if (r < 0)
-			name_release_node(tree, node, 1);
+		node = create_for(tree, finding);
+	if (!node)
+		return -ENOMEM;
+	node->references++;
+	int r = bind_name(tree, finding, name, node);
+	if (r < 0) {
+		name_release_node(tree, node, 1);
+		return r;
 	}
+	*ret_node = node;
+	return 0;
+}
+
+int node_link(struct tree *tree, const struct finding *finding, struct node **ret_node, bool *ret_known)
+{
+	assert(S_ISDIR(finding->parent->type));
+	*ret_node = NULL;
+	pthread_mutex_lock(&tree->mutex);
+	int r = link_locked(tree, finding, ret_node, ret_known);
 	pthread_mutex_unlock(&tree->mutex);
-	*ret_node = r == 0 ? node : NULL;
 	return r;
 }
 
-int node_missing(struct filesystem *filesystem, const struct finding *finding)
+int node_missing(struct tree *tree, const struct finding *finding)
 {
-	struct node_tree *tree = &filesystem->nodes;
 	pthread_mutex_lock(&tree->mutex);
 	struct name *name = name_find(tree, finding->parent, finding->name);
-	bool overtaken = name && name->binding > finding->bindings;
+	bool made_since = name && name->binding > finding->bindings;
+	bool overtaken = made_since || is_overtaken_by_rename(tree, finding);
 	if (name && !overtaken)
 		name_remove(tree, name);
 	pthread_mutex_unlock(&tree->mutex);
 	return overtaken ? -EAGAIN : 0;
 }
 
-void node_unlink(struct filesystem *filesystem, struct node *parent, const char *name, bool deleted)
+void node_unlink(struct tree *tree, struct node *parent, const char *name, bool deleted)
 {
-	struct node_tree *tree = &filesystem->nodes;
 	pthread_mutex_lock(&tree->mutex);
 	struct name *found = name_find(tree, parent, name);
-	if (found && deleted && is_one_per_inode(filesystem))
+	if (found && deleted && is_one_per_inode(tree))
 		name_unhash_node(tree, found->node);
 	if (found)
 		name_remove(tree, found);
 	pthread_mutex_unlock(&tree->mutex);
 }
 
-static struct node *take_name(struct node_tree *tree, struct node *parent, const char *text)
+static struct node *take_name(struct tree *tree, struct node *parent, const char *text)
 {
 	struct name *name = name_find(tree, parent, text);
 	struct node *node = name ? name->node : NULL;
@@ -269,16 +287,15 @@ static struct node *take_name(struct node_tree *tree, struct node *parent, const
 }
 
 /* The tree can lag behind other hosts' renames, so a move that the backing allows may make a loop in it. */
-static void give_name(struct node_tree *tree, struct node *node, struct node *parent, const char *text)
+static void give_name(struct tree *tree, struct node *node, struct node *parent, const char *text)
 {
 	if (node && !name_is_below(parent, node))
 		(void)name_add(tree, node, parent, text, false);
 }
 
-void node_rename(struct filesystem *filesystem, struct node *from_parent, const char *from, struct node *to_parent,
-		 const char *to, bool exchange)
+void node_rename(struct tree *tree, struct node *from_parent, const char *from, struct node *to_parent, const char *to,
+		 bool exchange)
 {
-	struct node_tree *tree = &filesystem->nodes;
 	pthread_mutex_lock(&tree->mutex);
 	struct node *moved = take_name(tree, from_parent, from), *displaced = take_name(tree, to_parent, to);
 	if (displaced)
@@ -289,56 +306,56 @@ void node_rename(struct filesystem *filesystem, struct node *from_parent, const 
 	pthread_mutex_unlock(&tree->mutex);
 }
 
-bool node_try_next_name(struct filesystem *filesystem, struct node *node)
+bool node_try_next_name(struct tree *tree, struct node *node)
 {
-	pthread_mutex_lock(&filesystem->nodes.mutex);
+	pthread_mutex_lock(&tree->mutex);
 	struct name *name = name_of(node);
 	bool has_another = name && LIST_NEXT(name, entry);
 	if (has_another)
-		name_remove(&filesystem->nodes, name);
-	pthread_mutex_unlock(&filesystem->nodes.mutex);
+		name_remove(tree, name);
+	pthread_mutex_unlock(&tree->mutex);
 	return has_another;
 }
 
-void node_retire(struct filesystem *filesystem, struct node *node)
+void node_retire(struct tree *tree, struct node *node)
 {
-	pthread_mutex_lock(&filesystem->nodes.mutex);
+	pthread_mutex_lock(&tree->mutex);
 	for (struct name *name; (name = name_of(node));)
-		name_remove(&filesystem->nodes, name);
+		name_remove(tree, name);
 	/* An invented number stays taken, so that the next file of that name shows another. */
-	if (filesystem->recipe.has_identity)
-		name_unhash_node(&filesystem->nodes, node);
-	pthread_mutex_unlock(&filesystem->nodes.mutex);
+	if (tree->setup.policy->has_identity)
+		name_unhash_node(tree, node);
+	pthread_mutex_unlock(&tree->mutex);
 }
 
 /* The mount is one device, so files of other devices below the backing need numbers apart. */
-static ino_t shown_number(const struct node_tree *tree, struct file_identity identity)
+static ino_t shown_number(const struct tree *tree, struct file_identity identity)
 {
 	const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
 	return identity.inode ^ (identity.device ^ tree->root->identity.device) * golden_ratio;
 }
 
-void node_present(struct filesystem *filesystem, struct node *node, struct stat *attributes)
+void node_present(struct tree *tree, struct node *node, struct stat *attributes)
 {
-	attributes->st_ino = shown_number(&filesystem->nodes, node->identity);
+	attributes->st_ino = shown_number(tree, node->identity);
 	node->privileged = attributes->st_mode & (S_ISUID | S_ISGID);
-	if (node->pages.size != attributes->st_size)
-		node->pages.size = -1; /* the kernel ignores attributes that something newer has overtaken */
-	pthread_mutex_lock(&filesystem->nodes.mutex);
-	if (filesystem->recipe.sshfs && attributes->st_nlink > 0 && name_of(node))
+	if (node->kernel_size != attributes->st_size)
+		node->kernel_size = -1; /* the kernel ignores attributes that something newer has overtaken */
+	pthread_mutex_lock(&tree->mutex);
+	if (!tree->setup.policy->counts_links && attributes->st_nlink > 0 && name_of(node))
 		attributes->st_nlink = (node->origin ? node->origin : node)->links;
 	node->attributes = *attributes;
-	pthread_mutex_unlock(&filesystem->nodes.mutex);
+	pthread_mutex_unlock(&tree->mutex);
 }
 
-void node_recall(struct filesystem *filesystem, struct node *node, struct stat *ret_attributes)
+void node_recall(struct tree *tree, struct node *node, struct stat *ret_attributes)
 {
-	pthread_mutex_lock(&filesystem->nodes.mutex);
+	pthread_mutex_lock(&tree->mutex);
 	*ret_attributes = node->attributes;
-	pthread_mutex_unlock(&filesystem->nodes.mutex);
+	pthread_mutex_unlock(&tree->mutex);
 }
 
-static struct file_identity listed_identity(struct node_tree *tree, struct node *parent, const char *text)
+static struct file_identity listed_identity(struct tree *tree, struct node *parent, const char *text)
 {
 	struct name *name = strcmp(text, "..") == 0 ? LIST_FIRST(&parent->names) : NULL;
 	if (name)
@@ -349,11 +366,10 @@ static struct file_identity listed_identity(struct node_tree *tree, struct node 
 	return name ? name->node->identity : invent_identity(tree, parent, text);
 }
 
-ino_t node_listed_number(struct filesystem *filesystem, struct node *parent, const char *name, ino_t inode)
+ino_t node_listed_number(struct tree *tree, struct node *parent, const char *name, ino_t inode)
 {
-	struct node_tree *tree = &filesystem->nodes;
 	struct file_identity identity = { parent->identity.device, inode };
-	if (!filesystem->recipe.has_identity) {
+	if (!tree->setup.policy->has_identity) {
 		pthread_mutex_lock(&tree->mutex);
 		identity = listed_identity(tree, parent, name);
 		pthread_mutex_unlock(&tree->mutex);

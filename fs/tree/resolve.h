@@ -2,34 +2,36 @@
  *
  * No symbolic link is ever followed, and what is found must be the node's own file, so changes to the backing during
  * a call cannot lead it elsewhere. Paths are walked as the caller of `request`, or as the daemon if that is NULL.
- * These return -ENOENT if the node's name leads nowhere, and -ESTALE if it leads to another file.
+ * These return -ENOENT if the node's name leads nowhere, and -ESTALE if it leads to another file. They may block.
  */
 #pragma once
 
 #include "fs/tree/handle.h"
-#include "fs/tree/node.h"
 
-/* A descriptor that lasts until reach_end. */
-struct reach {
+/* A descriptor that lasts until backing_fd_done. */
+struct backing_fd {
 	int fd;
+	struct tree *tree;
 	struct handle *handle; /* if it is an open file's; otherwise it may be O_PATH */
 	bool owned;
 };
 
-/* Opens the node by its name. Returns a descriptor or -errno. */
-int reach_open(struct filesystem *filesystem, fuse_req_t request, struct node *node, int flags,
-	       struct attributes *ret_attributes);
-/* Opens one name in a directory, or with "" the descriptor's own file again. Returns a descriptor or -errno. */
-int reach_open_at(fuse_req_t request, int fd, const char *name, int flags, mode_t mode);
+#define BACKING_FD_NONE ((struct backing_fd){ .fd = -1 })
+/* Declares one that is let go at the end of its scope. */
+#define AUTO_BACKING_FD(name) __attribute__((cleanup(backing_fd_done))) struct backing_fd name = BACKING_FD_NONE
+
+/* Borrows an open file's descriptor. */
+struct backing_fd backing_fd_of_handle(struct tree *tree, struct handle *handle);
+void backing_fd_done(struct backing_fd *file);
+
+/* Opens the node by its name. `ret_attributes` may be NULL. Returns a descriptor or -errno. */
+int resolve_open(struct tree *tree, fuse_req_t request, struct node *node, int flags,
+		 struct attributes *ret_attributes);
 
 /* Finds the node by an open file or by its name, and its attributes if `ret_attributes` is not NULL. Returns 0 or
- * -errno; either way, call reach_end. */
-int reach_node(struct filesystem *filesystem, fuse_req_t request, struct node *node, struct reach *ret_reach,
-	       struct attributes *ret_attributes);
-/* The same for a request that only needs the descriptor. A name that is gone gives -ESTALE, on which the kernel looks
- * the path up again. */
-int reach_for(fuse_req_t request, struct node *node, struct reach *ret_reach);
-void reach_end(struct filesystem *filesystem, struct reach *reach);
+ * -errno; either way, call backing_fd_done. */
+int resolve_node(struct tree *tree, fuse_req_t request, struct node *node, struct backing_fd *ret_file,
+		 struct attributes *ret_attributes);
 
 /* Whether these attributes, found under the node's name or number, are still its file's. If not, it is retired. */
-bool reach_confirm(struct filesystem *filesystem, struct node *node, const struct attributes *attributes);
+bool resolve_confirm(struct tree *tree, struct node *node, const struct attributes *attributes);

@@ -1,0 +1,18 @@
+/* A file's attributes, as the backing gives them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+struct attributes {
+	struct stat stat;
+	uint64_t birth; /* tells a file from an earlier one with its inode number; 0 if unknown */
+};
+
+/* One statx(2) of a name in a directory or, if it is "", of the descriptor. `sync` is one of AT_STATX_*. It follows no
+ * symbolic link. Returns 0 or -errno. */
+int attributes_read(int fd, const char *name, int sync, bool with_birth, struct attributes *ret_attributes);
+
+/* Whether the size or the times show a change. */
+bool attributes_differ(const struct stat *a, const struct stat *b);

@@ -1,0 +1,18 @@
+/* Opening files on the backing. No symbolic link is ever followed. */
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+/* A path that leads to whatever a descriptor is open on, and is not followed beyond a symbolic link. */
+struct descriptor_path {
+	char text[sizeof "/proc/self/fd/2147483647"];
+};
+
+struct descriptor_path descriptor_path(int fd);
+
+/* Both act as the caller of `request`, or as the daemon if that is NULL, and return a descriptor or -errno. */
+
+/* Opens a name in a directory, or with "" the descriptor's own file again. */
+int descriptor_open(fuse_req_t request, int fd, const char *name, int flags, mode_t mode);
+/* Opens a path of any length below `root`. It overwrites `path`. */
+int descriptor_open_path(fuse_req_t request, int root, char *path, int flags);

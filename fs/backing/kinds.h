@@ -1,0 +1,23 @@
+/* The policy of each kind of backing, for policy.c. A remote kind starts from the generic one. */
+#pragma once
+
+#include "fs/backing/policy.h"
+#include "support/backing.h"
+
+struct policy local_policy(const struct backing *backing);
+struct policy generic_policy(void);
+struct policy nfs_policy(const struct backing *backing);
+struct policy sshfs_policy(const struct backing *backing);
+
+/* Steps that several kinds share. */
+
+int stat_at_server(const struct policy *policy, int fd, const char *name, struct attributes *ret_attributes);
+/* On a FUSE backing, fstat asks by name. A seek to the end asks by descriptor, and leaves the answer in the cache. */
+int stat_by_descriptor(const struct policy *policy, int fd, struct attributes *ret_attributes);
+int refresh_nothing(const struct policy *policy, int fd);
+/* A file whose name is gone has no attributes to refresh, and can still be read. */
+int refresh_attributes(const struct policy *policy, int fd);
+int size_by_stat(const struct policy *policy, int fd, off_t *ret_size);
+ssize_t read_once(int fd, char *buffer, size_t size, off_t offset);
+ssize_t append_atomically(const struct policy *policy, int fd, const char *data, size_t size, off_t *ret_offset);
+ssize_t copy_in_backing(int from, off_t from_offset, int to, off_t to_offset, size_t size, unsigned flags);

@@ -1,0 +1,143 @@
+/* What the kernel has cached of the mount, and what it takes to keep that right. docs/architecture.md gives the
+ * account; each part of this state belongs to the file that is named after it.
+ *
+ * Functions marked "kernel" wait for other requests of this mount: reads, writes, and whatever is in progress in a
+ * directory. So hold no lock across them, and on a worker call them only through kernel_run.
+ */
+#pragma once
+
+#include "fs/tree/handle.h"
+#include "support/pool.h"
+
+struct cache_setup {
+	const struct filesystem_config *config;
+	const struct policy *policy;
+	const atomic_mount_phase *phase;
+	struct tree *tree;
+	struct pool *pool;
+	/* The calling thread is about to wait for a request to be served. */
+	void (*expect_wait)(void *context);
+	void *context;
+};
+
+/* A point in two rising counts. Caches have reached it once a refresh has begun after it, and has ended. */
+struct freshness {
+	uint64_t grants;     /* the lock client's count of stale grants */
+	uint64_t suspicions; /* writes on this host that may have left wrong bytes in the kernel's cache */
+};
+
+/* During a scan of many files, the kernel may cache each only briefly, so that a refresh has few to revoke. */
+enum cache_term { TERM_FULL, TERM_BRIEF, TERMS };
+enum { REVALIDATION_SLOTS = 251, WATCHED_APPENDERS = 8 };
+
+struct cache {
+	struct cache_setup setup; /* constant */
+	atomic_ullong generation; /* rises as a refresh begins; what was learnt in an older one may be stale */
+	atomic_ullong suspicions; /* see struct freshness */
+
+	struct cache_kernel {
+		struct fuse_session *session; /* this and the next two: set before the first request */
+		bool can_expire;	      /* it can expire a name without detaching it */
+		bool maps_uncached;	      /* it can map a file that was opened past its cache */
+		atomic_uint calls;	      /* threads that are inside a call to it */
+		atomic_uint waiting_workers;  /* see kernel_run */
+	} kernel;
+
+	struct cache_refresh {
+		atomic_ullong reached_grants, reached_suspicions; /* changed under the mutex */
+		pthread_mutex_t mutex;				  /* guards the rest */
+		bool running;
+		uint64_t wanted_grants;
+		LIST_HEAD(, refresh) queued;
+	} refresh;
+
+	struct cache_dentries {
+		pthread_mutex_t mutex;				    /* guards the rest, but for `thread` */
+		STAILQ_HEAD(entry_list, cached_entry) lists[TERMS]; /* oldest first */
+		size_t counts[TERMS];
+		uint64_t revocations;
+		LIST_HEAD(, revocation) in_progress;
+		struct revalidation {
+			atomic_int thread; /* 0 once it is settled */
+			struct cached_entry *entry;
+		} revalidations[REVALIDATION_SLOTS];
+	} dentries;
+
+	struct cache_pages {
+		atomic_uint replaced_files; /* open ones; changed under the mutex */
+		pthread_mutex_t mutex;	    /* guards the rest */
+		LIST_HEAD(, cached_node) listed;
+		size_t listed_count;
+		struct node *appenders[WATCHED_APPENDERS]; /* the open files last appended to; the latest first */
+	} pages;
+
+	struct cache_dirty {
+		atomic_size_t count; /* changed under the mutex */
+		pthread_mutex_t mutex;
+		LIST_HEAD(, cached_handle) list; /* mutex */
+	} dirty;
+};
+
+/* Every node of the tree is one of these. */
+struct cached_node {
+	struct node node;
+	atomic_ullong sized; /* the generation in which the kernel's size was last checked */
+
+	struct node_attributes {
+		uint64_t revocations; /* it has an entry while their count stays this; both: the dentries' mutex */
+		int64_t until_ms;
+	} attributes;
+
+	struct node_pages {
+		atomic_bool touched;  /* the kernel may have cached some since a drop last began */
+		atomic_bool listed;   /* that, or a drop is still in progress; changed under the pages' mutex */
+		atomic_bool was_read; /* ever; a partial write alone caches no page */
+		atomic_uint mappers;  /* handles that allow a shared, writable mapping */
+		atomic_int error;     /* of a write-back, until a publish reports it */
+
+		unsigned opens, dropping;	   /* these and the rest: the pages' mutex */
+		unsigned drops_wanted, drops_done; /* while they differ, each open tells the kernel to drop the pages */
+		bool replaced;			   /* counted in `replaced_files` */
+		uint64_t generation;		   /* no cached page is older */
+		uint64_t stamp;			   /* of the contents at the last open */
+		LIST_ENTRY(cached_node) entry;
+	} pages;
+};
+
+/* Every handle of the tree is one of these. */
+struct cached_handle {
+	struct handle handle;
+	atomic_ullong refreshed; /* the generation in which the backing's cache of it was last refreshed */
+	atomic_ullong appended;	 /* the generation of its last append */
+	unsigned drops_wanted;	 /* node_pages.drops_wanted at its open; constant */
+
+	struct handle_writes {
+		atomic_ullong done, published;
+		atomic_bool listed;
+		atomic_int error;		 /* of a publish, until close or fsync reports it */
+		pthread_mutex_t publishing;	 /* held across the backing's call */
+		LIST_ENTRY(cached_handle) entry; /* the dirty handles' mutex */
+	} writes;
+};
+
+static inline struct cached_node *cached_node_of(struct node *node)
+{
+	return (struct cached_node *)node;
+}
+
+static inline struct cached_handle *cached_handle_of(struct handle *handle)
+{
+	return (struct cached_handle *)handle;
+}
+
+void cache_init(struct cache *cache, const struct cache_setup *setup);
+/* Once the pool has stopped, and before the tree is freed. */
+void cache_free(struct cache *cache);
+
+/* For struct tree_setup. */
+void cache_on_discovery(void *cache, struct node *node, enum tree_discovery what);
+
+/* Before each read or write of the backing. Returns 0 or -errno. */
+int cache_before_io(struct cache *cache, struct handle *handle);
+/* After each change through a descriptor, before the reply. The kernel now takes the file to reach at least `end`. */
+void cache_after_write(struct cache *cache, struct handle *handle, off_t end);

@@ -1,0 +1,118 @@
+#include "fs/cache/kernel.h"
+
+#include "core/container_of.h"
+#include "support/task.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { DRAIN_POLL_US = 1000 };
+
+void kernel_run(struct cache *cache, struct job *job)
+{
+	if (++cache->kernel.waiting_workers <= MOST_WAITING_WORKERS)
+		job->run(job);
+	else
+		pool_add(cache->setup.pool, job);
+	cache->kernel.waiting_workers--;
+}
+
+struct node_task {
+	struct task task; /* kernel_run_on uses only its job */
+	struct cache *cache;
+	struct node *node;
+	node_action *action;
+	off_t end;
+};
+
+static struct node_task *node_task_new(struct cache *cache, struct node *node, node_action *action, off_t end)
+{
+	struct node_task *work = malloc(sizeof *work);
+	if (!work)
+		return NULL;
+	*work = (struct node_task){ .cache = cache, .node = node, .action = action, .end = end };
+	node_ref(cache->setup.tree, node);
+	return work;
+}
+
+static void act(struct task *task)
+{
+	struct node_task *work = CONTAINER_OF(task, struct node_task, task);
+	work->action(work->cache, work->node, work->end);
+	node_unref(work->cache->setup.tree, work->node);
+}
+
+static void act_and_free(struct job *job)
+{
+	struct node_task *work = CONTAINER_OF(job, struct node_task, task.job);
+	act(&work->task);
+	free(work);
+}
+
+int kernel_run_on(struct cache *cache, struct node *node, node_action *action, off_t end)
+{
+	struct node_task *work = node_task_new(cache, node, action, end);
+	if (!work)
+		return -ENOMEM;
+	work->task.job.run = act_and_free;
+	kernel_run(cache, &work->task.job);
+	return 0;
+}
+
+void kernel_try_on(struct cache *cache, struct node *node, node_action *action, off_t end, int64_t patience_ms)
+{
+	struct node_task *work = node_task_new(cache, node, action, end);
+	if (!work)
+		return;
+	task_start(&work->task, cache->setup.pool, act);
+	task_await(&work->task, patience_ms);
+	task_detach(&work->task);
+}
+
+/* This counts first and reads the phase second. kernel_drain comes after the phase has changed, so it sees each call
+ * that has seen the old one. */
+int kernel_enter(struct cache *cache)
+{
+	cache->kernel.calls++;
+	if (*cache->setup.phase < MOUNT_RELEASING)
+		return 0;
+	kernel_leave(cache);
+	return -ENOTCONN;
+}
+
+void kernel_leave(struct cache *cache)
+{
+	assert(cache->kernel.calls > 0);
+	cache->kernel.calls--;
+}
+
+void kernel_drain(struct cache *cache)
+{
+	assert(*cache->setup.phase >= MOUNT_RELEASING);
+	while (cache->kernel.calls > 0)
+		usleep(DRAIN_POLL_US);
+}
+
+static int invalidate(struct cache *cache, struct node *node, off_t offset, off_t length)
+{
+	int r = kernel_enter(cache);
+	if (r < 0)
+		return r;
+	r = fuse_lowlevel_notify_inval_inode(cache->kernel.session, node_id(cache->setup.tree, node), offset, length);
+	kernel_leave(cache);
+	bool was_forgotten = r == -ENOENT;
+	return was_forgotten ? 0 : r;
+}
+
+void kernel_drop_attributes(struct cache *cache, struct node *node)
+{
+	(void)invalidate(cache, node, -1, 0); /* it fails only once the mount has ended */
+}
+
+int kernel_invalidate(struct cache *cache, struct node *node, off_t end)
+{
+	assert(end >= 0);
+	return invalidate(cache, node, 0, end);
+}

@@ -1,0 +1,119 @@
+#include "fs/cache/size.h"
+
+#include "fs/backing/descriptor.h"
+#include "fs/cache/kernel.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { SIZE_TRIES = 16, RESIZE_MS = 5000 };
+
+/* The kernel shows a stat the reply to its GETATTR, but does not always keep it:
+ *
+ *   stat     notes the inode's attr_version, and sends GETATTR
+ *   other    writes or invalidates, which raises attr_version
+ *   stat     gets the reply, and leaves i_size alone
+ *
+ * So what it has cached is read back. Returns 0 or -errno. */
+static int stat_until_cached(int fd, struct statx *ret_cached)
+{
+	for (int tries = 0; tries < SIZE_TRIES; tries++) {
+		struct statx fresh;
+		if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &fresh) < 0)
+			return -errno;
+		if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE | STATX_INO, ret_cached) < 0)
+			return -errno;
+		if (fresh.stx_size == ret_cached->stx_size)
+			return 0;
+	}
+	return -EAGAIN;
+}
+
+/* No symbolic link is followed: a user may have swapped a directory for one to a place that hangs. */
+static int stat_through_mount(struct cache *cache, const char *path, struct statx *ret_cached)
+{
+	int r = kernel_enter(cache);
+	if (r < 0)
+		return r;
+	cache->setup.expect_wait(cache->setup.context);
+	int fd = descriptor_open(NULL, AT_FDCWD, path, O_PATH | O_CLOEXEC, 0);
+	r = fd < 0 ? fd : stat_until_cached(fd, ret_cached);
+	if (fd >= 0)
+		close(fd);
+	kernel_leave(cache);
+	return r;
+}
+
+/* Returns a string to free, or NULL. */
+static char *path_in_mount(struct cache *cache, struct node *node)
+{
+	char *relative, *path;
+	if (node_backing_path(cache->setup.tree, node, &relative) < 0)
+		return NULL;
+	if (asprintf(&path, "%s/%s", cache->setup.config->mountpoint, relative) < 0)
+		path = NULL;
+	free(relative);
+	return path;
+}
+
+void size_renew(struct cache *cache, struct node *node)
+{
+	char *path = path_in_mount(cache, node);
+	if (!path)
+		return;
+	struct statx shown = { 0 };
+	int r = stat_through_mount(cache, path, &shown);
+	free(path);
+	if (r < 0)
+		return;
+	struct stat known;
+	node_recall(cache->setup.tree, node, &known);
+	bool is_same_file = shown.stx_ino == known.st_ino;
+	if (is_same_file)
+		node->kernel_size = (off_t)shown.stx_size;
+}
+
+bool size_is_checked(struct cache *cache, struct node *node)
+{
+	return cached_node_of(node)->sized == cache->generation;
+}
+
+int size_check(struct cache *cache, struct handle *handle)
+{
+	struct node *node = handle->node;
+	uint64_t generation = cache->generation;
+	if (cached_node_of(node)->sized == generation)
+		return 0;
+	const struct policy *policy = cache->setup.policy;
+	off_t size;
+	int r = policy->size(policy, handle->fd, &size);
+	bool is_gone = r == -ESTALE || r == -ENOENT; /* such a file can still be locked */
+	if (r < 0 && !is_gone)
+		return r;
+	if (!is_gone && size != node->kernel_size)
+		size_renew(cache, node);
+	cached_node_of(node)->sized = generation;
+	return 0;
+}
+
+static void renew(struct cache *cache, struct node *node, off_t unused)
+{
+	size_renew(cache, node);
+}
+
+/* read(2) and lseek(2) go on with the old i_size if the kernel drops the reply to their GETATTR, so it is set first, by
+ * a stat through the mount. That can deadlock:
+ *
+ *   lseek    holds the file's i_rwsem, and waits for this reply
+ *   rename   holds the directory's i_rwsem, and waits for the file's
+ *   stat     waits for the directory's
+ *
+ * So it runs on another thread, and the reply goes after RESIZE_MS in any case. */
+void size_renew_for_io(struct cache *cache, struct node *node, off_t size)
+{
+	if (node->kernel_size != size && node_has_name(cache->setup.tree, node))
+		kernel_try_on(cache, node, renew, 0, RESIZE_MS);
+}

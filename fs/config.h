@@ -1,0 +1,42 @@
+/* What every layer of a mount may read: its settings, and how far it has got in stopping. */
+#pragma once
+
+#include "lockclient/client.h"
+
+#include <sys/types.h>
+
+enum key_scheme { KEYS_AUTO, KEYS_INODE, KEYS_PATH };
+enum onlost { ONLOST_HOLDER, ONLOST_MOUNT, ONLOST_KILL };
+
+struct backing;
+
+/* Constant once the mount has started. */
+struct filesystem_config {
+	int backing_fd;			       /* opened before mounting, so that a mount can cover its own backing */
+	const char *backing_path, *mountpoint; /* absolute */
+	const struct backing *backing;	       /* its type and mount options; see support/backing.h */
+
+	const char *volume;
+	const char *subdirectory; /* from the volume's root to the backing: "" or "/DIR/DIR" */
+	enum key_scheme keys;	  /* never KEYS_AUTO */
+	dev_t marker_device;
+
+	enum onlost onlost;
+	const char *onehost; /* globs, separated by colons */
+	bool allow_other;
+	const char *kernel_options; /* for libfuse's -o: fsname, subtype, ro, nosuid, allow_other and the like */
+
+	struct session_config session;
+	struct transport_config transport;
+	const char *key_file; /* shown in the mount's status */
+};
+
+/* A mount goes through these in order, and what one forbids stays forbidden. Only fs/fuse/ moves it on. */
+enum mount_phase {
+	MOUNT_SERVING,
+	MOUNT_PUBLISHING, /* changes fail, the fence no longer waits, and mapped pages are written back */
+	MOUNT_RELEASING,  /* write-back fails too, the kernel is told nothing more, and the locks go */
+	MOUNT_ENDING,	  /* the workers end */
+};
+
+typedef _Atomic enum mount_phase atomic_mount_phase;

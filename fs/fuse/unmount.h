@@ -1,0 +1,5 @@
+/* Taking a mount out of the mount table, without a word to its daemon. */
+#pragma once
+
+/* As `umount -l`; for a user other than root, through fusermount3. Returns 0 or -errno. */
+int unmount_detach(const char *mountpoint);

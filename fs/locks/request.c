@@ -1,0 +1,231 @@
+#include "fs/locks/request.h"
+
+#include "core/container_of.h"
+#include "core/timing.h"
+#include "fs/cache/kernel.h"
+#include "fs/cache/refresh.h"
+#include "fs/locks/keys.h"
+#include "fs/locks/publish.h"
+#include "support/syscall.h"
+
+#include <assert.h>
+
+enum { SIGNAL_POLL_MS = 100 };
+
+/* The reply, the submitter and a refresh each have a reference, as any of them may be the last to end. */
+struct lock_request {
+	struct lock_call call;
+	atomic_uint references;
+	struct locks *locks;
+	fuse_req_t fuse;
+	struct handle *handle; /* the kernel keeps it until the reply, and no longer */
+	uint64_t suspicions;   /* the cache's count when the request came */
+	atomic_bool interrupted;
+
+	/* The submitter's, until the client has taken the call. */
+	struct job publish;
+	struct file_key *key;
+	int error;
+
+	/* The client's mutex or, between lock_request_admit and lock_client_refreshed, the refresh's. */
+	struct refresh refresh;
+	bool has_refreshed;
+	int refresh_result;
+};
+
+/* A grant that comes on the submitter's own round trip is refreshed there too, which saves waking a thread. */
+static _Thread_local struct {
+	struct lock_request *request;
+	bool owes_refresh;
+} submitting;
+
+static void unref(struct lock_request *request)
+{
+	if (--request->references > 0)
+		return;
+	file_key_end(request->locks, request->key);
+	free(request);
+}
+
+static void reply_found(fuse_req_t fuse, const struct lock_call *call)
+{
+	static const short types[] = { [MODE_NONE] = F_UNLCK, [MODE_READ] = F_RDLCK, [MODE_WRITE] = F_WRLCK };
+	struct flock found = { .l_type = types[call->found.mode], .l_whence = SEEK_SET };
+	if (call->found.mode != MODE_NONE) {
+		struct range range = call->found.range;
+		found.l_start = range.first;
+		found.l_len = range.last == INT64_MAX ? 0 : range.last - range.first + 1;
+		found.l_pid = call->found_pid;
+	}
+	fuse_reply_lock(fuse, &found);
+}
+
+static void reply_error(fuse_req_t fuse, enum call_action action, int result)
+{
+	bool is_lock_call = action != CALL_FLUSH;
+	fuse_reply_err(fuse, is_lock_call && result == -ENOMEM ? ENOLCK : -result);
+}
+
+static void finish(struct lock_request *request, int result)
+{
+	const struct lock_call *call = &request->call;
+	if (call->blocking)
+		fuse_req_interrupt_func(request->fuse, NULL, NULL); /* this waits for a callback that is running */
+	if (result < 0 && request->refresh.cache)
+		refresh_withdraw(&request->refresh);
+	result = first_error(request->error, result);
+	if (call->action != CALL_FLUSH && handle_locks_of(request->handle)->lost)
+		result = -EIO;
+	if (result == 0 && call->action == CALL_QUERY)
+		reply_found(request->fuse, call);
+	else
+		reply_error(request->fuse, call->action, result);
+	unref(request);
+}
+
+static void on_done(struct lock_call *call)
+{
+	finish(CONTAINER_OF(call, struct lock_request, call), call->result);
+}
+
+static void on_interrupt(fuse_req_t fuse, void *context)
+{
+	struct lock_request *request = context;
+	request->interrupted = true;
+	lock_client_cancel(request->locks->client, &request->call, -EINTR);
+}
+
+static void on_refreshed(struct refresh *refresh, int result)
+{
+	struct lock_request *request = CONTAINER_OF(refresh, struct lock_request, refresh);
+	request->has_refreshed = true;
+	request->refresh_result = result;
+	lock_client_refreshed(request->locks->client, &request->call);
+	unref(request);
+}
+
+/* The client keeps the deadline. If the refresh outlasts it, the grant goes back and the caller is answered, while the
+ * refresh goes on by itself. */
+int lock_request_admit(struct lock_call *call)
+{
+	struct lock_request *request = CONTAINER_OF(call, struct lock_request, call);
+	struct cache *cache = request->locks->cache;
+	assert(call->action == CALL_LOCK);
+	if (handle_locks_of(request->handle)->lost)
+		return -EIO;
+	if (request->refresh_result < 0) {
+		bool is_backings_fault = request->refresh_result != -ENOMEM && request->refresh_result != -ENOTCONN;
+		return is_backings_fault ? -EIO : -ENOLCK;
+	}
+
+	uint64_t released = request->key->suspicions;
+	struct freshness need = { call->refresh, released > request->suspicions ? released : request->suspicions };
+	/* Other files' grants may have begun new refreshes since its own, and chasing those might never end. */
+	bool own_refresh_serves = request->has_refreshed && freshness_covers(request->refresh.need, need);
+	if (own_refresh_serves || !refresh_is_needed(cache, request->handle, need))
+		return 0;
+
+	request->references++;
+	refresh_prepare(&request->refresh, cache, request->handle, need, on_refreshed);
+	if (submitting.request == request)
+		submitting.owes_refresh = true;
+	else
+		pool_add(cache->setup.pool, &request->refresh.job);
+	return GRANT_NEEDS_REFRESH;
+}
+
+/* A rename of the file holds its calls back. A release waits for that as it does for a publish. */
+static int await_key(struct lock_request *request)
+{
+	struct locks *locks = request->locks;
+	struct lock_call *call = &request->call;
+	struct node *node = request->handle->node;
+	if (call->action > CALL_QUERY)
+		return file_key_begin(locks, node, call, NEVER, &request->key);
+	if (!call->blocking) {
+		int r = file_key_begin(locks, node, call, locks->config->session.timeout_ms, &request->key);
+		return r == -EAGAIN ? -ENOLCK : r;
+	}
+	int r;
+	while ((r = file_key_begin(locks, node, call, SIGNAL_POLL_MS, &request->key)) == -EAGAIN)
+		if (request->interrupted)
+			return -EINTR;
+	return r;
+}
+
+static void submit(struct lock_request *request);
+
+/* A failure stops a conversion. A release goes ahead, as the data cannot be saved, and reports it. */
+static void publish_and_submit(struct job *job)
+{
+	struct lock_request *request = CONTAINER_OF(job, struct lock_request, publish);
+	int r = publish_for_call(request->locks, request->handle->node, &request->call);
+	if (r < 0 && request->call.action == CALL_LOCK) {
+		finish(request, r);
+		return;
+	}
+	request->error = first_error(request->error, r);
+	submit(request);
+}
+
+static void publish_first(struct lock_request *request)
+{
+	file_key_end(request->locks, request->key);
+	request->key = NULL;
+	request->publish.run = publish_and_submit;
+	if (publish_needs_kernel(request->handle->node, &request->call))
+		kernel_run(request->locks->cache, &request->publish);
+	else
+		publish_and_submit(&request->publish);
+}
+
+static void submit(struct lock_request *request)
+{
+	struct locks *locks = request->locks;
+	int r = await_key(request);
+	if (r < 0) {
+		finish(request, r);
+		return;
+	}
+	request->references++;
+	submitting.request = request;
+	submitting.owes_refresh = false;
+	r = lock_client_submit(locks->client, &request->call);
+	submitting.request = NULL;
+	bool owes_refresh = submitting.owes_refresh;
+	file_key_submitted(locks, request->key);
+
+	if (r == CALL_NEEDS_PUBLISH)
+		publish_first(request);
+	else if (r != CALL_PENDING)
+		finish(request, r);
+	if (owes_refresh)
+		kernel_run(locks->cache, &request->refresh.job);
+	unref(request);
+}
+
+void lock_request_start(struct locks *locks, fuse_req_t fuse, struct handle *handle, const struct lock_call *call,
+			int error)
+{
+	struct lock_request *request = malloc(sizeof *request);
+	if (!request) {
+		reply_error(fuse, call->action, -ENOMEM);
+		return;
+	}
+	*request = (struct lock_request){
+		.call = *call,
+		.references = 1,
+		.locks = locks,
+		.fuse = fuse,
+		.handle = handle,
+		.suspicions = locks->cache->suspicions,
+		.error = error,
+	};
+	request->call.handle = handle->id;
+	request->call.uid = fuse_req_ctx(fuse)->uid;
+	request->call.done = on_done;
+	publish_assess(locks, handle->node, &request->call);
+	if (call->blocking)
+		fuse_req_interrupt_func(fuse, on_interrupt, request);
+	submit(request);
+}

@@ -1,0 +1,66 @@
+#include "fs/ops/change.h"
+
+#include "fs/backing/credentials.h"
+#include "fs/ops/filesystem.h"
+
+#include <assert.h>
+
+/* The count rises before the fence is asked, so that a stop cannot miss a change:
+ *
+ *   change   raises the count, then the fence reads the phase
+ *   stop     moves the phase on, then reads the count
+ */
+static struct locks *take_in_hand(fuse_req_t request)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	filesystem->changes_in_hand++;
+	return filesystem->locks;
+}
+
+static int end_unless_begun(fuse_req_t request, int result)
+{
+	if (result < 0)
+		change_end(request);
+	return result;
+}
+
+int change_begin(fuse_req_t request, struct handle *handle)
+{
+	int r = fence_check_change(take_in_hand(request), request, handle);
+	return end_unless_begun(request, r < 0 ? r : caller_assume(request));
+}
+
+int change_begin_write(fuse_req_t request, struct handle *handle)
+{
+	/* Whether a set-group-id bit survives depends on the groups. */
+	if (handle->node->privileged)
+		return change_begin(request, handle);
+	const struct fuse_ctx *caller = fuse_req_ctx(request);
+	int r = fence_check_change(take_in_hand(request), request, handle);
+	return end_unless_begun(request, r < 0 ? r : caller_assume_writer(caller->uid, caller->gid));
+}
+
+int change_begin_writeback(fuse_req_t request, struct handle *handle)
+{
+	int r = fence_check_writeback(take_in_hand(request), handle->node);
+	return end_unless_begun(request, r < 0 ? r : caller_assume_opener(handle->uid));
+}
+
+int change_begin_own(fuse_req_t request)
+{
+	return end_unless_begun(request, fence_check_change(take_in_hand(request), request, NULL));
+}
+
+int change_begin_now(fuse_req_t request, const struct fence_caller *caller)
+{
+	int r = fence_peek_change(take_in_hand(request), caller);
+	return end_unless_begun(request, r < 0 ? r : caller_assume(request));
+}
+
+void change_end(fuse_req_t request)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	caller_resume();
+	assert(filesystem->changes_in_hand > 0);
+	filesystem->changes_in_hand--;
+}

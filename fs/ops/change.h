@@ -1,0 +1,21 @@
+/* The bracket around each system call that changes the backing. Opening it passes the fence and takes on the caller's
+ * credentials. While any is open, the mount does not release its locks to stop.
+ *
+ * Each change_begin* returns 0, and change_end must follow; or -errno, with nothing to end. */
+#pragma once
+
+#include "fs/locks/fence.h"
+
+/* `handle` is NULL if the request has none. */
+int change_begin(fuse_req_t request, struct handle *handle);
+/* For a write through an open file. */
+int change_begin_write(fuse_req_t request, struct handle *handle);
+/* For the write-back of a mapping. */
+int change_begin_writeback(fuse_req_t request, struct handle *handle);
+/* As the daemon itself. */
+int change_begin_own(fuse_req_t request);
+/* As change_begin, but it returns -EAGAIN in place of waiting. */
+int change_begin_now(fuse_req_t request, const struct fence_caller *caller);
+
+/* Keeps errno. Whatever must be published has been noted by now. */
+void change_end(fuse_req_t request);

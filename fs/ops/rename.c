@@ -1,0 +1,181 @@
+/* The request that moves a name. */
+#include "fs/cache/dentries.h"
+#include "fs/ops/change.h"
+#include "fs/ops/lookup.h"
+#include "fs/ops/namespace.h"
+#include "fs/ops/operations.h"
+#include "fs/tree/walk.h"
+
+#include <stdio.h>
+
+struct move {
+	fuse_req_t request;
+	struct tree_rename names;
+	int from_fd, to_fd; /* the directories */
+	unsigned flags;
+	bool deletes; /* the file that it replaces */
+
+	/* These belong to one attempt. */
+	struct fence_caller caller;
+	char *from_path, *to_path; /* with path keys, where the locks are taken to be */
+	bool again;
+};
+
+/* Returns -EAGAIN if a directory above has been renamed since. */
+static int check_path(struct tree *tree, const struct rename_end *end, const char *expected)
+{
+	char *path = node_child_volume_path(tree, end->parent, end->name);
+	if (!path)
+		return -ENOMEM;
+	bool is_same = strcmp(path, expected) == 0;
+	free(path);
+	return is_same ? 0 : -EAGAIN;
+}
+
+static int check_paths(struct tree *tree, const struct move *move)
+{
+	int r = check_path(tree, &move->names.from, move->from_path);
+	if (r < 0)
+		return r;
+	return check_path(tree, &move->names.to, move->to_path);
+}
+
+/* It may have queued for long, so the fence is asked again. That must not wait here, where it would hold up every use
+ * of the two names. Returns -EAGAIN for another attempt. */
+static int begin_move(struct move *move, const struct key_move *keys)
+{
+	int r = keys ? check_paths(&filesystem_of(move->request)->tree, move) : 0;
+	if (r < 0)
+		return r;
+	r = change_begin_now(move->request, &move->caller);
+	if (r < 0)
+		return r;
+	if (keys && !locks_rename_is_guarded(keys)) {
+		change_end(move->request);
+		return -ENOLCK;
+	}
+	return 0;
+}
+
+static int move_on_backing_and_in_tree(struct move *move, const struct key_move *keys)
+{
+	struct tree *tree = &filesystem_of(move->request)->tree;
+	const struct rename_end *from = &move->names.from, *to = &move->names.to;
+	int r = begin_move(move, keys);
+	move->again = r == -EAGAIN;
+	if (r < 0)
+		return r;
+	r = or_errno(renameat2(move->from_fd, from->name, move->to_fd, to->name, move->flags));
+	change_end(move->request);
+	if (r < 0)
+		return r;
+	if (move->deletes)
+		node_unlink(tree, to->parent, to->name, true);
+	node_rename(tree, from->parent, from->name, to->parent, to->name, move->flags & RENAME_EXCHANGE);
+	return 0;
+}
+
+/* `keys` is NULL with inode keys. */
+static int perform(void *context, const struct key_move *keys)
+{
+	struct move *move = context;
+	struct tree *tree = &filesystem_of(move->request)->tree;
+	tree_rename_begin(tree, &move->names);
+	int r = move_on_backing_and_in_tree(move, keys);
+	tree_rename_end(tree, &move->names);
+	return r;
+}
+
+static bool is_directory(struct tree *tree, const struct rename_end *end)
+{
+	struct node *node = node_child(tree, end->parent, end->name);
+	bool directory = node && S_ISDIR(node->type);
+	node_unref(tree, node);
+	return directory;
+}
+
+static int move_with_path_keys(struct filesystem *filesystem, struct move *move)
+{
+	struct tree *tree = &filesystem->tree;
+	const struct rename_end *from = &move->names.from, *to = &move->names.to;
+	move->from_path = node_child_volume_path(tree, from->parent, from->name);
+	move->to_path = node_child_volume_path(tree, to->parent, to->name);
+	struct path_rename rename = {
+		.from = move->from_path,
+		.to = move->to_path,
+		.directory = is_directory(tree, from) || is_directory(tree, to),
+		.exchange = move->flags & RENAME_EXCHANGE,
+		.perform = perform,
+		.context = move,
+	};
+	int r = rename.from && rename.to ? locks_rename(filesystem->locks, &rename) : -ENOMEM;
+	free(move->from_path);
+	free(move->to_path);
+	return r;
+}
+
+static int note_moved_names(struct cache *cache, const struct move *move)
+{
+	int r = dentries_note_moved_name(cache, move->names.to.parent, move->names.to.name);
+	if (r < 0 || !(move->flags & RENAME_EXCHANGE))
+		return r;
+	return dentries_note_moved_name(cache, move->names.from.parent, move->names.from.name);
+}
+
+/* All that may wait for the fence, or read /proc, comes before the rename has the names to itself. */
+static int attempt_move(struct filesystem *filesystem, struct move *move)
+{
+	move->again = false;
+	int r = fence_check_change(filesystem->locks, move->request, NULL);
+	if (r < 0)
+		return r;
+	fence_identify(filesystem->locks, move->request, &move->caller);
+	r = note_moved_names(&filesystem->cache, move);
+	if (r < 0)
+		return r;
+	if (filesystem->config->keys == KEYS_PATH)
+		return move_with_path_keys(filesystem, move);
+	return perform(move, NULL);
+}
+
+static int move_name(struct move *move)
+{
+	struct filesystem *filesystem = filesystem_of(move->request);
+	const struct rename_end *from = &move->names.from, *to = &move->names.to;
+	int r = detour_offer(move->request, from->parent);
+	if (r < 0)
+		return r;
+	AUTO_BACKING_FD(from_directory);
+	r = entry_resolve_parent(move->request, from->parent, from->name, &from_directory);
+	if (r < 0)
+		return r;
+	AUTO_BACKING_FD(to_directory);
+	r = entry_resolve_parent(move->request, to->parent, to->name, &to_directory);
+	if (r < 0)
+		return r;
+	move->from_fd = from_directory.fd;
+	move->to_fd = to_directory.fd;
+	if (!(move->flags & RENAME_EXCHANGE))
+		move->deletes = namespace_prepare_removal(filesystem, to->parent, to->name);
+	do
+		r = attempt_move(filesystem, move);
+	while (move->again);
+	return r;
+}
+
+static void on_rename(fuse_req_t request, fuse_ino_t from_parent, const char *from, fuse_ino_t to_parent,
+		      const char *to, unsigned flags)
+{
+	struct move move = {
+		.request = request,
+		.names.from = { request_node(request, from_parent), from },
+		.names.to = { request_node(request, to_parent), to },
+		.flags = flags,
+	};
+	reply_status(request, move_name(&move));
+}
+
+void rename_operations(struct fuse_lowlevel_ops *operations)
+{
+	operations->rename = on_rename;
+}

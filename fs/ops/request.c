@@ -1,0 +1,36 @@
+#include "fs/ops/request.h"
+
+#include <assert.h>
+
+static _Thread_local char *lent_scratch;
+
+void request_lend_scratch(char *scratch)
+{
+	lent_scratch = scratch;
+}
+
+char *request_scratch(void)
+{
+	assert(lent_scratch);
+	return lent_scratch;
+}
+
+struct node *request_node(fuse_req_t request, fuse_ino_t ino)
+{
+	return node_of(&filesystem_of(request)->tree, ino);
+}
+
+int request_resolve(fuse_req_t request, struct node *node, struct backing_fd *ret_file)
+{
+	int r = resolve_node(&filesystem_of(request)->tree, request, node, ret_file, NULL);
+	return r == -ENOENT ? -ESTALE : r;
+}
+
+void reply_status(fuse_req_t request, int result)
+{
+	assert(result <= 0);
+	if (result == -ESTALE)
+		detour_note_estale(request);
+	/* ENOSYS from the backing would make the kernel stop sending that kind of request. */
+	fuse_reply_err(request, result == -ENOSYS ? EOPNOTSUPP : -result);
+}

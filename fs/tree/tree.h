@@ -1,0 +1,63 @@
+/* The files of the backing that the mount knows: their nodes, their names and their open handles. */
+#pragma once
+
+#include "fs/backing/policy.h"
+#include "fs/config.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+struct node;
+
+/* What resolving a path may find out on the way. */
+enum tree_discovery {
+	DISCOVERED_NEW_ACCESS,	/* a directory has another mode or owner than the kernel was told */
+	DISCOVERED_REPLACEMENT, /* an open file has lost its name to another */
+};
+
+struct tree_setup {
+	const struct filesystem_config *config;
+	const struct policy *policy;
+	/* The layers above keep their own state behind each node and handle. It starts zeroed. */
+	size_t node_bytes, handle_bytes;
+	/* Runs with no lock held, and must not block. */
+	void (*discovered)(void *context, struct node *node, enum tree_discovery what);
+	void *context;
+};
+
+enum { RENAME_BUCKETS = 1024 };
+
+struct tree {
+	struct tree_setup setup; /* constant, like the next */
+	struct node *root;
+	atomic_ullong bindings; /* counts the names recorded so far */
+
+	pthread_mutex_t mutex;	  /* no other lock is taken under it */
+	struct node *by_identity; /* this and the next two: mutex */
+	struct name *by_name;
+	LIST_HEAD(, node) all;
+
+	/* See walk.h. */
+	struct tree_renames {
+		atomic_ullong sequence; /* counts those that have ended; this and the rest: changed under the mutex */
+		LIST_HEAD(, tree_rename) active;
+		LIST_HEAD(, walk) pinned;
+		pthread_cond_t changed;
+		uint64_t ended_at[RENAME_BUCKETS]; /* the sequence after the last rename of a name with this hash */
+	} renames;
+
+	struct handle_table {
+		pthread_mutex_t mutex; /* guards the rest; no other lock is taken under it */
+		pthread_cond_t closed;
+		LIST_HEAD(, handle) all;
+		struct user_share *users;
+		uint64_t last_id;
+		size_t count, limit;
+	} handles;
+};
+
+/* Reads the root's attributes. Returns 0 or -errno. */
+int tree_init(struct tree *tree, const struct tree_setup *setup);
+/* No handle is left. It accepts a tree that is zeroed. */
+void tree_free(struct tree *tree);
