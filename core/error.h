@@ -4,5 +4,5 @@
 
 enum { ERROR_BYTES = 512 };
 
-/* Writes one line to `error`, cut short if need be, and returns `code`. No argument may point into `error`. */
+/* Writes one line to `error`, with unprintable bytes escaped and cut short if need be, and returns `code`. */
 __attribute__((format(printf, 3, 4))) int explain(char error[ERROR_BYTES], int code, const char *format, ...);

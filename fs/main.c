@@ -104,7 +104,7 @@ static int load_credentials(struct program *program)
 	}
 	if (!options->key_file)
 		return 0;
-	char error[KEYRING_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	int r = path_make_absolute(options->key_file, program->key_file);
 	if (r < 0)
 		return failure(r, "read the keyfile", options->key_file);
@@ -120,7 +120,7 @@ static int identify_service(struct program *program)
 {
 	const struct options *options = &program->arguments.options;
 	int64_t deadline = clock_now_ms() + options->startwait_ms;
-	char error[TRANSPORT_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	for (bool first = true;; first = false) {
 		int r = lock_client_identify(options->servers, options->server_count, &program->config.transport,
 					     options->timeout_ms, &program->service, error);
@@ -206,7 +206,7 @@ static int prepare_mount(struct program *program)
 
 static void reload_keys(struct program *program)
 {
-	char error[KEYRING_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	if (!program->keys)
 		log_info("SIGHUP: there is no key file to reload");
 	else if (keyring_reload(program->keys, error) < 0)
@@ -276,7 +276,7 @@ static int mount_and_serve(struct program *program)
 	sigset_t signals = handled_signals();
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 	signal(SIGHUP, SIG_DFL);
-	char error[TRANSPORT_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	int r = filesystem_mount(&program->config, &program->filesystem, error);
 	if (r < 0) {
 		log_error("%s", error);

@@ -129,7 +129,7 @@ static void client_watch(struct lock_client *client, int64_t until_ms)
 	client->watchers--;
 }
 
-int lock_client_await(struct lock_client *client, int64_t timeout_ms, char error[TRANSPORT_ERROR_BYTES])
+int lock_client_await(struct lock_client *client, int64_t timeout_ms, char error[ERROR_BYTES])
 {
 	int64_t now = clock_now_ms(), deadline_ms = now + earlier(timeout_ms, NEVER - now);
 	pthread_mutex_lock(&client->mutex);
@@ -138,10 +138,9 @@ int lock_client_await(struct lock_client *client, int64_t timeout_ms, char error
 	int result = 0;
 	if (phase_of(client) == PHASE_CONNECTING) {
 		result = client->last_failure == -EACCES ? -EACCES : -ETIMEDOUT;
-		(void)snprintf(error, TRANSPORT_ERROR_BYTES, "%s",
-			       client->last_failure
-				       ? client->last_error
-				       : "the lock server did not answer in time; check that latchd is running");
+		explain(error, result, "%s",
+			client->last_failure ? client->last_error
+					     : "the lock server did not answer in time; check that latchd is running");
 	}
 	pthread_mutex_unlock(&client->mutex);
 	return result;

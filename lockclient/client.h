@@ -38,13 +38,13 @@ struct lock_client_hooks {
 /* Asks the servers in turn, once each, which service they are. Starts no thread. Returns 0 or the last
  * transport error, with one line for people in `error`. */
 int lock_client_identify(const char *const *servers, size_t server_count, const struct transport_config *transport,
-			 int64_t timeout_ms, uint64_t *ret_service, char error[TRANSPORT_ERROR_BYTES]);
+			 int64_t timeout_ms, uint64_t *ret_service, char error[ERROR_BYTES]);
 
 /* Starts threads, so call it after any fork. The arguments must outlive the client. Returns 0 or -errno. */
 int lock_client_start(const struct session_config *config, const struct transport_config *transport,
 		      const struct lock_client_hooks *hooks, struct lock_client **ret_client);
 /* Waits for a server to accept the session. Returns 0, -ETIMEDOUT or -EACCES, with one line in `error`. */
-int lock_client_await(struct lock_client *client, int64_t timeout_ms, char error[TRANSPORT_ERROR_BYTES]);
+int lock_client_await(struct lock_client *client, int64_t timeout_ms, char error[ERROR_BYTES]);
 /* Ends every call with -ENOLCK and releases every lock, waiting up to `timeout` for the servers. Later calls
  * fail. No hook runs after it returns. */
 void lock_client_close(struct lock_client *client);

@@ -16,32 +16,27 @@ void exchange_new_identity(void *context, uint64_t *ret_session, uint8_t ret_pro
 }
 
 int exchange_post(struct transport *transport, const char *address, const char *body, size_t length, int64_t timeout_ms,
-		  struct reply **ret_reply, char error[TRANSPORT_ERROR_BYTES])
+		  struct reply **ret_reply, char error[ERROR_BYTES])
 {
-	if (!transport || !body) {
-		(void)snprintf(error, TRANSPORT_ERROR_BYTES, "out of memory");
-		return -ENOMEM;
-	}
+	if (!transport || !body)
+		return explain(error, -ENOMEM, "out of memory");
 	struct transport_request request = {
 		.address = address, .path = WIRE_EXCHANGE_PATH, .body = body, .length = length, .timeout_ms = timeout_ms
 	};
 	struct transport_reply reply;
 	int result = transport_post(transport, &request, &reply);
-	if (result < 0) {
-		(void)snprintf(error, TRANSPORT_ERROR_BYTES, "%s", reply.error);
-		return result;
-	}
+	if (result < 0)
+		return explain(error, result, "%s", reply.error);
 	char cause[WIRE_ERROR_BYTES] = "out of memory";
 	result = wire_decode_reply(reply.body, reply.length, ret_reply, cause);
 	if (result < 0)
-		(void)snprintf(error, TRANSPORT_ERROR_BYTES,
-			       "%.200s does not answer as latchd does (%s); check the address and port", address,
-			       cause);
-	return result;
+		return explain(error, result, "%.200s does not answer as latchd does (%s); check the address and port",
+			       address, cause);
+	return 0;
 }
 
 static int ask_service(struct transport *transport, const char *address, int64_t timeout_ms, uint64_t *ret_service,
-		       char error[TRANSPORT_ERROR_BYTES])
+		       char error[ERROR_BYTES])
 {
 	struct request request = { .serial = 1 };
 	exchange_new_identity(NULL, &request.session, request.proof);
@@ -56,17 +51,14 @@ static int ask_service(struct transport *transport, const char *address, int64_t
 	wire_free_reply(reply);
 	if (*ret_service)
 		return 0;
-	(void)snprintf(error, TRANSPORT_ERROR_BYTES, "the lock server at %.200s is still starting; see its log",
-		       address);
-	return -ECONNREFUSED;
+	return explain(error, -ECONNREFUSED, "the lock server at %.200s is still starting; see its log", address);
 }
 
 int lock_client_identify(const char *const *servers, size_t server_count, const struct transport_config *config,
-			 int64_t timeout_ms, uint64_t *ret_service, char error[TRANSPORT_ERROR_BYTES])
+			 int64_t timeout_ms, uint64_t *ret_service, char error[ERROR_BYTES])
 {
 	struct transport *transport = transport_new(config);
-	int result = -EINVAL;
-	(void)snprintf(error, TRANSPORT_ERROR_BYTES, "no lock server is named");
+	int result = explain(error, -EINVAL, "no lock server is named");
 	for (size_t i = 0; i < server_count && result < 0; i++)
 		result = ask_service(transport, servers[i], timeout_ms, ret_service, error);
 	transport_free(transport);

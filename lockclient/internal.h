@@ -58,7 +58,7 @@ struct lock_client {
 	bool was_connected, was_away;
 	uint64_t foreign_service; /* the last one that was complained of */
 	int last_failure;	  /* a negative errno, with its cause */
-	char last_error[TRANSPORT_ERROR_BYTES];
+	char last_error[ERROR_BYTES];
 };
 
 /* The call of the thread that is submitting, which needs no `done` if that thread finds it finished. */

@@ -122,7 +122,7 @@ static void note_reply(struct lock_client *client, const struct ticket *ticket, 
 	if (reply->status == STATUS_OK) {
 		client->health[ticket->link].failures = 0;
 	} else if (reply->status == STATUS_RETRY || reply->status == STATUS_REFUSED) {
-		char error[TRANSPORT_ERROR_BYTES];
+		char error[ERROR_BYTES];
 		bool refused = reply->status == STATUS_REFUSED;
 		(void)snprintf(error, sizeof error, "the lock server at %.200s %s: %.255s", ticket->address,
 			       refused ? "refuses this mount" : "is not ready", reply->reason ? reply->reason : "");
@@ -151,7 +151,7 @@ int64_t client_round_trip(struct lock_client *client, unsigned link, enum lane l
 	char *body = wire_encode_request(&request, &length);
 	client_deliver_and_unlock(client, now, NULL);
 
-	char error[TRANSPORT_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	struct reply *reply = NULL;
 	int result = exchange_post(transport, ticket.address, body, length, ticket.timeout_ms, &reply, error);
 	free(body);

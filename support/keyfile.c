@@ -81,21 +81,18 @@ static const char *parse_line(const char *line, size_t length, struct key_list *
 	return parse_key(line, length, &list->keys[list->count++]);
 }
 
-int keyfile_parse(const char *text, size_t length, struct key_list *ret_list, char error[KEYRING_ERROR_BYTES])
+int keyfile_parse(const char *text, size_t length, struct key_list *ret_list, char error[ERROR_BYTES])
 {
 	ret_list->count = 0;
 	for (size_t at = 0, number = 1; at < length; number++) {
 		const char *newline = memchr(text + at, '\n', length - at);
 		size_t line_length = newline ? (size_t)(newline - text) - at : length - at;
 		const char *fault = parse_line(text + at, line_length, ret_list);
-		if (fault) {
-			snprintf(error, KEYRING_ERROR_BYTES, "line %zu %s", number, fault);
-			return -EINVAL;
-		}
+		if (fault)
+			return explain(error, -EINVAL, "line %zu %s", number, fault);
 		at += line_length + 1;
 	}
 	if (ret_list->count)
 		return 0;
-	strcpy(error, "it is empty or truncated, and holds no key: make one with \"latchctl keygen\"");
-	return -EINVAL;
+	return explain(error, -EINVAL, "it is empty or truncated, and holds no key: make one with \"latchctl keygen\"");
 }

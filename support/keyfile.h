@@ -24,6 +24,6 @@ struct key_list {
 };
 
 /* Returns 0 with at least one key, or -EINVAL with a cause that never quotes the text. */
-int keyfile_parse(const char *text, size_t length, struct key_list *ret_list, char error[KEYRING_ERROR_BYTES]);
+int keyfile_parse(const char *text, size_t length, struct key_list *ret_list, char error[ERROR_BYTES]);
 /* The line ends in a newline. */
 void keyfile_format(const unsigned char secret[KEY_SECRET_BYTES], char ret_line[KEY_LINE_BYTES]);

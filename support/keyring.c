@@ -30,25 +30,23 @@ struct keyring {
 	struct key_list list; /* mutex */
 };
 
-static int fail(int code, const char *path, const char *cause, char error[KEYRING_ERROR_BYTES])
+static int fail(int code, const char *path, const char *cause, char error[ERROR_BYTES])
 {
 	char shown[256];
 	if (code == -ENOENT && strstr(path, KEY_FAMILY))
-		strcpy(error, "a key was given in place of a key file's name: put it in a file, and name that");
-	else
-		snprintf(error, KEYRING_ERROR_BYTES, "key file %s: %.200s", text_escape(shown, sizeof shown, path),
-			 cause);
-	return code;
+		return explain(error, code,
+			       "a key was given in place of a key file's name: put it in a file, and name that");
+	return explain(error, code, "key file %s: %.200s", text_escape(shown, sizeof shown, path), cause);
 }
 
-static int fail_errno(const char *path, char error[KEYRING_ERROR_BYTES])
+static int fail_errno(const char *path, char error[ERROR_BYTES])
 {
 	int code = errno;
 	char buffer[128];
 	return fail(-code, path, strerror_r(code, buffer, sizeof buffer), error);
 }
 
-static int check_file(int fd, const char *path, char error[KEYRING_ERROR_BYTES])
+static int check_file(int fd, const char *path, char error[ERROR_BYTES])
 {
 	static const char credentials[] = "/run/credentials/";
 	struct stat status;
@@ -66,9 +64,9 @@ static int check_file(int fd, const char *path, char error[KEYRING_ERROR_BYTES])
 	return 0;
 }
 
-static int read_keys(int fd, const char *path, struct key_list *ret_list, char error[KEYRING_ERROR_BYTES])
+static int read_keys(int fd, const char *path, struct key_list *ret_list, char error[ERROR_BYTES])
 {
-	char text[KEYFILE_MAX_BYTES + 1], cause[KEYRING_ERROR_BYTES];
+	char text[KEYFILE_MAX_BYTES + 1], cause[ERROR_BYTES];
 	size_t length = 0;
 	ssize_t got;
 	while ((got = TEMP_FAILURE_RETRY(read(fd, text + length, sizeof text - length))) > 0)
@@ -84,7 +82,7 @@ static int read_keys(int fd, const char *path, struct key_list *ret_list, char e
 	return r;
 }
 
-int keyring_reload(struct keyring *keys, char error[KEYRING_ERROR_BYTES])
+int keyring_reload(struct keyring *keys, char error[ERROR_BYTES])
 {
 	int fd = open(keys->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
 	if (fd < 0)
@@ -115,7 +113,7 @@ static char *absolute(const char *path)
 	return joined;
 }
 
-int keyring_open(const char *path, struct keyring **ret_keys, char error[KEYRING_ERROR_BYTES])
+int keyring_open(const char *path, struct keyring **ret_keys, char error[ERROR_BYTES])
 {
 	if (sodium_init() < 0)
 		return fail(-EIO, path, "libsodium cannot start", error);
@@ -141,7 +139,7 @@ void keyring_free(struct keyring *keys)
 	free(keys);
 }
 
-static int write_new_key(int fd, const char *path, char error[KEYRING_ERROR_BYTES])
+static int write_new_key(int fd, const char *path, char error[ERROR_BYTES])
 {
 	unsigned char secret[KEY_SECRET_BYTES];
 	char line[KEY_LINE_BYTES];
@@ -154,7 +152,7 @@ static int write_new_key(int fd, const char *path, char error[KEYRING_ERROR_BYTE
 	return r;
 }
 
-int keyring_generate(const char *path, char error[KEYRING_ERROR_BYTES])
+int keyring_generate(const char *path, char error[ERROR_BYTES])
 {
 	if (sodium_init() < 0)
 		return fail(-EIO, path, "libsodium cannot start", error);

@@ -1,20 +1,22 @@
 /* Shared keys: key files, and the authentication of requests and replies. Callable from any thread. */
 #pragma once
 
+#include "core/error.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 
 /* The HTTP header that carries a request's or a reply's seal. */
 #define SEAL_HEADER "Latchfs-Seal"
 
-enum { KEYRING_ERROR_BYTES = 512, SEAL_BYTES = 256 };
+enum { SEAL_BYTES = 256 };
 
 struct keyring;
 
 /* Each returns 0, or -errno with one line in `error` that never shows a key. */
-int keyring_open(const char *path, struct keyring **ret_keys, char error[KEYRING_ERROR_BYTES]);
-int keyring_reload(struct keyring *keys, char error[KEYRING_ERROR_BYTES]); /* keeps the old keys on failure */
-int keyring_generate(const char *path, char error[KEYRING_ERROR_BYTES]);   /* mode 0600; never overwrites */
+int keyring_open(const char *path, struct keyring **ret_keys, char error[ERROR_BYTES]);
+int keyring_reload(struct keyring *keys, char error[ERROR_BYTES]); /* keeps the old keys on failure */
+int keyring_generate(const char *path, char error[ERROR_BYTES]);   /* mode 0600; never overwrites */
 void keyring_free(struct keyring *keys);
 
 /* What one request and its reply share: the key, and what binds the reply to the request. Plain data. */

@@ -17,11 +17,10 @@
 
 enum { SERVICE_ID_DIGITS = 16, SETTLE_MS = 2000, RETRY_MS = 50, SEARCH_ENTRIES = 5000, SEARCH_DEPTH = 4 };
 
-static int damaged(char error[MARKER_ERROR_BYTES], const char *cause)
+static int damaged(char error[ERROR_BYTES], const char *cause)
 {
-	snprintf(error, MARKER_ERROR_BYTES,
-		 "is damaged (%s); restore it, or unmount the volume on every host and remove it", cause);
-	return -EBADMSG;
+	return explain(error, -EBADMSG,
+		       "is damaged (%s); restore it, or unmount the volume on every host and remove it", cause);
 }
 
 static bool is_hex(const char *text, size_t digits)
@@ -29,17 +28,15 @@ static bool is_hex(const char *text, size_t digits)
 	return text && strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
 }
 
-static int parse_fields(const json_t *object, struct marker *marker, char error[MARKER_ERROR_BYTES])
+static int parse_fields(const json_t *object, struct marker *marker, char error[ERROR_BYTES])
 {
 	json_int_t format = json_integer_value(json_object_get(object, "format"));
 	if (format < 1)
 		return damaged(error, "it has no format number");
-	if (format > MARKER_FORMAT) {
-		snprintf(error, MARKER_ERROR_BYTES,
-			 "has format %lld, newer than the format %d that this version reads; upgrade latchfs",
-			 (long long)format, MARKER_FORMAT);
-		return -EBADMSG;
-	}
+	if (format > MARKER_FORMAT)
+		return explain(error, -EBADMSG,
+			       "has format %lld, newer than the format %d that this version reads; upgrade latchfs",
+			       (long long)format, MARKER_FORMAT);
 	const char *volume = json_string_value(json_object_get(object, "volume"));
 	if (!is_hex(volume, VOLUME_ID_DIGITS))
 		return damaged(error, "its volume is not 32 hex digits");
@@ -56,7 +53,7 @@ static int parse_fields(const json_t *object, struct marker *marker, char error[
 	return 0;
 }
 
-int marker_parse(const char *text, size_t length, struct marker *ret_marker, char error[MARKER_ERROR_BYTES])
+int marker_parse(const char *text, size_t length, struct marker *ret_marker, char error[ERROR_BYTES])
 {
 	if (length == 0 || length > MARKER_BYTES)
 		return damaged(error, length ? "it is too large" : "it is empty");
@@ -69,8 +66,7 @@ int marker_parse(const char *text, size_t length, struct marker *ret_marker, cha
 
 static int unreadable(struct found_marker *found, int r)
 {
-	snprintf(found->error, sizeof found->error, "cannot be read: %s", strerror(-r));
-	return r;
+	return explain(found->error, r, "cannot be read: %s", strerror(-r));
 }
 
 /* -ENODATA: it is empty, as it is for a moment where it cannot be linked into place. */

@@ -1,6 +1,8 @@
 /* The marker at a volume's root: which volume this is, how its files are named, and which lock service it uses. */
 #pragma once
 
+#include "core/error.h"
+
 #include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -10,7 +12,7 @@
 /* Hidden at the volume's root: the marker, and every name that starts with this and a dot. */
 #define MARKER_NAME ".latchfs"
 
-enum { MARKER_FORMAT = 1, MARKER_BYTES = 4096, MARKER_ERROR_BYTES = 256, VOLUME_ID_DIGITS = 32 };
+enum { MARKER_FORMAT = 1, MARKER_BYTES = 4096, VOLUME_ID_DIGITS = 32 };
 
 struct marker {
 	char volume[VOLUME_ID_DIGITS + 1];
@@ -19,14 +21,14 @@ struct marker {
 };
 
 /* Returns 0, or -EBADMSG with words that follow "the marker PATH". */
-int marker_parse(const char *text, size_t length, struct marker *ret_marker, char error[MARKER_ERROR_BYTES]);
+int marker_parse(const char *text, size_t length, struct marker *ret_marker, char error[ERROR_BYTES]);
 
 struct found_marker {
 	struct marker marker;
 	char root[PATH_MAX]; /* the directory that it is in, with no final slash: "" for / */
 	dev_t device;
 	ino_t inode;
-	char error[MARKER_ERROR_BYTES];
+	char error[ERROR_BYTES];
 };
 
 /* Reads the nearest marker in or above `directory`, going no higher than `top`. Both are canonical.

@@ -97,7 +97,7 @@ static int parse_flags(int count, char **words, struct arguments *arguments)
 
 static int parse_options(struct arguments *arguments)
 {
-	char error[OPTIONS_ERROR_BYTES], address_error[TRANSPORT_ERROR_BYTES];
+	char error[ERROR_BYTES], address_error[ERROR_BYTES];
 	const struct options *options = &arguments->options;
 	if (options_parse(arguments->option_text, arguments->sloppy, &arguments->options, error) < 0) {
 		log_error("%s", error);

@@ -4,7 +4,6 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -83,15 +82,6 @@ static const struct options defaults = {
 
 enum { RULE_COUNT = sizeof rules / sizeof *rules, IGNORED_COUNT = sizeof ignored / sizeof *ignored };
 
-__attribute__((format(printf, 2, 3))) static int invalid(char error[OPTIONS_ERROR_BYTES], const char *format, ...)
-{
-	va_list arguments;
-	va_start(arguments, format);
-	vsnprintf(error, OPTIONS_ERROR_BYTES, format, arguments);
-	va_end(arguments);
-	return -EINVAL;
-}
-
 static size_t smaller(size_t a, size_t b)
 {
 	return a < b ? a : b;
@@ -114,10 +104,10 @@ static size_t edit_distance(const char *typed, const char *known)
 	return row[length];
 }
 
-static int unknown_option(const char *name, char error[OPTIONS_ERROR_BYTES])
+static int unknown_option(const char *name, char error[ERROR_BYTES])
 {
 	if (strchr(name, ':'))
-		return invalid(error, "unknown option '%.100s'; write server= before each server", name);
+		return explain(error, -EINVAL, "unknown option '%.100s'; write server= before each server", name);
 	const char *nearest = rules[0].name;
 	for (const struct option_rule *rule = rules; rule < rules + RULE_COUNT; rule++)
 		if (edit_distance(name, rule->name) < edit_distance(name, nearest))
@@ -126,8 +116,8 @@ static int unknown_option(const char *name, char error[OPTIONS_ERROR_BYTES])
 		if (edit_distance(name, ignored[i]) < edit_distance(name, nearest))
 			nearest = ignored[i];
 	if (edit_distance(name, nearest) > (strlen(name) + 1) / 2)
-		return invalid(error, "unknown option '%.100s'; `latchfs --help` lists the options", name);
-	return invalid(error, "unknown option '%.100s'; did you mean '%s'?", name, nearest);
+		return explain(error, -EINVAL, "unknown option '%.100s'; `latchfs --help` lists the options", name);
+	return explain(error, -EINVAL, "unknown option '%.100s'; did you mean '%s'?", name, nearest);
 }
 
 static int set_choice(const struct option_rule *rule, const char *value, unsigned *field, char *error)
@@ -141,7 +131,8 @@ static int set_choice(const struct option_rule *rule, const char *value, unsigne
 		}
 		word += length + (word[length] == '|');
 	}
-	return invalid(error, "%s=%.100s is not valid; write %s=%s", rule->name, value, rule->name, rule->value);
+	return explain(error, -EINVAL, "%s=%.100s is not valid; write %s=%s", rule->name, value, rule->name,
+		       rule->value);
 }
 
 static int set_duration(const struct option_rule *rule, const char *value, int64_t *field, char *error)
@@ -150,9 +141,9 @@ static int set_duration(const struct option_rule *rule, const char *value, int64
 	char *end;
 	double ms = strtod(value, &end) * unit;
 	if (*end || value[strspn(value, "0123456789.")] || ms < rule->least_ms || ms > rule->most_ms)
-		return invalid(error, "%s=%.100s is not valid; give a number of %s from %.10g to %.10g", rule->name,
-			       value, rule->kind == SECONDS ? "seconds" : "milliseconds", rule->least_ms / unit,
-			       rule->most_ms / unit);
+		return explain(error, -EINVAL, "%s=%.100s is not valid; give a number of %s from %.10g to %.10g",
+			       rule->name, value, rule->kind == SECONDS ? "seconds" : "milliseconds",
+			       rule->least_ms / unit, rule->most_ms / unit);
 	/* Nothing rounds down to 0, which can mean no limit. */
 	*field = ms > 0 && ms < 1 ? 1 : (int64_t)(ms + 0.5);
 	return 0;
@@ -161,8 +152,8 @@ static int set_duration(const struct option_rule *rule, const char *value, int64
 static int set_volume(char *value, struct options *options, char *error)
 {
 	if (strlen(value) != VOLUME_ID_DIGITS || strspn(value, "0123456789abcdefABCDEF") != VOLUME_ID_DIGITS)
-		return invalid(error, "volume=%.100s is not 32 hex digits; `latchctl doctor BACKING` shows the id",
-			       value);
+		return explain(error, -EINVAL,
+			       "volume=%.100s is not 32 hex digits; `latchctl doctor BACKING` shows the id", value);
 	for (char *digit = value; *digit; digit++)
 		*digit = (char)tolower((unsigned char)*digit);
 	options->volume = value;
@@ -174,15 +165,15 @@ static int apply_rule(const struct option_rule *rule, char *value, struct option
 	void *field = (char *)options + rule->field;
 	if (!rule->value) {
 		*(bool *)field = rule->kind == SET;
-		return value ? invalid(error, "option '%s' takes no value", rule->name) : 0;
+		return value ? explain(error, -EINVAL, "option '%s' takes no value", rule->name) : 0;
 	}
 	/* An empty list of globs is the way to turn onehost off. */
 	if (!value || (!*value && field != &options->onehost))
-		return invalid(error, "option '%s' needs a value: %s=%s", rule->name, rule->name, rule->value);
+		return explain(error, -EINVAL, "option '%s' needs a value: %s=%s", rule->name, rule->name, rule->value);
 	switch (rule->kind) {
 	case SERVER:
 		if (options->server_count == LIMIT_MEMBERS)
-			return invalid(error, "too many servers; name at most %d", LIMIT_MEMBERS);
+			return explain(error, -EINVAL, "too many servers; name at most %d", LIMIT_MEMBERS);
 		options->servers[options->server_count++] = value;
 		return 0;
 	case VOLUME:
@@ -217,7 +208,7 @@ static int apply_option(char *option, bool sloppy, struct options *options, char
 		if (strcmp(name, ignored[i]) == 0)
 			return 0;
 	if (strcmp(name, "remount") == 0)
-		return invalid(error, "a mount's options cannot be changed; unmount it and mount it again");
+		return explain(error, -EINVAL, "a mount's options cannot be changed; unmount it and mount it again");
 	if (sloppy || (!*name && !option) || strncasecmp(name, "x-", 2) == 0)
 		return 0;
 	return unknown_option(name, error);
@@ -243,24 +234,25 @@ static char *next_option(char **text)
 static int check_together(const struct options *options, char *error)
 {
 	if (options->local && options->server_count)
-		return invalid(error, "options 'local' and 'server' exclude each other; remove one");
+		return explain(error, -EINVAL, "options 'local' and 'server' exclude each other; remove one");
 	if (!options->local && !options->server_count)
-		return invalid(error, "no lock server is named; add -o server=HOST:PORT, or -o local for one host");
+		return explain(error, -EINVAL,
+			       "no lock server is named; add -o server=HOST:PORT, or -o local for one host");
 	if (options->backoff_min_ms > options->backoff_max_ms)
-		return invalid(error, "backoff_min (%lld) is above backoff_max (%lld); raise backoff_max",
+		return explain(error, -EINVAL, "backoff_min (%lld) is above backoff_max (%lld); raise backoff_max",
 			       (long long)options->backoff_min_ms, (long long)options->backoff_max_ms);
 	if (options->hostname && strlen(options->hostname) > LIMIT_LABEL_BYTES)
-		return invalid(error, "hostname= is longer than %d bytes", LIMIT_LABEL_BYTES);
+		return explain(error, -EINVAL, "hostname= is longer than %d bytes", LIMIT_LABEL_BYTES);
 	return 0;
 }
 
-int options_parse(char *text, bool sloppy, struct options *ret_options, char error[OPTIONS_ERROR_BYTES])
+int options_parse(char *text, bool sloppy, struct options *ret_options, char error[ERROR_BYTES])
 {
 	*ret_options = defaults;
 	while (text) {
 		char *option = next_option(&text);
 		int r = option ? apply_option(option, sloppy, ret_options, error)
-			       : invalid(error, "a quote in the options is not closed");
+			       : explain(error, -EINVAL, "a quote in the options is not closed");
 		if (r < 0)
 			return r;
 	}

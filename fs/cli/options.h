@@ -1,12 +1,11 @@
 /* The mount options, as typed after -o or in fstab. Parsing touches nothing but memory. */
 #pragma once
 
+#include "core/error.h"
 #include "fs/fuse/session.h"
 #include "support/log.h"
 
 #include <stdio.h>
-
-enum { OPTIONS_ERROR_BYTES = 512 };
 
 struct options {
 	const char *servers[LIMIT_MEMBERS];
@@ -25,7 +24,7 @@ struct options {
 };
 
 /* Overwrites `text`, and points into it. `sloppy` skips unknown options. Returns 0, or -EINVAL with one line. */
-int options_parse(char *text, bool sloppy, struct options *ret_options, char error[OPTIONS_ERROR_BYTES]);
+int options_parse(char *text, bool sloppy, struct options *ret_options, char error[ERROR_BYTES]);
 
 /* The options for libfuse, as a string to free; NULL if memory is short. */
 char *options_for_kernel(const struct options *options, const char *source);

@@ -22,7 +22,7 @@ static _Thread_local char *mount_error;
 __attribute__((format(printf, 2, 0))) static void on_libfuse_message(enum fuse_log_level level, const char *format,
 								     va_list arguments)
 {
-	char line[TRANSPORT_ERROR_BYTES];
+	char line[ERROR_BYTES];
 	vsnprintf(line, sizeof line, format, arguments);
 	line[strcspn(line, "\n")] = '\0';
 	if (mount_error)
@@ -105,16 +105,15 @@ static int connect_to_kernel(struct mount *mount)
 	return init_prepare(mount);
 }
 
-static int attach(struct mount *mount, char error[TRANSPORT_ERROR_BYTES])
+static int attach(struct mount *mount, char error[ERROR_BYTES])
 {
-	char cause[TRANSPORT_ERROR_BYTES] = "fusermount3 refused";
+	char cause[ERROR_BYTES] = "fusermount3 refused";
 	mount_error = cause;
 	fuse_set_log_func(on_libfuse_message);
 	int r = connect_to_kernel(mount);
 	mount_error = NULL;
 	if (r < 0)
-		snprintf(error, TRANSPORT_ERROR_BYTES, "cannot mount on %.100s: %.120s",
-			 mount->filesystem.config->mountpoint, cause);
+		explain(error, r, "cannot mount on %.100s: %.120s", mount->filesystem.config->mountpoint, cause);
 	return r;
 }
 
@@ -125,12 +124,6 @@ static int check_kernel(const struct filesystem_config *config)
 		return fd;
 	close(fd);
 	return or_errno(access(descriptor_path(config->backing_fd).text, F_OK));
-}
-
-static int explain(int r, const char *failure, char error[TRANSPORT_ERROR_BYTES])
-{
-	snprintf(error, TRANSPORT_ERROR_BYTES, "%s: %s", failure, strerror(-r));
-	return r;
 }
 
 static void init_layers(struct mount *mount, const struct filesystem_config *config)
@@ -152,14 +145,14 @@ static void init_layers(struct mount *mount, const struct filesystem_config *con
 	cache_init(&filesystem->cache, &cache);
 }
 
-static int start_layers(struct filesystem *filesystem, char error[TRANSPORT_ERROR_BYTES])
+static int start_layers(struct filesystem *filesystem, char error[ERROR_BYTES])
 {
 	int r = check_kernel(filesystem->config);
 	if (r < 0)
-		return explain(r, "latchfs needs Linux 5.13 or later, and /proc", error);
+		return explain(error, r, "latchfs needs Linux 5.13 or later, and /proc: %s", strerror(-r));
 	r = credentials_init(filesystem->config->allow_other);
 	if (r < 0)
-		return explain(r, "allow_other needs the right to change groups", error);
+		return explain(error, r, "allow_other needs the right to change groups: %s", strerror(-r));
 	struct tree_setup tree = {
 		.config = filesystem->config,
 		.policy = &filesystem->policy,
@@ -170,10 +163,10 @@ static int start_layers(struct filesystem *filesystem, char error[TRANSPORT_ERRO
 	};
 	r = tree_init(&filesystem->tree, &tree);
 	if (r < 0)
-		return explain(r, "cannot read the backing directory", error);
+		return explain(error, r, "cannot read the backing directory: %s", strerror(-r));
 	r = pool_start(&filesystem->pool, "pool", MOST_POOL_THREADS);
 	if (r < 0)
-		return explain(r, "cannot start a thread", error);
+		return explain(error, r, "cannot start a thread: %s", strerror(-r));
 	return locks_start(&filesystem->cache, &filesystem->locks, error);
 }
 
@@ -196,11 +189,11 @@ static void free_mount(struct mount *mount)
 }
 
 int filesystem_mount(const struct filesystem_config *config, struct filesystem **ret_filesystem,
-		     char error[TRANSPORT_ERROR_BYTES])
+		     char error[ERROR_BYTES])
 {
 	struct mount *mount = calloc(1, sizeof *mount);
 	if (!mount)
-		return explain(-ENOMEM, "cannot mount", error);
+		return explain(error, -ENOMEM, "cannot mount: %s", strerror(ENOMEM));
 	struct filesystem *filesystem = &mount->filesystem;
 	init_layers(mount, config);
 	int r = start_layers(filesystem, error);

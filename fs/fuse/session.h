@@ -9,7 +9,7 @@ struct filesystem;
 /* Starts the lock client, waits for a server to accept it, and mounts. It starts threads, so call it after any
  * fork. `config` must outlive the file system. Returns 0, or -errno with one line in `error`. */
 int filesystem_mount(const struct filesystem_config *config, struct filesystem **ret_filesystem,
-		     char error[TRANSPORT_ERROR_BYTES]);
+		     char error[ERROR_BYTES]);
 
 /* Serves until the mount is unmounted or filesystem_stop is called. Calls `ready` once, from any thread, when the
  * mount works. Returns 0 or -errno. */

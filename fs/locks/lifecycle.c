@@ -87,12 +87,12 @@ static int start_threads(struct locks *locks)
 	return lock_client_start(&config->session, &config->transport, &locks->hooks, &locks->client);
 }
 
-int locks_start(struct cache *cache, struct locks **ret_locks, char error[TRANSPORT_ERROR_BYTES])
+int locks_start(struct cache *cache, struct locks **ret_locks, char error[ERROR_BYTES])
 {
 	struct locks *locks = locks_new(cache);
 	int r = locks ? start_threads(locks) : -ENOMEM;
 	if (r < 0)
-		snprintf(error, TRANSPORT_ERROR_BYTES, "cannot start the lock client: %s", strerror(-r));
+		explain(error, r, "cannot start the lock client: %s", strerror(-r));
 	else
 		r = lock_client_await(locks->client, locks->config->session.timeout_ms, error);
 	if (r == 0) {

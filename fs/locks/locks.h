@@ -50,7 +50,7 @@ static inline struct handle_locks *handle_locks_of(struct handle *handle)
 }
 
 /* Starts the lock client and waits for a server. Returns 0, or -errno with one line in `error` and nothing to free. */
-int locks_start(struct cache *cache, struct locks **ret_locks, char error[TRANSPORT_ERROR_BYTES]);
+int locks_start(struct cache *cache, struct locks **ret_locks, char error[ERROR_BYTES]);
 /* Once the mount is releasing, and while replies can still be sent: ends every wait, and releases every lock. */
 void locks_close(struct locks *locks);
 /* Once it is closed and no worker runs: waits for its own jobs. */

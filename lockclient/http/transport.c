@@ -10,7 +10,6 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <sodium.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,18 +33,6 @@ struct transport {
 	char seal[SEAL_BYTES];
 	char detail[CURL_ERROR_SIZE];
 };
-
-__attribute__((format(printf, 3, 4))) static int fail(int code, char error[TRANSPORT_ERROR_BYTES], const char *format,
-						      ...)
-{
-	char line[TRANSPORT_ERROR_BYTES];
-	va_list arguments;
-	va_start(arguments, format);
-	vsnprintf(line, sizeof line, format, arguments);
-	va_end(arguments);
-	text_printable(error, TRANSPORT_ERROR_BYTES, line);
-	return code;
-}
 
 int transport_global_init(void)
 {
@@ -75,16 +62,17 @@ static const char *address_fault(CURLU *url, const char *address)
 	return bare && !has_part(url, CURLUPART_PORT) ? "it has no port" : NULL;
 }
 
-int transport_check_address(const char *address, char error[TRANSPORT_ERROR_BYTES])
+int transport_check_address(const char *address, char error[ERROR_BYTES])
 {
 	if (strchr(address, '@'))
-		return fail(-EINVAL, error, "a server address may not hold a user name or password");
+		return explain(error, -EINVAL, "a server address may not hold a user name or password");
 	CURLU *url = curl_url();
 	const char *fault = url ? address_fault(url, address) : "out of memory";
 	curl_url_cleanup(url);
 	if (fault)
-		return fail(-EINVAL, error, "bad server address \"%.255s\" (%s): write HOST:PORT or https://HOST:PORT",
-			    address, fault);
+		return explain(error, -EINVAL,
+			       "bad server address \"%.255s\" (%s): write HOST:PORT or https://HOST:PORT", address,
+			       fault);
 	return 0;
 }
 
@@ -231,7 +219,7 @@ static int set_url(struct transport *transport, const char *address, const char 
 	return set ? 0 : -ENOMEM;
 }
 
-static int aim(struct transport *transport, const struct transport_request *request, char error[TRANSPORT_ERROR_BYTES])
+static int aim(struct transport *transport, const struct transport_request *request, char error[ERROR_BYTES])
 {
 	if (transport->address && strcmp(transport->address, request->address) == 0 &&
 	    strcmp(transport->path, request->path) == 0)
@@ -243,7 +231,7 @@ static int aim(struct transport *transport, const struct transport_request *requ
 	transport->path = strdup(request->path);
 	bool aimed = transport->path && set_url(transport, request->address, request->path) == 0;
 	transport->address = aimed ? strdup(request->address) : NULL;
-	return transport->address ? 0 : fail(-ENOMEM, error, "out of memory");
+	return transport->address ? 0 : explain(error, -ENOMEM, "out of memory");
 }
 
 /* libcurl only reads the list, so it can live on the stack. */
@@ -280,7 +268,7 @@ static bool set_request(CURL *easy, const struct transport_request *request, con
 	       !curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body);
 }
 
-static int explain_transfer(const struct transport *transport, CURLcode code, char error[TRANSPORT_ERROR_BYTES])
+static int explain_transfer(const struct transport *transport, CURLcode code, char error[ERROR_BYTES])
 {
 	const char *address = transport->address;
 	const char *detail = transport->detail[0] ? transport->detail : curl_easy_strerror(code);
@@ -288,30 +276,32 @@ static int explain_transfer(const struct transport *transport, CURLcode code, ch
 	char buffer[128];
 	switch (code) {
 	case CURLE_PEER_FAILED_VERIFICATION:
-		return fail(-EACCES, error, "cannot trust the certificate of %s (%s): check the name and the CA file",
-			    address, detail);
+		return explain(error, -EACCES,
+			       "cannot trust the certificate of %s (%s): check the name and the CA file", address,
+			       detail);
 	case CURLE_SSL_CACERT_BADFILE:
 	case CURLE_SSL_CERTPROBLEM:
-		return fail(-EACCES, error, "cannot load a certificate file for %s: %s", address, detail);
+		return explain(error, -EACCES, "cannot load a certificate file for %s: %s", address, detail);
 	case CURLE_OUT_OF_MEMORY:
-		return fail(-ENOMEM, error, "out of memory, or %s sent an oversized header", address);
+		return explain(error, -ENOMEM, "out of memory, or %s sent an oversized header", address);
 	case CURLE_COULDNT_CONNECT:
 		curl_easy_getinfo(transport->easy, CURLINFO_OS_ERRNO, &cause);
-		return fail(-ECONNREFUSED, error, "cannot reach %s (%s): check that the server runs and listens there",
-			    address, cause ? strerror_r((int)cause, buffer, sizeof buffer) : detail);
+		return explain(error, -ECONNREFUSED,
+			       "cannot reach %s (%s): check that the server runs and listens there", address,
+			       cause ? strerror_r((int)cause, buffer, sizeof buffer) : detail);
 	case CURLE_COULDNT_RESOLVE_HOST:
-		return fail(-ECONNREFUSED, error, "cannot reach %s (%s): check the name", address, detail);
+		return explain(error, -ECONNREFUSED, "cannot reach %s (%s): check the name", address, detail);
 	default:
 		if (strstr(detail, "alert") && (strstr(detail, "certificate") || strstr(detail, "unknown ca")))
-			return fail(-EACCES, error, "%s wants a client certificate that it trusts (%s)", address,
-				    detail);
-		return fail(-ECONNREFUSED, error, "no whole reply from %s (%s): check the port, and http or https",
-			    address, detail);
+			return explain(error, -EACCES, "%s wants a client certificate that it trusts (%s)", address,
+				       detail);
+		return explain(error, -ECONNREFUSED, "no whole reply from %s (%s): check the port, and http or https",
+			       address, detail);
 	}
 }
 
 static int transfer(struct transport *transport, const struct transport_request *request, const char *seal_line,
-		    char error[TRANSPORT_ERROR_BYTES])
+		    char error[ERROR_BYTES])
 {
 	struct header_list headers = { .count = 0 };
 	CURLcode code = CURLE_OK;
@@ -326,13 +316,14 @@ static int transfer(struct transport *transport, const struct transport_request 
 	case 0:
 		return code == CURLE_OK ? 0 : explain_transfer(transport, code, error);
 	case -ETIMEDOUT:
-		return fail(r, error, "no reply from %s within %" PRId64 " ms", request->address, request->timeout_ms);
+		return explain(error, r, "no reply from %s within %" PRId64 " ms", request->address,
+			       request->timeout_ms);
 	case -ECANCELED:
-		return fail(r, error, "the request to %s was cancelled", request->address);
+		return explain(error, r, "the request to %s was cancelled", request->address);
 	case -EMSGSIZE:
-		return fail(-EMSGSIZE, error, "the reply from %s is too large", request->address);
+		return explain(error, -EMSGSIZE, "the reply from %s is too large", request->address);
 	default:
-		return fail(-ENOMEM, error, "out of memory");
+		return explain(error, -ENOMEM, "out of memory");
 	}
 }
 
@@ -352,17 +343,17 @@ static int explain_status(const struct transport *transport, struct transport_re
 	const char *address = transport->address, *quote = quote_error(reply, buffer);
 	long status = reply->status;
 	if (status == 401 && transport->config->keys)
-		return fail(-EACCES, reply->error, "wrong key: %s refused it (HTTP 401%s); use a copy of its key file",
-			    address, quote);
+		return explain(reply->error, -EACCES,
+			       "wrong key: %s refused it (HTTP 401%s); use a copy of its key file", address, quote);
 	/* etcd's routes are under /v3/, and its 401 is about a password. */
 	if (status == 401 && strncmp(transport->path, "/v3/", 4) != 0)
-		return fail(-EACCES, reply->error,
-			    "missing key: %s wants one (HTTP 401%s); name a copy of its key file", address, quote);
+		return explain(reply->error, -EACCES,
+			       "missing key: %s wants one (HTTP 401%s); name a copy of its key file", address, quote);
 	if (status >= 300 && status < 400)
-		return fail(-EPROTO, reply->error, "%s sent a redirect (HTTP %ld), which is never followed", address,
-			    status);
-	return fail(status == 401 || status == 403 ? -EACCES : -EPROTO, reply->error, "%s answered HTTP %ld%s", address,
-		    status, *quote ? quote : ": check that it is the right server, and not a proxy");
+		return explain(reply->error, -EPROTO, "%s sent a redirect (HTTP %ld), which is never followed", address,
+			       status);
+	return explain(reply->error, status == 401 || status == 403 ? -EACCES : -EPROTO, "%s answered HTTP %ld%s",
+		       address, status, *quote ? quote : ": check that it is the right server, and not a proxy");
 }
 
 static int check_seal(const struct transport *transport, const struct seal_context *context,
@@ -373,12 +364,12 @@ static int check_seal(const struct transport *transport, const struct seal_conte
 	reply->body = "";
 	reply->length = 0;
 	if (!transport->seal[0])
-		return fail(-EACCES, reply->error,
-			    "the reply from %s is not sealed with the key: start latchd with --key-file",
-			    transport->address);
-	return fail(-EACCES, reply->error,
-		    "the reply from %s does not match the key: it was altered or replayed on the way",
-		    transport->address);
+		return explain(reply->error, -EACCES,
+			       "the reply from %s is not sealed with the key: start latchd with --key-file",
+			       transport->address);
+	return explain(reply->error, -EACCES,
+		       "the reply from %s does not match the key: it was altered or replayed on the way",
+		       transport->address);
 }
 
 int transport_post(struct transport *transport, const struct transport_request *request,

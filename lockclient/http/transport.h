@@ -1,11 +1,11 @@
 /* HTTP as a client: one kept-alive connection that posts JSON. Proxies and redirects are never followed. */
 #pragma once
 
+#include "core/error.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-
-enum { TRANSPORT_ERROR_BYTES = 512 };
 
 struct keyring;
 struct transport;
@@ -30,14 +30,14 @@ struct transport_reply {
 	long status;
 	const char *body; /* ends in a NUL, and is good until the next post */
 	size_t length;
-	char error[TRANSPORT_ERROR_BYTES]; /* one line: the cause and, where there is one, the cure */
+	char error[ERROR_BYTES]; /* one line: the cause and, where there is one, the cure */
 };
 
 /* Call once, before any thread starts. Returns 0 or -errno. */
 int transport_global_init(void);
 
 /* Returns 0, or -EINVAL with the cause. */
-int transport_check_address(const char *address, char error[TRANSPORT_ERROR_BYTES]);
+int transport_check_address(const char *address, char error[ERROR_BYTES]);
 
 /* `config` must outlive the transport. Returns NULL if memory is short. */
 struct transport *transport_new(const struct transport_config *config);

@@ -16,7 +16,7 @@ struct command {
 
 static enum exit_status command_keygen(const struct ctl_options *options)
 {
-	char error[KEYRING_ERROR_BYTES], shown[CELL_BYTES];
+	char error[ERROR_BYTES], shown[CELL_BYTES];
 	if (keyring_generate(options->words[1], error) < 0)
 		return complain(EXIT_FAILED, "%s", error);
 	text_escape(shown, sizeof shown, options->words[1]);

@@ -57,7 +57,7 @@ static const char *choose_file(const char *option, const char *escaped, char buf
 
 static enum exit_status prepare_transport(struct service *service)
 {
-	char error[KEYRING_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	const struct ctl_options *options = service->options;
 	if (service->transport)
 		return EXIT_OK;

@@ -14,7 +14,7 @@ static void check_error(const char *error)
 
 static void check_round_trip(const struct shared_key *key)
 {
-	char line[KEY_LINE_BYTES], error[KEYRING_ERROR_BYTES];
+	char line[KEY_LINE_BYTES], error[ERROR_BYTES];
 	struct key_list again;
 	keyfile_format(key->secret, line);
 	REQUIRE(keyfile_parse(line, strlen(line), &again, error) == 0 && again.count == 1);
@@ -23,7 +23,7 @@ static void check_round_trip(const struct shared_key *key)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	char error[KEYRING_ERROR_BYTES] = "";
+	char error[ERROR_BYTES] = "";
 	struct key_list list;
 	int r = keyfile_parse((const char *)data, size, &list, error);
 	if (r < 0) {

@@ -7,7 +7,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	char error[MARKER_ERROR_BYTES] = "";
+	char error[ERROR_BYTES] = "";
 	struct marker marker;
 	int r = marker_parse((const char *)data, size, &marker, error);
 	if (r < 0)

@@ -26,7 +26,7 @@ static void check(const struct options *options)
 	REQUIRE(0 < options->backoff_min_ms && options->backoff_min_ms <= options->backoff_max_ms);
 	REQUIRE(options->timeout_ms > 0 && options->maxwait_ms >= 0 && options->onlost <= ONLOST_KILL);
 	for (size_t i = 0; i < options->server_count; i++) {
-		char error[TRANSPORT_ERROR_BYTES] = "";
+		char error[ERROR_BYTES] = "";
 		REQUIRE(transport_check_address(options->servers[i], error) == 0 || error[0]);
 		REQUIRE(fuzz_is_printable(error));
 	}
@@ -35,8 +35,7 @@ static void check(const struct options *options)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	for (int sloppy = 0; sloppy < 2; sloppy++) {
-		char error[OPTIONS_ERROR_BYTES] = "", *text = fuzz_string(data, size),
-		     *source = fuzz_string(data, size);
+		char error[ERROR_BYTES] = "", *text = fuzz_string(data, size), *source = fuzz_string(data, size);
 		struct options options;
 		int r = options_parse(text, sloppy, &options, error);
 		REQUIRE(r == 0 || (r == -EINVAL && error[0]));

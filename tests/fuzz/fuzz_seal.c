@@ -10,7 +10,7 @@
 
 static struct keyring *open_keys(void)
 {
-	char path[] = "/tmp/latchfs-fuzz.XXXXXX", line[KEY_LINE_BYTES], error[KEYRING_ERROR_BYTES];
+	char path[] = "/tmp/latchfs-fuzz.XXXXXX", line[KEY_LINE_BYTES], error[ERROR_BYTES];
 	struct keyring *keys;
 	int fd = mkstemp(path);
 	keyfile_format((unsigned char[KEY_SECRET_BYTES]){ 0 }, line);

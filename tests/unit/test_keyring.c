@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 static char directory[] = "/tmp/latchfs-keyring.XXXXXX";
-static char old_line[KEY_LINE_BYTES], new_line[KEY_LINE_BYTES], error[KEYRING_ERROR_BYTES];
+static char old_line[KEY_LINE_BYTES], new_line[KEY_LINE_BYTES], error[ERROR_BYTES];
 
 static void save(const char *path, const char *first, const char *second)
 {

@@ -46,7 +46,7 @@ static const char *make_directory(const char *name)
 static void assert_refused(const char *text, const char *words)
 {
 	struct marker marker;
-	char error[MARKER_ERROR_BYTES];
+	char error[ERROR_BYTES];
 	assert_int_equal(marker_parse(text, strlen(text), &marker, error), -EBADMSG);
 	if (!strstr(error, words))
 		fail_msg("%s: \"%s\" lacks \"%s\"", text, error, words);
@@ -61,7 +61,7 @@ static void a_marker_survives_an_editor(void **state)
 	};
 	for (size_t i = 0; i < sizeof texts / sizeof *texts; i++) {
 		struct marker marker = { 0 };
-		char error[MARKER_ERROR_BYTES];
+		char error[ERROR_BYTES];
 		assert_int_equal(marker_parse(texts[i], strlen(texts[i]), &marker, error), 0);
 		assert_string_equal(marker.volume, VOLUME);
 		assert_true(marker.path_keys);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static char text[4096], error[OPTIONS_ERROR_BYTES];
+static char text[4096], error[ERROR_BYTES];
 static struct options options;
 
 static int parse(const char *typed, bool sloppy)

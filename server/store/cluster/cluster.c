@@ -163,11 +163,10 @@ static int check_service(const struct cluster *cluster, uint64_t service, char e
 	const char *role = cluster->service ? "this latchd has been serving"
 			   : config->import ? "the state directory holds"
 					    : "--adopt names";
-	snprintf(error, ERROR_BYTES,
-		 "etcd holds service %016" PRIx64 ", but %s %016" PRIx64 "; use another --etcd-prefix, or stop that "
-		 "service's members, delete its keys, and start %s first",
-		 service, role, wanted, cluster->service ? "a member with --adopt" : "this member");
-	return -EEXIST;
+	return explain(error, -EEXIST,
+		       "etcd holds service %016" PRIx64 ", but %s %016" PRIx64 "; use another --etcd-prefix, "
+		       "or stop that service's members, delete its keys, and start %s first",
+		       service, role, wanted, cluster->service ? "a member with --adopt" : "this member");
 }
 
 static void take_map(struct cluster *cluster, const struct cluster_map *map, int64_t now)
@@ -324,15 +323,14 @@ static int check_obstacle(struct cluster *cluster, int64_t now, char error[ERROR
 	if (!member || now - cluster->barred_since < cluster->config->patience_ms)
 		return 0;
 	if (map->lease_ms != cluster->config->lease_ms)
-		snprintf(error, ERROR_BYTES,
-			 "the cluster runs with --lease %g, not %g; use the same, or stop every member to change it",
-			 (double)map->lease_ms / 1000, (double)cluster->config->lease_ms / 1000);
-	else if (map->count == LIMIT_MEMBERS)
-		snprintf(error, ERROR_BYTES, "the cluster is full, with %d members", LIMIT_MEMBERS);
-	else
-		snprintf(error, ERROR_BYTES, "a running member already advertises %s; give each its own --advertise",
-			 member->address);
-	return -EBUSY;
+		return explain(
+			error, -EBUSY,
+			"the cluster runs with --lease %g, not %g; use the same, or stop every member to change it",
+			(double)map->lease_ms / 1000, (double)cluster->config->lease_ms / 1000);
+	if (map->count == LIMIT_MEMBERS)
+		return explain(error, -EBUSY, "the cluster is full, with %d members", LIMIT_MEMBERS);
+	return explain(error, -EBUSY, "a running member already advertises %s; give each its own --advertise",
+		       member->address);
 }
 
 static int64_t next_poll(struct cluster *cluster, int64_t now)

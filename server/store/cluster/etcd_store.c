@@ -245,7 +245,7 @@ static void close_store(struct store *base)
 
 static int check_advertised(const char *address, char error[ERROR_BYTES])
 {
-	char cause[TRANSPORT_ERROR_BYTES];
+	char cause[ERROR_BYTES];
 	const char *scheme_end = strstr(address, "://"), *host = scheme_end ? scheme_end + strlen("://") : address;
 	if (transport_check_address(address, cause) < 0)
 		return explain(error, -EINVAL, "--advertise: %s", cause);
