@@ -95,8 +95,9 @@ Seconds may have a fraction, as in *timeout=0.5*.
 
 *timeout*=_SECONDS_
 	How long a non-blocking call waits for an absent server before it fails with
-	ENOLCK. An unlock or a close waits no longer than this for it. The default
-	is 5.
+	ENOLCK. An unlock or a close waits no longer than this for it. A granted lock
+	is given back if the backing keeps it from its caller for this long. The
+	default is 5.
 
 *maxwait*=_SECONDS_
 	End a blocking call with ENOLCK after this long. The default, 0, is no limit.
@@ -188,7 +189,8 @@ system is mounted.
 	Reread the key file. If it cannot be read, the old keys stay.
 
 *SIGTERM*, *SIGINT*
-	Unmount, release every lock, and exit.
+	Unmount, release every lock, and exit. If the backing hangs for *timeout*,
+	and at least 5 seconds, exit with 32 and let the locks pass on after a lease.
 
 # EXIT STATUS
 
@@ -202,7 +204,8 @@ system is mounted.
 	A system error, such as a failure to fork.
 
 *32*
-	The mount failed. One line on standard error gives the cause and the cure.
+	The mount failed, or ended with its backing hung. One line on standard error
+	gives the cause and the cure.
 
 # EXAMPLES
 
@@ -248,6 +251,8 @@ getfattr --only-values -n system.latchfs.status /mnt/shared
   for every lock.
 - Each file that is open through the mount takes a descriptor in the daemon, so
   the daemon's hard limit on open files bounds all processes together.
+- A mount serves 1,024 requests at once. When so many wait for the backing or for
+  an absent server, further ones queue. Waiting for a lock does not count.
 - As on a local file system, a steady stream of readers can starve a writer.
 - With path keys, a descriptor opened before another host's rename locks the old
   name.
