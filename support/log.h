@@ -2,7 +2,7 @@
  *
  * A command calls log_open, and each line is then written at once. A daemon logs under its locks, so it must never
  * wait for a reader: it calls log_open_queued, log_start once it may have threads, and log_flush before it exits.
- * Those four belong to one thread at a time. The rest is callable from any thread.
+ * log_open, log_open_queued and log_start belong to the main thread. The rest is callable from any thread.
  */
 #pragma once
 

@@ -1,6 +1,7 @@
 """A log that nobody reads stops neither latchd nor latchfs: lines are dropped and counted."""
 
 import contextlib
+import json
 import os
 import re
 import signal
@@ -116,6 +117,10 @@ def launch_mount(world, server, log):
     return mount, Path(f"/proc/{mount.pid}/root{mount.path}")
 
 
+def counter(path, name):
+    return json.loads(os.getxattr(path, "system.latchfs.status"))["counters"][name]
+
+
 def test_latchd_serves_on_and_accounts_for_every_line(world, log):
     server = world.server("--log-level", "debug", lease=600, start=False)
     log.attach(server, "--syslog")
@@ -142,8 +147,7 @@ def test_a_mount_keeps_its_locks_across_a_restart_of_the_server(world, server, l
     log.wait_for("mounted")
     log.block()
     server.kill()
-    wait_until(lambda: re.search(r'"failed_requests": ?[1-9]', os.getxattr(path, "system.latchfs.status").decode()),
-               "the mount to miss its server")
+    wait_until(lambda: counter(path, "failed_requests"), "the mount to miss its server")
     server.start()
     assert (rival.lock(wanted, WRITE), holder.pwrite(held, b"x", 0)) == (BUSY, 1)
     assert server.metric("expiries_total") == 0
@@ -163,7 +167,8 @@ def test_a_mount_works_on_and_says_how_many_lines_it_dropped(world, server, log)
     wait_until(lambda: holder.pwrite(held[0], b"x", 0) == "EIO", "the loss")
     newcomer, fd = opened(path / "new")
     assert newcomer.lock(fd, WRITE, wait=True) == OK
-    assert int(log.wait_for(GAP)[1]) >= 100 + BURST - QUEUE_LINES
+    wait_until(lambda: counter(path, "dropped_log_lines") >= 100 + BURST - QUEUE_LINES, "the lines to be dropped")
+    wait_until(lambda: sum(map(int, GAP.findall(log.read()))) == counter(path, "dropped_log_lines"), "the gap's line")
     assert log.text.count("SIGHUP") == 100
 
 
