@@ -3,10 +3,10 @@
 
 #include "core/error.h"
 
+#include "support/log.h"
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include "support/log.h"
 
 enum exit_status {
 	EXIT_OK,
