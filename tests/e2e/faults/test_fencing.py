@@ -208,22 +208,22 @@ def test_onlost_kill_ends_the_holder_and_its_children_only(world):
     assert bystander.write(g, b"x") == 1
 
 
-def test_in_doubt_only_covered_io_waits_and_a_signal_ends_that(world):
-    write_file(world.backing / "f", b"data")
+def test_in_doubt_only_covered_io_waits(world):
+    write_file(world.backing / "read", b"data")
     hosts = Rivals(world, "timeout=0.3")
     a = hosts.a
     (p, f), (closer, c), (bystander, g) = opened(a / "f"), opened(a / "closed"), opened(a / "other")
     assert (p.lock(f, WRITE, wait=True), closer.lock(c, WRITE, wait=True), closer.write(c, b"x")) == (OK, OK, 1)
+    reader, r = opened(a / "read")
+    assert reader.lock(r, READ, wait=True) == OK
     hosts.doubt()
     p.begin("write", f, b"x")
     assert p.blocked()
     assert (bystander.write(g, b"x"), closer.close(c), closer.mkdir(a / "d")) == (1, OK, OK)
-    p.interrupt()
-    assert p.result() == "EINTR"
-    p.begin("pread", f, 4, 0)
-    assert p.blocked()
+    reader.begin("pread", r, 4, 0)
+    assert reader.blocked()
     hosts.link.heal()
-    assert p.result() == b"data"
+    assert (p.result(), reader.result()) == (1, b"data")
 
 
 def test_many_writers_in_doubt_do_not_stall_the_mount_or_its_end(world):

@@ -11,7 +11,8 @@
 Run with: LATCHFS_BUILD=build/plain /usr/bin/python3 -m pytest tests/e2e/FOLDER/test_NAME.py
 """
 
-from .basics import SOURCE, TOOLS, build_dir, cannot_run, free_port, need, need_root, program, sanitizer, wait_until
+from .basics import (SLACK, SOURCE, TOOLS, build_dir, cannot_run, free_port, need, need_root, program, sanitizer,
+                     wait_until)
 from .daemons import Mount, Server, Sshfs
 from .faultfs import Fault, Faultfs
 from .mounts import force_unmount, is_mounted
@@ -21,7 +22,7 @@ from .proxy import Proxy
 from .world import SSHFS_OPTIONS, World
 
 __all__ = [
-    "SOURCE", "SSHFS_OPTIONS", "TOOLS", "Fault", "Faultfs", "Host", "Mount", "Network", "Process", "Proxy", "Server",
-    "Sshfs", "World", "build_dir", "cannot_run", "force_unmount", "free_port", "is_mounted", "need", "need_root",
-    "program", "sanitizer", "threads_asleep_in", "wait_until",
+    "SLACK", "SOURCE", "SSHFS_OPTIONS", "TOOLS", "Fault", "Faultfs", "Host", "Mount", "Network", "Process", "Proxy",
+    "Server", "Sshfs", "World", "build_dir", "cannot_run", "force_unmount", "free_port", "is_mounted", "need",
+    "need_root", "program", "sanitizer", "threads_asleep_in", "wait_until",
 ]

@@ -19,6 +19,7 @@ import pytest
 SOURCE = Path(__file__).resolve().parents[3]
 TOOLS = SOURCE / "tests/tools"
 PATIENCE = 30.0  # seconds; what any one step may take on a loaded machine
+SLACK = 3.0  # seconds by which a loaded machine may overrun a deadline that the product promises
 
 _PROGRAMS = {"latchctl": "server/latchctl", "latchd": "server/latchd", "latchfs": "fs/latchfs"}
 _BUILD = Path(os.environ.get("LATCHFS_BUILD", SOURCE / "build/plain")).resolve()

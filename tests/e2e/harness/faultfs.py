@@ -40,7 +40,7 @@ class Faultfs(FuseDaemon):
     """One host's view of a directory, with no caches and with the real inode numbers.
 
     `call` is a FUSE request's name in lower case, and `path` is relative to the directory. Either may be a shell
-    pattern, such as "@(read|write)" or "*". A rename is known by its old name, and a link by its new one.
+    pattern, such as "@(read|write)" for calls, or "*". A rename goes by its old name, and a link by its new one.
     """
 
     def __init__(self, directory: Path, path: Path, log_path: Path) -> None:
