@@ -24,7 +24,7 @@ enum { SERVER_RETRY_MS = 250 };
 /* Once a thread has started, only `failed` changes. */
 struct program {
 	struct arguments arguments;
-	int caller; /* see background_fork; -1 in the foreground */
+	int caller; /* see daemonize_fork; -1 in the foreground */
 	char key_file[PATH_MAX], ca_file[PATH_MAX], host[HOST_NAME_MAX + 1];
 	struct keyring *keys;
 	uint64_t service;
@@ -82,7 +82,7 @@ static int prepare_process(struct program *program)
 	if (r < 0)
 		return r;
 	if (!arguments->foreground && !arguments->dry_run) {
-		program->caller = background_fork();
+		program->caller = daemonize_fork();
 		if (program->caller < 0)
 			return failure(program->caller, "start", "the daemon");
 	}
@@ -132,7 +132,7 @@ static int identify_service(struct program *program)
 		}
 		if (first)
 			log_warning("waiting up to %g s for a server: %s", options->startwait_ms / 1000.0, error);
-		if (!background_pause(program->caller, SERVER_RETRY_MS))
+		if (!daemonize_pause(program->caller, SERVER_RETRY_MS))
 			return -ECANCELED;
 	}
 }
@@ -192,7 +192,7 @@ static int prepare_mount(struct program *program)
 	const struct arguments *arguments = &program->arguments;
 	int r = arguments->options.local ? 0 : identify_service(program);
 	if (r == 0)
-		r = places_open(arguments->backing, arguments->mountpoint, &program->places);
+		r = preflight_open(arguments->backing, arguments->mountpoint, &program->places);
 	if (r == 0)
 		r = volume_open(&program->places, &arguments->options, program->service, &program->found);
 	if (r < 0)
@@ -247,7 +247,7 @@ static void announce(void *context)
 	if (r == 0 && arguments->verbose)
 		dprintf(STDOUT_FILENO, "latchfs: mounted volume %s\n", config->volume);
 	if (r == 0 && !arguments->foreground)
-		r = background_detach(program->caller);
+		r = daemonize_detach(program->caller);
 	if (r < 0) {
 		failure(r, "report the mount of", config->mountpoint);
 		program->failed = true;

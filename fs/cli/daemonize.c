@@ -26,7 +26,7 @@ static int await_child(pid_t child, int from_child)
 	return WIFEXITED(status) && WEXITSTATUS(status) ? WEXITSTATUS(status) : EXIT_MOUNT_FAILED;
 }
 
-int background_fork(void)
+int daemonize_fork(void)
 {
 	/* An inherited descriptor may be a pipe that someone reads to its end, or may hold a lock. */
 	closefrom(STDERR_FILENO + 1);
@@ -42,13 +42,13 @@ int background_fork(void)
 	_exit(await_child(child, ends[0]));
 }
 
-bool background_pause(int caller, int milliseconds)
+bool daemonize_pause(int caller, int milliseconds)
 {
 	struct pollfd watch = { .fd = caller };
 	return poll(&watch, 1, milliseconds) <= 0;
 }
 
-int background_detach(int caller)
+int daemonize_detach(int caller)
 {
 	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 	if (null < 0)

@@ -3,12 +3,12 @@
 
 #include <stdbool.h>
 
-/* Call before any thread starts. The calling process never returns: it exits with 0 at background_detach, or else
+/* Call before any thread starts. The calling process never returns: it exits with 0 at daemonize_detach, or else
  * with its child's status. The child gets a descriptor that leads to it, or -errno. */
-int background_fork(void);
+int daemonize_fork(void);
 
 /* Sleeps. Returns false as soon as the caller has given up waiting. With -1 for `caller`, it only sleeps. */
-bool background_pause(int caller, int milliseconds);
+bool daemonize_pause(int caller, int milliseconds);
 
 /* Lets go of the terminal and the standard streams, and lets the caller exit. Returns -EPIPE if it has given up. */
-int background_detach(int caller);
+int daemonize_detach(int caller);

@@ -1,5 +1,6 @@
 #include "fs/cli/preflight.h"
 
+#include "fs/fuse/unmount.h"
 #include "support/fstab.h"
 #include "support/log.h"
 #include "support/path.h"
@@ -7,14 +8,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static int path_of(int fd, char ret_path[PATH_MAX])
@@ -23,18 +21,6 @@ static int path_of(int fd, char ret_path[PATH_MAX])
 	if (r < 0)
 		log_error("cannot read /proc/self/fd: %s; latchfs needs /proc to be mounted", strerror(-r));
 	return r;
-}
-
-static bool detach(char *mountpoint)
-{
-	if (umount2(mountpoint, MNT_DETACH | UMOUNT_NOFOLLOW) == 0)
-		return true;
-	char program[] = "fusermount3", flags[] = "-uzq";
-	char *words[] = { program, flags, mountpoint, NULL };
-	pid_t child;
-	int status;
-	return posix_spawnp(&child, program, NULL, NULL, words, environ) == 0 && waitpid(child, &status, 0) == child &&
-	       status == 0;
 }
 
 static int refuse_mountpoint(const char *path, int r)
@@ -81,7 +67,7 @@ static int clear_latchfs_mount(int fd, struct mount_entry *mount)
 			mount->mountpoint, user, mount->mountpoint);
 		return -EBUSY;
 	}
-	if (!detach(mount->mountpoint))
+	if (unmount_detach(mount->mountpoint) < 0)
 		return refuse_mountpoint(mount->mountpoint, -ENOTCONN);
 	log_warning("cleared a dead mount from %s; programs that still use it need a restart", mount->mountpoint);
 	return -EAGAIN;
@@ -166,7 +152,7 @@ static int check_together(const struct places *places)
 	return 0;
 }
 
-int places_open(const char *backing, const char *mountpoint, struct places *ret_places)
+int preflight_open(const char *backing, const char *mountpoint, struct places *ret_places)
 {
 	int r;
 	ret_places->backing_fd = -1;

@@ -10,4 +10,4 @@ struct places {
 };
 
 /* Clears a dead latchfs mount from the mount point first. Returns 0, or -errno after logging why. */
-int places_open(const char *backing, const char *mountpoint, struct places *ret_places);
+int preflight_open(const char *backing, const char *mountpoint, struct places *ret_places);

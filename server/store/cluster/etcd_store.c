@@ -1,4 +1,4 @@
-/* The store of a cluster member. The event thread decides; a courier thread carries each transaction to etcd. */
+/* The store of a cluster member. The event thread decides; a thread of its own carries each transaction to etcd. */
 #include "core/timing.h"
 #include "lockclient/http/transport.h"
 #include "server/store/cluster/etcd.h"
@@ -32,15 +32,15 @@ struct outcome {
 
 struct etcd_store {
 	struct store store; /* its `fd` is a timer: for the next transaction, or at once for an outcome */
-	pthread_t courier;
-	bool has_courier;
+	pthread_t thread;
+	bool has_thread;
 
 	pthread_mutex_t mutex;
 	pthread_cond_t wanted;
-	const struct cluster_transaction *transaction; /* mutex; not NULL while the courier has it */
+	const struct cluster_transaction *transaction; /* mutex; not NULL while the store's thread has it */
 	bool has_outcome, closing;		       /* mutex */
 
-	/* The courier's while it has a transaction; else the event thread's. */
+	/* The store's thread's while it has a transaction; else the event thread's. */
 	struct etcd etcd;
 	struct import import;
 	struct outcome outcome;
@@ -88,7 +88,7 @@ static void carry(struct etcd_store *store, const struct cluster_transaction *tr
 	outcome->received_ms = clock_now_ms();
 }
 
-static void *run_courier(void *context)
+static void *run_transactions(void *context)
 {
 	struct etcd_store *store = context;
 	pthread_mutex_lock(&store->mutex);
@@ -213,24 +213,24 @@ static void give_up_place(struct etcd_store *store)
 	}
 }
 
-static void stop_courier(struct etcd_store *store)
+static void stop_thread(struct etcd_store *store)
 {
 	pthread_mutex_lock(&store->mutex);
 	store->closing = true;
 	pthread_cond_signal(&store->wanted);
 	pthread_mutex_unlock(&store->mutex);
 	gateway_abort(store->etcd.gateway);
-	pthread_join(store->courier, NULL);
+	pthread_join(store->thread, NULL);
 }
 
 static void close_store(struct store *base)
 {
 	struct etcd_store *store = (struct etcd_store *)base;
 	char error[ERROR_BYTES];
-	if (store->has_courier && !store->fatal)
+	if (store->has_thread && !store->fatal)
 		give_up_place(store);
-	if (store->has_courier)
-		stop_courier(store);
+	if (store->has_thread)
+		stop_thread(store);
 	/* Another service got into etcd first, so the directory is still the only home of its own. */
 	if (store->fatal == -EEXIST && !store->has_joined && import_mark(&store->import, false, error) < 0)
 		log_warning("%s", error);
@@ -284,8 +284,8 @@ static int start(struct etcd_store *store, char error[ERROR_BYTES])
 	if (!store->cluster)
 		return explain(error, -ENOMEM, "out of memory");
 	store->store.fd = timerfd_create(CLOCK_BOOTTIME, TFD_CLOEXEC | TFD_NONBLOCK);
-	int r = store->store.fd < 0 ? errno : pthread_create(&store->courier, NULL, run_courier, store);
-	store->has_courier = r == 0;
+	int r = store->store.fd < 0 ? errno : pthread_create(&store->thread, NULL, run_transactions, store);
+	store->has_thread = r == 0;
 	return r ? explain(error, -r, "cannot start the thread that talks to etcd: %s", strerror(r)) : 0;
 }
 
