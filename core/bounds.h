@@ -14,6 +14,7 @@ enum {
 	LIMIT_LOCKS_PER_USER = LIMIT_LOCKS_PER_SESSION / 8, /* on one mount; root has only the session's limit */
 	LIMIT_WAITERS_PER_SESSION = 1 << 16,
 	LIMIT_WAITERS_PER_USER = LIMIT_WAITERS_PER_SESSION / 8,
+	LIMIT_INTERRUPTED_WAITS = 4096, /* that a mount remembers, in case they are restarted */
 	LIMIT_DELEGATIONS_PER_SESSION = 1 << 14,
 	LIMIT_UNREAD_EVENTS = 1 << 17,
 	LIMIT_WAIT_EDGES = 4096,

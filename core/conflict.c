@@ -44,7 +44,8 @@ bool conflict_each(const struct lock_file *file, const struct lock_party *party,
 }
 
 struct finding {
-	int64_t now;
+	holding_test *stands;
+	void *context;
 	const struct lock_span *span;
 	bool onehost;
 };
@@ -54,7 +55,7 @@ static bool is_lasting(void *context, const struct lock_span *span, bool onehost
 	struct finding *finding = context;
 	finding->span = span;
 	finding->onehost = onehost;
-	return span->holding->closing_until_ms <= finding->now;
+	return !finding->stands || finding->stands(finding->context, span->holding);
 }
 
 /* Write locks are searched first, but Linux names the lowest of an owner's locks, and programs walk a file by that. */
@@ -62,16 +63,16 @@ static void prefer_lower_reader(const struct lock_file *file, const struct lock_
 				struct finding *finding)
 {
 	struct range below = { lock->range.first, finding->span->in_file.range.first - 1 };
-	struct finding lower = { .now = finding->now };
+	struct finding lower = { .stands = finding->stands, .context = finding->context };
 	struct search search = { party, lock_owner_find(party, lock->class, lock->owner), is_lasting, &lower };
 	if (below.first <= below.last && each_of_other_owners(file->spans[lock->class][0], below, &search))
 		*finding = lower;
 }
 
 enum conflict_kind conflict_find(const struct lock_file *file, const struct lock_party *party, const struct lock *lock,
-				 int64_t now, struct conflict *ret_conflict)
+				 holding_test *stands, void *context, struct conflict *ret_conflict)
 {
-	struct finding finding = { .now = now };
+	struct finding finding = { .stands = stands, .context = context };
 	bool lasting = conflict_each(file, party, lock, is_lasting, &finding);
 	if (!finding.span)
 		return CONFLICT_NONE;

@@ -5,7 +5,7 @@
 
 enum conflict_kind {
 	CONFLICT_NONE,
-	CONFLICT_CLOSING, /* only locks whose handle may be about to be released */
+	CONFLICT_CLOSING, /* only locks that may be about to go */
 	CONFLICT_HELD,
 };
 
@@ -18,5 +18,9 @@ struct conflict {
 bool conflict_each(const struct lock_file *file, const struct lock_party *party, const struct lock *lock,
 		   bool (*visit)(void *context, const struct lock_span *span, bool onehost), void *context);
 
+/* Whether the holding is a reason to refuse a lock, as it is not about to go. */
+typedef bool holding_test(void *context, const struct lock_holding *holding);
+
+/* Prefers a lock that `stands`. With NULL, all do. */
 enum conflict_kind conflict_find(const struct lock_file *file, const struct lock_party *party, const struct lock *lock,
-				 int64_t now, struct conflict *ret_conflict);
+				 holding_test *stands, void *context, struct conflict *ret_conflict);

@@ -12,8 +12,15 @@
 
 enum { PROOF_BYTES = 16 };
 
+/* Additions to version 1 of the wire, which refuses an unknown op or event. Each side names those that it has in every
+ * message, and one is used only if both do. */
+enum feature {
+	FEATURE_QUESTIONS = 1 << 0, /* EVENT_QUESTION, OP_GOING and OP_ANSWER, in place of OP_CLOSING */
+	ALL_FEATURES = FEATURE_QUESTIONS,
+};
+
 enum wait_style {
-	WAIT_NONE, /* a try: it waits only for a recall, a recovery or a close that is under way */
+	WAIT_NONE, /* a try: it waits only for a recall, a recovery, a holder's answer or a close */
 	WAIT_WAKE, /* granted as soon as its turn comes */
 	WAIT_POLL, /* listed as waiting, but judged only on OP_RETRY */
 };
@@ -26,11 +33,13 @@ enum op_kind {
 	OP_UNLOCK,    /* key, lock (owner, class, range) */
 	OP_DOWNGRADE, /* key, lock (owner, class, range): its write locks there become read locks */
 	OP_CLOSING,   /* key, lock (owner, class): these locks may be about to go */
-	OP_ASSERT,    /* key, first, last, delegation; lock, label and closing unless lock.mode is MODE_NONE */
+	OP_ASSERT,    /* key, first, last, delegation; lock, label, closing and going unless lock.mode is MODE_NONE */
 	OP_CLAIM,     /* slots, epoch: takes up an offer; the asserts of those slots follow */
 	OP_CLAIMED,   /* slots, epoch: they are complete */
 	OP_WAITS,     /* asks for the wait-for graph */
 	OP_CLOSE,     /* ends the session */
+	OP_GOING,     /* key, lock (owner, class), question: these locks go as soon as their data is published */
+	OP_ANSWER,    /* key, question: the session's other locks there stand */
 };
 
 struct op {
@@ -45,8 +54,10 @@ struct op {
 	bool delegate;		   /* a delegation is welcome */
 	bool first, last;	   /* a run of asserts replaces all that the session has on the key */
 	bool closing;		   /* as OP_CLOSING */
+	bool going;		   /* as OP_GOING */
 	enum lock_mode delegation; /* what the session keeps after the last assert */
 	uint64_t slots, epoch;
+	uint64_t question;
 };
 
 enum event_kind {
@@ -59,6 +70,7 @@ enum event_kind {
 	EVENT_WITHDRAW, /* slots */
 	EVENT_EDGE,	/* edge */
 	EVENT_ONEHOST,	/* call: it waits because another host uses a onehost file */
+	EVENT_QUESTION, /* key, question: do the session's locks there still stand? */
 };
 
 struct event {
@@ -74,6 +86,7 @@ struct event {
 	uint64_t slots, epoch;
 	bool blind; /* the server has no roster from before, so it cannot vouch for a lapsed lease */
 	struct wait_edge edge;
+	uint64_t question;
 };
 
 /* Sent until a server has accepted the session. */
@@ -98,6 +111,8 @@ struct request {
 	uint64_t first_op;
 	size_t op_count;
 	const struct op *ops;
+	uint64_t features;
+	int64_t round_trip_ms; /* to this server, lately */
 };
 
 enum reply_status {
@@ -127,4 +142,5 @@ struct reply {
 	uint64_t first_event;
 	size_t event_count;
 	const struct event *events;
+	uint64_t features;
 };

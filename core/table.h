@@ -48,7 +48,8 @@ struct lock_holding {
 	/* The user's to set. */
 	int32_t pid;
 	int64_t since_ms, closing_until_ms;
-	char *label; /* freed with the holding */
+	uint64_t going; /* not 0 once a RELEASE is under way: in a mirror its handle, on a server the question */
+	char *label;	/* freed with the holding */
 };
 
 struct lock_span {

@@ -21,6 +21,7 @@ enum {
 	WAITING_PARK_MS = 250,	  /* a mount with waiters shows this often that it is alive */
 	WAITER_ABSENT_MS = 1000,  /* waiters of a mount silent for this long are passed over */
 	INTERRUPT_GRACE_MS = 100, /* how long a signal waits to learn whether a grant came first */
+	RESTART_WINDOW_MS = 250,  /* an interrupted wait that is made again this soon keeps its place */
 	DEADLOCK_PROBE_MS = 100,  /* the first look for a cycle; the interval then doubles */
 	DEADLOCK_PROBE_MAX_MS = 800,
 	DELEGATION_CALM_MS = 250, /* a key is delegated once it has not changed hands for this long */
@@ -65,4 +66,11 @@ static inline int64_t earlier(int64_t a, int64_t b)
 static inline int64_t later(int64_t a, int64_t b)
 {
 	return a > b ? a : b;
+}
+
+/* How long a server waits for a mount's answer to a question. The question may have to wait for a parked request, and
+ * the answer for the request ahead of it; the rest is for a busy host. */
+static inline int64_t answer_patience_ms(int64_t round_trip_ms)
+{
+	return CLOSE_GRACE_MS + 150 + 4 * earlier(round_trip_ms, 500);
 }

@@ -39,11 +39,13 @@ static const char *const op_kinds[] = {
 	[OP_LOCK] = "lock",	[OP_QUERY] = "query",	      [OP_RETRY] = "retry",	[OP_CANCEL] = "cancel",
 	[OP_UNLOCK] = "unlock", [OP_DOWNGRADE] = "downgrade", [OP_CLOSING] = "closing", [OP_ASSERT] = "assert",
 	[OP_CLAIM] = "claim",	[OP_CLAIMED] = "claimed",     [OP_WAITS] = "waits",	[OP_CLOSE] = "close",
+	[OP_GOING] = "going",	[OP_ANSWER] = "answer",
 };
 static const char *const event_kinds[] = {
 	[EVENT_GRANTED] = "granted",   [EVENT_CONFLICT] = "conflict", [EVENT_FREE] = "free",
 	[EVENT_REFUSED] = "refused",   [EVENT_RECALL] = "recall",     [EVENT_OFFER] = "offer",
 	[EVENT_WITHDRAW] = "withdraw", [EVENT_EDGE] = "edge",	      [EVENT_ONEHOST] = "onehost",
+	[EVENT_QUESTION] = "question",
 };
 static const char *const statuses[] = {
 	[STATUS_RETRY] = "retry",	  [STATUS_OK] = "ok",
@@ -79,6 +81,8 @@ static const char *finish_op(void *decoded)
 		[OP_DOWNGRADE] = NEEDS_KEY | NEEDS_RANGE,
 		[OP_CLOSING] = NEEDS_KEY,
 		[OP_ASSERT] = NEEDS_KEY,
+		[OP_GOING] = NEEDS_KEY,
+		[OP_ANSWER] = NEEDS_KEY,
 	};
 	const struct op *op = decoded;
 	unsigned also = op->kind == OP_ASSERT && op->lock.mode != MODE_NONE ? NEEDS_RANGE : 0;
@@ -94,6 +98,7 @@ static const char *finish_event(void *decoded)
 		[EVENT_REFUSED] = NEEDS_CALL,
 		[EVENT_RECALL] = NEEDS_KEY,
 		[EVENT_ONEHOST] = NEEDS_CALL,
+		[EVENT_QUESTION] = NEEDS_KEY,
 	};
 	const struct event *event = decoded;
 	return find_missing(needs[event->kind], event->key, event->call, &event->lock);
@@ -140,9 +145,11 @@ static const struct wire_field op_fields[] = {
 	FIELD("first", first, WIRE_FLAG),
 	FIELD("last", last, WIRE_FLAG),
 	FIELD("closing", closing, WIRE_FLAG),
+	FIELD("going", going, WIRE_FLAG),
 	FIELD("delegation", delegation, CHOICE(modes)),
 	FIELD("slots", slots, WIRE_ID),
 	FIELD("epoch", epoch, NUMBER),
+	FIELD("question", question, NUMBER),
 };
 static const struct wire_shape op_shape = SHAPE(op_fields, finish_op);
 #undef MESSAGE
@@ -161,6 +168,8 @@ static const struct wire_field request_fields[] = {
 	FIELD("mountpoint", introduction.mountpoint, LABEL),
 	FIELD("volume", introduction.volume, LABEL),
 	FIELD("marker_inode", introduction.marker_inode, WIRE_ID),
+	FIELD("features", features, NUMBER),
+	FIELD("round_trip_ms", round_trip_ms, NUMBER),
 	FIELD("park_ms", park_ms, WIRE_NUMBER, .limit = LIMIT_LEASE_MAX_MS),
 	FIELD("seen", seen, NUMBER),
 	FIELD("first_op", first_op, NUMBER),
@@ -192,6 +201,7 @@ static const struct wire_field event_fields[] = {
 	FIELD("stamp", edge.stamp, WIRE_ID),
 	FIELD("blocker_session", edge.blocker_session, WIRE_ID),
 	FIELD("blocker_owner", edge.blocker_owner, WIRE_ID),
+	FIELD("question", question, NUMBER),
 };
 static const struct wire_shape event_shape = SHAPE(event_fields, finish_event);
 #undef MESSAGE
@@ -214,6 +224,7 @@ static const struct wire_field reply_fields[] = {
 	FIELD("epoch", epoch, NUMBER),
 	FIELD("lease_ms", lease_ms, WIRE_NUMBER, .limit = LIMIT_LEASE_MAX_MS),
 	FIELD("clock", clock, NUMBER),
+	FIELD("features", features, NUMBER),
 	FIELD("members", members, LIST(member_shape, member_count, LIMIT_MEMBERS)),
 	FIELD("slots", slots, WIRE_ID),
 	FIELD("applied", applied, NUMBER),

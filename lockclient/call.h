@@ -10,8 +10,8 @@ enum call_action {
 	CALL_LOCK,    /* take or convert `lock` */
 	CALL_QUERY,   /* F_GETLK. With MODE_NONE, look for the owner's own lock instead */
 	CALL_UNLOCK,  /* drop the owner's locks of that class in that range */
-	CALL_FLUSH,   /* drop the owner's fcntl locks, and mark what the handle still has as closing */
-	CALL_RELEASE, /* drop every lock that was last set through the handle */
+	CALL_FLUSH,   /* drop the owner's fcntl locks, and note that the handle's RELEASE may follow */
+	CALL_RELEASE, /* drop every lock that was last set through the handle; tries wait from its first submit */
 };
 
 /* What has reached the shared storage, of all that was written before the call. */
@@ -61,12 +61,14 @@ struct lock_call {
 		struct link *link; /* with `number`, the op that it waits on; NULL if none */
 		uint64_t number, poll_op;
 		uint64_t serial, stamp;
-		int64_t deadline_ms, retry_ms, backoff_ms;
+		int64_t submitted_ms, deadline_ms, retry_ms, backoff_ms;
+		int64_t refresh_grace_ms; /* how long a signal waits for a refresh, if longer than usual */
 		int cancelled;
 		uint8_t stage;
 		bool upgrading, unlocks_in_doubt;
 		bool refreshing;    /* the mount has yet to report the refresh that `admit` started */
 		bool has_refreshed; /* it has reported one */
+		bool restarted;	    /* it goes on with a wait that a signal ended */
 		TAILQ_ENTRY(lock_call) by_stage, by_session;
 		UT_hash_handle hh;
 	} state;
@@ -83,6 +85,7 @@ struct session_config {
 	int64_t backoff_min_ms, backoff_max_ms;
 	bool poll;
 	bool delegate;
+	uint64_t withheld_features; /* for tests: act as a mount from before these */
 };
 
 /* A lock, as reported to the mount. `handle` is 0 for a delegation under which mapped pages may be unpublished. */

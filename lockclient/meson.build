@@ -3,6 +3,7 @@ session_sources = files(
   'session/session.c',
   'session/acquire.c',
   'session/calls.c',
+  'session/closing.c',
   'session/deadlock.c',
   'session/delegation.c',
   'session/grant.c',
@@ -11,6 +12,7 @@ session_sources = files(
   'session/release.c',
   'session/rename.c',
   'session/requests.c',
+  'session/restart.c',
   'session/slots.c',
   'session/stream.c',
 )

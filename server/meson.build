@@ -5,6 +5,7 @@ authority_sources = files(
   'authority/inspect.c',
   'authority/keys.c',
   'authority/ops.c',
+  'authority/questions.c',
   'authority/roster.c',
   'authority/slots.c',
   'authority/stream.c',

@@ -1,5 +1,4 @@
 /* Lock calls and queries: judged here where the mirror knows enough, and otherwise by the key's owner. */
-#include "core/conflict.h"
 #include "lockclient/session/internal.h"
 
 #include <errno.h>
@@ -39,8 +38,8 @@ static bool is_brief(const struct lock_call *call)
 static bool judge_locally(struct session *session, struct lock_call *call)
 {
 	struct conflict conflict;
-	enum conflict_kind kind =
-		conflict_find(&call->state.key->file, &session->party, &call->lock, session->now, &conflict);
+	int64_t decided_ms;
+	enum conflict_kind kind = closing_find_conflict(session, call, &conflict, &decided_ms);
 	if (kind == CONFLICT_NONE ? call->action == CALL_LOCK : grant_is_covered(session, call))
 		return grant_locally(session, call);
 	if (kind == CONFLICT_NONE) {
@@ -52,7 +51,7 @@ static bool judge_locally(struct session *session, struct lock_call *call)
 	} else {
 		call_set_stage(session, call, STAGE_LOCAL);
 		if (is_brief(call))
-			call_wake_at(session, &call->state.retry_ms, conflict.holding->closing_until_ms);
+			call_wake_at(session, &call->state.retry_ms, decided_ms);
 	}
 	return false;
 }
@@ -130,17 +129,29 @@ static bool advance_delegated(struct session *session, struct lock_call *call)
 }
 
 /* With no delegation, the mirror still knows that what it holds is held. */
+static void advance_shared_try(struct session *session, struct lock_call *call)
+{
+	struct conflict conflict;
+	int64_t decided_ms;
+	enum conflict_kind kind = closing_find_conflict(session, call, &conflict, &decided_ms);
+	if (kind == CONFLICT_HELD) {
+		refuse(session, call, &conflict.lock, conflict.holding->pid);
+	} else if (decided_ms != NEVER) {
+		call->state.key->awaits_release = true;
+		call_set_stage(session, call, STAGE_LOCAL);
+		call_wake_at(session, &call->state.retry_ms, decided_ms);
+	} else {
+		send_or_hold(session, call);
+	}
+}
+
 static bool advance_shared(struct session *session, struct lock_call *call)
 {
-	struct key_state *key = call->state.key;
-	struct conflict conflict;
-	if (is_in_doubt(session, key->slot))
-		send_or_hold(session, call);
-	else if (grant_is_covered(session, call))
+	bool trusts_mirror = !is_in_doubt(session, call->state.key->slot);
+	if (trusts_mirror && grant_is_covered(session, call))
 		return grant_locally(session, call);
-	else if (is_brief(call) &&
-		 conflict_find(&key->file, &session->party, &call->lock, session->now, &conflict) == CONFLICT_HELD)
-		refuse(session, call, &conflict.lock, conflict.holding->pid);
+	if (trusts_mirror && is_brief(call))
+		advance_shared_try(session, call);
 	else
 		send_or_hold(session, call);
 	return false;
@@ -152,6 +163,11 @@ bool acquire_advance(struct session *session, struct lock_call *call)
 	mirror_touch(session, call->state.key);
 	if (call->state.refreshing) {
 		call_set_stage(session, call, STAGE_REFRESHING);
+		return false;
+	}
+	/* Else a wait under a timer would take one grant after another while its backing hangs. */
+	if (call->state.restarted && call->state.key->orphan_refreshes) {
+		call_set_stage(session, call, STAGE_HELD);
 		return false;
 	}
 	if (session->config->local)
@@ -168,7 +184,7 @@ static bool judge_in_turn(void *session, struct lock_wait *wait)
 
 void acquire_serve(struct session *session, struct key_state *key)
 {
-	key->needs_serving = false;
+	key->needs_serving = key->awaits_release = false;
 	lock_queue_serve(&key->queue, judge_in_turn, session);
 }
 
@@ -200,6 +216,8 @@ static void begin(struct session *session, struct lock_call *call, struct key_st
 	state->wait = (struct lock_wait){
 		.lock = call->lock, .party = &session->party, .since_ms = session->now, .brief = brief
 	};
+	if (!brief)
+		restart_inherit(session, call);
 	if (!account || is_over_a_limit(session, account, call) || call_enqueue(session, call, key) < 0) {
 		call_finish(session, call, -ENOLCK);
 		return;
@@ -212,11 +230,11 @@ static void begin(struct session *session, struct lock_call *call, struct key_st
 
 	int64_t limit_ms = brief ? config->timeout_ms : config->maxwait_ms;
 	if (state->cancelled)
-		limit_ms = INTERRUPT_GRACE_MS;
-	if (brief || limit_ms)
-		call_wake_at(session, &state->deadline_ms, session->now + limit_ms);
+		call_wake_at(session, &state->deadline_ms, session->now + INTERRUPT_GRACE_MS);
+	else if (brief || limit_ms)
+		call_wake_at(session, &state->deadline_ms, state->wait.since_ms + limit_ms);
 	if (state->stamp)
-		probe_soon(session);
+		probe_soon(session, call);
 }
 
 /* Only an owner that holds something can be part of a cycle. */

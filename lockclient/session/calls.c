@@ -107,6 +107,12 @@ void call_wake_at(struct session *session, int64_t *timer, int64_t when)
 
 void call_finish(struct session *session, struct lock_call *call, int result)
 {
+	if (result == -EINTR)
+		restart_remember(session, call);
+	if (call->action == CALL_FLUSH && call->state.stage == STAGE_RELEASING)
+		closing_note_late_return(session, call->state.key, call->handle);
+	if (call->state.refreshing)
+		call->state.key->orphan_refreshes++;
 	call_dequeue(session, call);
 	call_set_stage(session, call, STAGE_FINISHED);
 	if (call->state.account)
@@ -219,6 +225,7 @@ int session_submit(struct session *session, struct lock_call *call, int64_t now)
 {
 	session_enter(session, now);
 	call->state.serial = ++session->call_serial;
+	call->state.submitted_ms = session->now;
 	call->state.deadline_ms = call->state.retry_ms = NEVER;
 	TAILQ_INSERT_TAIL(&session->calls, call, state.by_session);
 	session->call_count++;
@@ -243,8 +250,9 @@ void session_cancel(struct session *session, struct lock_call *call, int reason,
 	session_enter(session, now);
 	bool server_can_answer = state->link && state->link->in_touch;
 	if (reason == -EINTR && (server_can_answer || state->refreshing)) {
-		call_wake_at(session, &state->deadline_ms,
-			     earlier(state->deadline_ms, session->now + INTERRUPT_GRACE_MS));
+		int64_t grace_ms =
+			later(INTERRUPT_GRACE_MS, state->stage == STAGE_GRANTED ? state->refresh_grace_ms : 0);
+		call_wake_at(session, &state->deadline_ms, earlier(state->deadline_ms, session->now + grace_ms));
 		if (server_can_answer)
 			ask_to_cancel(session, call);
 	} else {

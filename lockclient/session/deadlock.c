@@ -4,12 +4,16 @@
 
 #include <errno.h>
 
-void probe_soon(struct session *session)
+void probe_soon(struct session *session, const struct lock_call *suspect)
 {
 	struct probe *probe = &session->probe;
+	int64_t delay_ms = DEADLOCK_PROBE_MS;
+	/* A probe in step with the waiter's timer could fall between two of its calls every time. */
+	if (suspect->state.restarted)
+		delay_ms = delay_ms / 2 + session->hooks.random_below(session->hooks.context, DEADLOCK_PROBE_MS);
 	probe->interval_ms = 0;
 	if (!probe->round)
-		probe->due_ms = earlier(probe->due_ms, session->now + DEADLOCK_PROBE_MS);
+		probe->due_ms = earlier(probe->due_ms, session->now + delay_ms);
 }
 
 void probe_reset(struct session *session)
@@ -23,7 +27,8 @@ void probe_reset(struct session *session)
 static void probe_later(struct session *session)
 {
 	struct probe *probe = &session->probe;
-	probe_reset(session);
+	wait_graph_clear(&probe->graph);
+	probe->round = 0;
 	probe->interval_ms = earlier(later(2 * probe->interval_ms, DEADLOCK_PROBE_MS), DEADLOCK_PROBE_MAX_MS);
 	probe->due_ms = session->now + probe->interval_ms;
 }
@@ -33,9 +38,9 @@ static bool is_suspect(const struct lock_call *call)
 	return call->state.stamp && call->state.stage < STAGE_RELEASING;
 }
 
-static void fail_victim(struct session *session)
+/* `victim` may be NULL. */
+static void fail_victim(struct session *session, const struct wait_edge *victim)
 {
-	const struct wait_edge *victim = wait_graph_victim(&session->probe.graph, session->party.id);
 	struct lock_call *call;
 	TAILQ_FOREACH(call, &session->calls, state.by_session) {
 		if (victim && is_suspect(call) && call->state.stamp == victim->stamp) {
@@ -62,19 +67,24 @@ static void begin_round(struct session *session)
 		probe_later(session);
 }
 
+/* A wait under a timer drops out of the graph between its calls, so the two readings need not be consecutive. */
 static void end_round(struct session *session)
 {
 	struct probe *probe = &session->probe;
-	if (probe->round == 2) {
-		wait_graph_intersect(&probe->graph, &probe->earlier);
-		fail_victim(session);
-	} else if (wait_graph_victim(&probe->graph, session->party.id)) {
-		probe->earlier = probe->graph;
-		probe->graph = (struct wait_graph){ 0 };
-		begin_round(session);
-	} else {
+	if (!wait_graph_victim(&probe->graph, session->party.id)) {
 		probe_later(session);
+		return;
 	}
+	struct wait_graph in_both = probe->earlier;
+	wait_graph_intersect(&in_both, &probe->graph);
+	probe->earlier = probe->graph;
+	probe->graph = (struct wait_graph){ 0 };
+	const struct wait_edge *victim = wait_graph_victim(&in_both, session->party.id);
+	if (!victim && probe->round == 1)
+		begin_round(session);
+	else
+		fail_victim(session, victim);
+	wait_graph_clear(&in_both);
 }
 
 void probe_on_edge(struct session *session, const struct link *link, const struct event *event)
@@ -122,7 +132,7 @@ void probe_tick(struct session *session)
 	} else if (!any_overdue) {
 		probe_later(session);
 	} else if (session->config->local) {
-		fail_victim(session);
+		fail_victim(session, wait_graph_victim(&session->probe.graph, session->party.id));
 	} else {
 		/* Waits that were hidden go out ahead of the question. */
 		calls_retry_held(session);

@@ -90,6 +90,8 @@ static void settle_server_grant(struct session *session, struct lock_call *call)
 	} else if (outcome == GRANT_WAITS && call->state.stage != STAGE_GRANTED) {
 		call_set_stage(session, call, STAGE_GRANTED);
 		call_wake_at(session, &call->state.retry_ms, session->now + session->config->timeout_ms);
+		if (call->state.cancelled && call->state.refresh_grace_ms)
+			call_wake_at(session, &call->state.deadline_ms, session->now + call->state.refresh_grace_ms);
 	}
 }
 
@@ -141,6 +143,13 @@ void grant_on_event(struct session *session, struct link *link, const struct eve
 		key_resync(session, key);
 }
 
+static void end_orphan_refresh(struct session *session, struct key_state *key)
+{
+	key->orphan_refreshes--;
+	mirror_touch(session, key);
+	session->retry_held |= key->queue.waits != NULL;
+}
+
 void session_refreshed(struct session *session, struct lock_call *call, int64_t now)
 {
 	assert(call->state.refreshing);
@@ -151,5 +160,7 @@ void session_refreshed(struct session *session, struct lock_call *call, int64_t 
 		settle_server_grant(session, call);
 	else if (call->state.stage == STAGE_REFRESHING)
 		acquire_advance(session, call);
+	else if (call->state.stage == STAGE_FINISHED)
+		end_orphan_refresh(session, call->state.key);
 	session_leave(session);
 }

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "core/conflict.h"
 #include "core/deadlock.h"
 #include "core/key.h"
 #include "core/timing.h"
@@ -14,7 +15,7 @@
 enum call_stage {
 	STAGE_NEW,
 	STAGE_HELD,	  /* it can be neither judged nor sent yet */
-	STAGE_LOCAL,	  /* it waits for another owner on this mount, under a delegation */
+	STAGE_LOCAL,	  /* it waits for another owner on this mount: under a delegation, or for its RELEASE */
 	STAGE_SENT,	  /* it waits for a server's answer */
 	STAGE_GRANTED,	  /* the server has granted it, but the mirror waits for the mount's refresh */
 	STAGE_REFRESHING, /* it waits for the mount's refresh with nothing reserved, and is then judged again */
@@ -34,15 +35,17 @@ struct key_state {
 	UT_hash_handle hh;
 	LIST_ENTRY(key_state) by_slot;
 	TAILQ_ENTRY(key_state) by_touch, by_delegation;
-	size_t op_count;      /* queued ops that point to its name */
-	uint64_t asserted_at; /* the op that began its last assert, which undid every grant to an earlier call */
-	uint64_t refresh;     /* the session's counter at its last grant from a server; see lock_call.refresh */
+	size_t op_count;	 /* queued ops that point to its name */
+	size_t orphan_refreshes; /* that the mount has yet to report, of calls that have finished */
+	uint64_t asserted_at;	 /* the op that began its last assert, which undid every grant to an earlier call */
+	uint64_t refresh;	 /* the session's counter at its last grant from a server; see lock_call.refresh */
 	int64_t used_ms;
 	enum lock_mode delegation;
 	enum return_stage returning;
-	bool unpublished; /* a lock was released under the delegation, ahead of its mapped pages */
-	bool publishing;  /* the mount has yet to report a publish, perhaps for a delegation that is gone */
-	bool dirty;	  /* it needs an assert, for which there was no memory */
+	bool unpublished;    /* a lock was released under the delegation, ahead of its mapped pages */
+	bool publishing;     /* the mount has yet to report a publish, perhaps for a delegation that is gone */
+	bool dirty;	     /* it needs an assert, for which there was no memory */
+	bool awaits_release; /* with no delegation, a try waits here for a RELEASE */
 	bool touched, needs_serving, counted;
 	uint8_t slot;
 	char name[];
@@ -73,6 +76,7 @@ struct link {
 	char address[LIMIT_LABEL_BYTES + 1];
 	uint64_t epoch, listed_epoch; /* the server's own; that of the newest member list that names it */
 	int64_t clock, lease_ms;
+	int64_t round_trip_ms; /* rises at once, and falls slowly */
 	struct lane_state {
 		bool in_flight, failed;
 		bool closes; /* the request in flight ends the session */
@@ -89,6 +93,7 @@ struct link {
 		uint64_t ops_made, ops_applied, events_seen;
 		uint64_t batch_first; /* the first op of the request in flight, or 0 */
 		uint64_t waits_op;    /* the OP_WAITS that the deadlock probe awaits, or 0 */
+		uint64_t features;    /* that this mount and the server both have */
 		bool introduced;
 		struct lease lease;
 		uint64_t offered, blind, bound, claimed; /* slots */
@@ -138,10 +143,13 @@ struct session {
 	uint64_t call_serial, last_stamp;
 	int64_t calls_due_ms, repair_due_ms;
 
+	struct interrupted_wait *interrupted_waits;		 /* hash */
+	TAILQ_HEAD(answer_list, delayed_answer) delayed_answers; /* soonest first */
+
 	struct probe {
 		int64_t due_ms, interval_ms;
-		unsigned round; /* 0 between probes */
-		struct wait_graph graph, earlier;
+		unsigned round;			  /* 0 between probes */
+		struct wait_graph graph, earlier; /* this reading; the last one that showed a cycle */
 	} probe;
 
 	struct session_counters counters;
@@ -233,6 +241,8 @@ void mirror_visit(const struct session *session, const struct key_state *key, he
 /* The first span from `from` on that was set through the handle, or NULL. */
 struct lock_span *holding_span_of_handle(const struct lock_holding *holding, struct lock_span *from, uint64_t handle);
 bool holding_has_handle(const struct lock_holding *holding, uint64_t handle);
+/* Names the holding in an op. */
+struct lock holding_whole_lock(const struct lock_holding *holding);
 struct lock_label mirror_label(struct session *session, uint64_t handle, int32_t pid, struct label_buffer *buffer);
 /* Takes the key's calls back from the server, asserts the mirror, and has the calls sent again. */
 void key_resync(struct session *session, struct key_state *key);
@@ -282,6 +292,29 @@ uint64_t release_mark(const struct session *session, const struct key_state *key
 /* Finishes the call with 0 once the server has what was reported since release_mark gave `mark`. */
 void release_finish(struct session *session, struct key_state *key, struct lock_call *call, uint64_t mark);
 
+/* closing.c */
+void closing_note_flush(struct session *session, struct key_state *key, uint64_t handle);
+/* The close returns only now, so its RELEASE cannot have come yet. */
+void closing_note_late_return(struct session *session, struct key_state *key, uint64_t handle);
+/* The handle's RELEASE has come, but must wait for a publish; and it has been carried out. */
+void closing_note_release(struct key_state *key, uint64_t handle);
+void closing_end_release(struct session *session, struct key_state *key, uint64_t handle);
+/* What in the mirror is in the call's way. With CONFLICT_CLOSING, `ret_decided_ms` is when one of those locks will
+ * count as standing, or NEVER if all are going. */
+enum conflict_kind closing_find_conflict(const struct session *session, const struct lock_call *call,
+					 struct conflict *ret_conflict, int64_t *ret_decided_ms);
+void closing_on_question(struct session *session, struct link *link, const struct event *event);
+int64_t closing_answers_due(const struct session *session);
+void closing_tick(struct session *session);
+void closing_forget_link(struct session *session, const struct link *link);
+
+/* restart.c */
+/* A signal is about to finish the call. */
+void restart_remember(struct session *session, const struct lock_call *call);
+/* Gives a new blocking call the age and the stamp of the same one, if that was just interrupted. */
+void restart_inherit(struct session *session, struct lock_call *call);
+void restarts_forget_before(struct session *session, int64_t cutoff_ms);
+
 /* delegation.c */
 void delegation_accept(struct session *session, struct key_state *key, enum lock_mode mode);
 void delegation_use(struct session *session, struct key_state *key);
@@ -291,7 +324,7 @@ int64_t delegations_due(const struct session *session);
 void delegations_tick(struct session *session);
 
 /* deadlock.c */
-void probe_soon(struct session *session);
+void probe_soon(struct session *session, const struct lock_call *suspect);
 void probe_on_edge(struct session *session, const struct link *link, const struct event *event);
 /* The link has answered the probe, or will not. */
 void probe_link_done(struct session *session, struct link *link);

@@ -65,7 +65,8 @@ void mirror_settle(struct session *session, struct key_state *key)
 	if (slot->held_keys)
 		session->held_slots |= SLOT_BIT(key->slot);
 
-	if (held || key->queue.waits || key->op_count || key->delegation || key->dirty || key->publishing)
+	bool awaits_mount = key->publishing || key->orphan_refreshes;
+	if (held || key->queue.waits || key->op_count || key->delegation || key->dirty || awaits_mount)
 		return;
 	LIST_REMOVE(key, by_slot);
 	HASH_DEL(session->keys, key);
@@ -119,6 +120,12 @@ bool holding_has_handle(const struct lock_holding *holding, uint64_t handle)
 	return holding_span_of_handle(holding, lock_holding_first(holding), handle) != NULL;
 }
 
+struct lock holding_whole_lock(const struct lock_holding *holding)
+{
+	const struct lock_owner_name *name = &holding->owner->name;
+	return (struct lock){ .owner = name->id, .range = WHOLE_FILE, .class = name->class };
+}
+
 struct lock_label mirror_label(struct session *session, uint64_t handle, int32_t pid, struct label_buffer *buffer)
 {
 	buffer->command[0] = buffer->path[0] = '\0';
@@ -138,6 +145,7 @@ static bool assert_holding(struct session *session, struct link *link, struct ke
 		.key = key->name,
 		.waited_ms = later(0, session->now - holding->since_ms),
 		.closing = holding->closing_until_ms > session->now,
+		.going = holding->going != 0,
 	};
 	if (!class_is_guard(holding->owner->name.class))
 		op.label = mirror_label(session, span->tag, holding->pid, &buffer);

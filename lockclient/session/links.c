@@ -34,6 +34,7 @@ struct link *link_make(struct session *session, unsigned index)
 void link_reset_stream(struct session *session, struct link *link)
 {
 	ops_truncate(session, link, 0);
+	closing_forget_link(session, link);
 	link->stream = (struct stream_state){ 0 };
 	link->in_touch = false;
 }

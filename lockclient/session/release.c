@@ -43,9 +43,10 @@ static void tell_owner(struct session *session, struct key_state *key, enum op_k
 void release_report(struct session *session, struct key_state *key, enum op_kind kind, const struct lock *lock)
 {
 	mirror_touch(session, key);
-	if (session->config->local || (key->delegation && !class_is_guard(lock->class)))
-		key->needs_serving |= kind != OP_CLOSING;
-	else
+	bool is_judged_here = session->config->local || (key->delegation && !class_is_guard(lock->class));
+	if (kind != OP_CLOSING && (is_judged_here || key->awaits_release))
+		key->needs_serving = true;
+	if (!is_judged_here)
 		tell_owner(session, key, kind, lock);
 }
 
@@ -68,16 +69,9 @@ void release_finish(struct session *session, struct key_state *key, struct lock_
 		call_wake_at(session, &call->state.deadline_ms, deadline_ms);
 }
 
-static struct lock whole_lock_of(const struct lock_holding *holding)
-{
-	return (struct lock){ .owner = holding->owner->name.id,
-			      .range = WHOLE_FILE,
-			      .class = holding->owner->name.class };
-}
-
 static void drop_holding(struct session *session, struct key_state *key, struct lock_holding *holding)
 {
-	struct lock lock = whole_lock_of(holding);
+	struct lock lock = holding_whole_lock(holding);
 	lock_table_drop(&session->table, holding);
 	release_report(session, key, OP_UNLOCK, &lock);
 }
@@ -101,13 +95,16 @@ static int release_handle(struct session *session, struct key_state *key, struct
 		if (!holding_has_handle(holding, call->handle))
 			continue;
 		/* The answer is the same for each holding, so a refusal comes before any change. */
-		if (!release_is_published(session, key, call))
+		if (!release_is_published(session, key, call)) {
+			closing_note_release(key, call->handle);
 			return CALL_NEEDS_PUBLISH;
+		}
 		if (holding->only_tag)
 			drop_holding(session, key, holding);
 		else
 			drop_spans_of_handle(session, key, holding, call->handle);
 	}
+	closing_end_release(session, key, call->handle);
 	return 0;
 }
 
@@ -119,13 +116,7 @@ static int flush(struct session *session, struct key_state *key, struct lock_cal
 		return CALL_NEEDS_PUBLISH;
 	if (holding)
 		drop_holding(session, key, holding);
-	LIST_FOREACH(holding, &key->file.holdings, by_file) {
-		if (!holding_has_handle(holding, call->handle))
-			continue;
-		struct lock lock = whole_lock_of(holding);
-		holding->closing_until_ms = session->now + CLOSE_GRACE_MS;
-		release_report(session, key, OP_CLOSING, &lock);
-	}
+	closing_note_flush(session, key, call->handle);
 	return 0;
 }
 

@@ -19,7 +19,8 @@ struct parcel {
 		uint64_t handle;
 		size_t *account;
 		int32_t pid;
-		int64_t since_ms;
+		int64_t since_ms, closing_until_ms;
+		uint64_t going;
 	} locks[];
 };
 
@@ -92,8 +93,10 @@ static size_t copy_locks(const struct key_state *key, struct moved_lock *locks)
 		for (const struct lock_span *span = is_guard(holding) ? NULL : lock_holding_first(holding); span;
 		     span = lock_span_next(span), count++)
 			if (locks)
-				locks[count] = (struct moved_lock){ lock_of_span(span), span->tag, holding->account,
-								    holding->pid, holding->since_ms };
+				locks[count] = (struct moved_lock){ lock_of_span(span), span->tag,
+								    holding->account,	holding->pid,
+								    holding->since_ms,	holding->closing_until_ms,
+								    holding->going };
 	}
 	return count;
 }
@@ -143,6 +146,9 @@ static void land_lock(struct session *session, struct key_state *key, const stru
 	struct lock_holding *holding = lock_holding_find(&key->file, &session->party, &moved->lock);
 	holding->pid = moved->pid;
 	holding->since_ms = moved->since_ms;
+	holding->closing_until_ms = later(holding->closing_until_ms, moved->closing_until_ms);
+	if (moved->going)
+		holding->going = moved->going;
 }
 
 static void land(struct session *session, struct parcel *parcel)

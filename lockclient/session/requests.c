@@ -49,10 +49,17 @@ static int64_t park_time(const struct session *session, const struct link *link)
 	return later(0, earlier(park_ms(link->lease_ms), spare_ms));
 }
 
+static uint64_t own_features(const struct session *session)
+{
+	return ALL_FEATURES & ~session->config->withheld_features;
+}
+
 static void fill_request(struct session *session, struct link *link, enum lane lane, struct request *request)
 {
 	static const struct op close_op = { .kind = OP_CLOSE };
 	request->seen = link->stream.events_seen;
+	request->features = own_features(session);
+	request->round_trip_ms = link->round_trip_ms;
 	if (!session->enrolled && !session->closing)
 		request->join = later(link->clock, 1);
 	if (!link->stream.introduced)
@@ -163,6 +170,11 @@ static void accept_reply(struct session *session, struct link *link, const struc
 	link->failing_since_ms = link->silent_since_ms = 0;
 	link->lanes[ticket->lane].failed = false;
 	link->lanes[ticket->lane].not_before_ms = 0;
+	link->stream.features = reply->features & own_features(session);
+	if (ticket->lane == LANE_OPS) {
+		int64_t took_ms = session->now - ticket->sent_ms;
+		link->round_trip_ms = later(took_ms, (link->round_trip_ms + took_ms) / 2);
+	}
 
 	slots_renew(session, link, ticket, reply);
 	stream_receive(session, link, reply);

@@ -28,6 +28,7 @@ struct session *session_new(const struct session_config *config, const struct se
 	TAILQ_INIT(&session->calls);
 	TAILQ_INIT(&session->held);
 	TAILQ_INIT(&session->finished);
+	TAILQ_INIT(&session->delayed_answers);
 	hooks->new_identity(hooks->context, &session->party.id, session->proof);
 	return session;
 }
@@ -56,6 +57,7 @@ void session_close(struct session *session, int64_t now)
 	session->closed_with_locks = session->keys != NULL;
 	for (struct lock_call *call; (call = TAILQ_FIRST(&session->calls));)
 		call_finish(session, call, call->action <= CALL_QUERY ? -ENOLCK : 0);
+	restarts_forget_before(session, NEVER);
 	forget_locks(session);
 	session_leave(session);
 }
@@ -65,9 +67,13 @@ void session_free(struct session *session)
 	if (!session)
 		return;
 	session_close(session, session->now);
-	/* All that is left are keys whose publish was never reported. */
-	while (session->keys)
-		session_published(session, session->keys->name, session->now);
+	/* All that is left are keys with a publish or a refresh that was never reported. */
+	for (struct key_state *key = session->keys; key; key = key->hh.next) {
+		key->publishing = false;
+		key->orphan_refreshes = 0;
+		mirror_touch(session, key);
+	}
+	session_leave(session);
 	accounts_forget_idle(session);
 	lock_table_trim(&session->table);
 	for (unsigned index = 0; index < session->link_count; index++)
@@ -168,8 +174,10 @@ static void repair(struct session *session)
 
 int64_t session_tick_due(const struct session *session)
 {
-	return earlier(earlier(session->calls_due_ms, session->repair_due_ms),
-		       earlier(session->probe.due_ms, delegations_due(session)));
+	int64_t due_ms = earlier(session->calls_due_ms, session->repair_due_ms);
+	due_ms = earlier(due_ms, session->probe.due_ms);
+	due_ms = earlier(due_ms, delegations_due(session));
+	return earlier(due_ms, closing_answers_due(session));
 }
 
 void session_tick(struct session *session, int64_t now)
@@ -182,6 +190,7 @@ void session_tick(struct session *session, int64_t now)
 	if (session->now >= session->probe.due_ms)
 		probe_tick(session);
 	delegations_tick(session);
+	closing_tick(session);
 	session_leave(session);
 	accounts_forget_idle(session);
 }

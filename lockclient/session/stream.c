@@ -111,6 +111,9 @@ static void handle_event(struct session *session, struct link *link, const struc
 	case EVENT_WITHDRAW:
 		slots_withdraw(session, link, event->slots);
 		break;
+	case EVENT_QUESTION:
+		closing_on_question(session, link, event);
+		break;
 	case EVENT_EDGE:
 		probe_on_edge(session, link, event);
 		break;

@@ -14,11 +14,17 @@ struct authority *authority_new(int64_t lease_ms, const struct authority_hooks *
 		return NULL;
 	memset(authority, 0, offsetof(struct authority, batch));
 	authority->hooks = *hooks;
+	authority->features = ALL_FEATURES;
 	authority->lease_ms = authority->longest_lease_ms = lease_ms;
 	TAILQ_INIT(&authority->with_tasks);
 	for (int list = 0; list < KEY_LISTS; list++)
 		TAILQ_INIT(&authority->key_lists[list]);
 	return authority;
+}
+
+void authority_withhold_features(struct authority *authority, uint64_t features)
+{
+	authority->features &= ~features;
 }
 
 static void free_members(struct member *members, size_t count)
@@ -153,6 +159,7 @@ void authority_tick(struct authority *authority, int64_t now)
 	struct peer *peer, *next;
 	HASH_ITER(hh, authority->peers, peer, next) {
 		stream_tick(authority, peer);
+		questions_forget_unused(authority, peer);
 		peer_tick(authority, peer);
 	}
 	waiters_serve_all(authority);

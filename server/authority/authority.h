@@ -31,6 +31,9 @@ struct authority *authority_new(int64_t lease_ms, const struct authority_hooks *
 /* Answers the parked requests first. */
 void authority_free(struct authority *authority);
 
+/* For tests: it acts as a server from before these features. */
+void authority_withhold_features(struct authority *authority, uint64_t features);
+
 /* The caller has checked that the request's proof stands for its session. */
 void authority_receive(struct authority *authority, const struct request *request, void *connection, int64_t now);
 /* The peer of a parked request has gone. Answers it, and passes that session's waiters over until it is back. */

@@ -131,7 +131,7 @@ static void list_waiter(struct page *page, const struct key *key, const struct l
 		.age_ms = page->now - wait->since_ms,
 	};
 	struct conflict conflict;
-	view.blocked = conflict_find(&key->file, wait->party, &wait->lock, page->now, &conflict) != CONFLICT_NONE;
+	view.blocked = conflict_find(&key->file, wait->party, &wait->lock, NULL, NULL, &conflict) != CONFLICT_NONE;
 	view.blocker = view.blocked ? view_holder(conflict.holding) : view.who;
 	show(page, &view);
 	page->cursor->row++;

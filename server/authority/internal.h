@@ -42,12 +42,20 @@ struct peer {
 	bool hung_up, has_news;
 	LIST_ENTRY(peer) news_entry;
 
+	uint64_t features; /* that it and this server both have */
+
+	/* Questions. */
+	LIST_HEAD(, question) questions;
+	int64_t round_trip_ms;
+	int64_t unheard_since_ms; /* when it was first asked one since its last request, or 0 */
+
 	/* Slots. */
 	uint64_t offered, claiming, claimed, to_withdraw;
 	uint64_t awaited; /* it may hold locks there from an earlier owner */
 	int64_t awaited_until_ms;
 
 	struct waiter *waiters; /* hash */
+	size_t waiting_guards;
 	LIST_HEAD(, reservation) reservations;
 	size_t reservation_count;
 };
@@ -56,6 +64,7 @@ struct key {
 	struct lock_file file;
 	struct lock_queue queue;
 	LIST_HEAD(, reservation) reservations;
+	LIST_HEAD(, question) questions;
 	UT_hash_handle hh;
 	TAILQ_ENTRY(key) entry; /* in the list that `list` names */
 	uint64_t serial;
@@ -83,6 +92,8 @@ struct waiter {
 	struct lock_wait wait;
 	struct key *key;
 	uint64_t call, stamp;
+	uint64_t arrival; /* the authority's `arrivals` when it came; only a question from then on counts for it */
+	int64_t arrived_ms;
 	enum wait_style style;
 	bool query, delegate, told_onehost;
 	int32_t pid;
@@ -91,8 +102,16 @@ struct waiter {
 	UT_hash_handle hh;
 };
 
+/* One look at what is in the way of a try, a query or a guard. */
+struct inquiry {
+	struct authority *authority;
+	const struct waiter *waiter;
+	unsigned open_questions;
+};
+
 struct authority {
 	struct authority_hooks hooks;
+	uint64_t features;
 	int64_t lease_ms, longest_lease_ms;
 	int64_t now; /* of the call in progress */
 
@@ -117,6 +136,7 @@ struct authority {
 	struct key *keys; /* hash, in the order of their serials */
 	TAILQ_HEAD(key_head, key) key_lists[KEY_LISTS];
 	uint64_t key_serial;
+	uint64_t arrivals;	 /* counts calls, and so numbers questions */
 	struct key *listed_last; /* where the last page of a listing ended */
 
 	struct authority_counters counters;
@@ -207,12 +227,27 @@ bool delegation_recall_for(struct authority *authority, struct key *key, const s
 enum lock_mode delegation_give(struct authority *authority, struct key *key, struct peer *peer,
 			       const struct lock *lock);
 
+/* questions.c */
+/* Whether the holding is known to stand, for a try that it is in the way of. If it is too soon to say, the holder is
+ * asked. `inquiry` is a struct inquiry. */
+bool question_stands(void *inquiry, const struct lock_holding *holding);
+/* Asks the sessions whose delegation of the key has been recalled, so that their answers come with their locks. */
+void questions_ask_recalled(struct inquiry *inquiry, struct key *key);
+/* Whether it has asked as much as one look may. */
+bool inquiry_is_full(const struct inquiry *inquiry);
+void question_take_going(struct authority *authority, struct peer *peer, const struct op *op);
+void question_take_answer(struct authority *authority, struct peer *peer, const struct op *op);
+void questions_forget_unused(struct authority *authority, struct peer *peer);
+void questions_forget_peer(struct peer *peer);
+void questions_forget_key(struct key *key);
+
 /* waiters.c */
 int waiter_add(struct authority *authority, struct peer *peer, const struct op *op, uint64_t number);
 struct waiter *waiter_find(const struct peer *peer, uint64_t call);
 bool waiter_judge(struct authority *authority, struct waiter *waiter);
 void waiter_free(struct authority *authority, struct waiter *waiter);
 void waiters_serve(struct authority *authority, struct key *key);
+void waiters_serve_tries(struct authority *authority, struct key *key);
 void waiters_serve_all(struct authority *authority);
 
 /* ops.c. -ENOMEM: the op may be applied again later. */

@@ -73,6 +73,7 @@ void key_free(struct authority *authority, struct key *key)
 		lock_table_drop(&authority->table, LIST_FIRST(&key->file.holdings));
 	while (!LIST_EMPTY(&key->reservations))
 		reservation_free(LIST_FIRST(&key->reservations));
+	questions_forget_key(key);
 	move_to_list(authority, key, KEYS_UNLISTED);
 	if (authority->listed_last == key)
 		authority->listed_last = key->hh.prev;

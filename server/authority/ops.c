@@ -77,6 +77,8 @@ static int restore_lock(struct authority *authority, struct key *key, struct pee
 	}
 	if (op->closing)
 		holding->closing_until_ms = authority->now + CLOSE_GRACE_MS;
+	if (op->going)
+		holding->going = authority->arrivals;
 	return 0;
 }
 
@@ -171,6 +173,12 @@ int op_apply(struct authority *authority, struct peer *peer, const struct op *op
 	case OP_CLAIM:
 	case OP_CLAIMED:
 		slots_take_claim(authority, peer, op);
+		break;
+	case OP_GOING:
+		question_take_going(authority, peer, op);
+		break;
+	case OP_ANSWER:
+		question_take_answer(authority, peer, op);
 		break;
 	case OP_WAITS:
 		send_edges(authority, peer);

@@ -56,6 +56,7 @@ static void send_reply(struct authority *authority, void *connection, uint64_t k
 	reply->server = authority->server;
 	reply->epoch = authority->epoch;
 	reply->lease_ms = authority->lease_ms;
+	reply->features = authority->features;
 	reply->clock = later(authority->now, 1);
 	if (known_epoch != authority->epoch || reply->status == STATUS_ELSEWHERE) {
 		reply->members = authority->members;
@@ -125,6 +126,7 @@ void stream_renew(struct authority *authority, struct peer *peer)
 	peer->heard_ms = authority->now;
 	peer->expires_ms = authority->now + authority->lease_ms;
 	peer->hung_up = false;
+	peer->unheard_since_ms = 0;
 }
 
 void stream_tick(struct authority *authority, struct peer *peer)
@@ -192,6 +194,8 @@ static void serve(struct authority *authority, struct peer *peer, const struct r
 	/* A closing mount has stopped using its locks, so nothing that came before matters. */
 	if (asks_to_close(request))
 		peer_close(authority, peer);
+	peer->features = request->features & authority->features;
+	peer->round_trip_ms = request->round_trip_ms;
 	bool renewed = peer->reported && !peer->ended && is_valid(authority);
 	if (renewed) {
 		/* An older request needs no renewal of its own: one sent after it has had one. */

@@ -7,7 +7,7 @@
 
 enum verdict {
 	VERDICT_FREE,
-	VERDICT_UNKNOWN, /* a recall, a recovery, a revocation, a rename or a close will soon decide */
+	VERDICT_UNKNOWN, /* a recall, a recovery, a revocation, a rename, an answer or a close will soon decide */
 	VERDICT_TAKEN,
 };
 
@@ -29,6 +29,7 @@ void waiter_free(struct authority *authority, struct waiter *waiter)
 {
 	if (waiter->hh.tbl)
 		HASH_DEL(peer_of(waiter->wait.party)->waiters, waiter);
+	peer_of(waiter->wait.party)->waiting_guards -= class_is_guard(waiter->wait.lock.class);
 	lock_queue_remove(&waiter->key->queue, &waiter->wait);
 	key_relist(authority, waiter->key);
 	release_memory(waiter);
@@ -54,58 +55,97 @@ static bool is_guarded(struct authority *authority, const struct key *key, const
 	return false;
 }
 
-/* A guard needs a key that no other session uses at all. */
-static enum verdict weigh_use(struct authority *authority, struct key *key, const struct lock_wait *wait)
+/* Whether the key has locks that the server cannot see, and that may be in the way. If so, they are recalled. */
+static bool is_delegated(struct inquiry *inquiry, struct key *key)
 {
-	if (delegation_recall_for(authority, key, peer_of(wait->party), &wait->lock))
+	const struct lock_wait *wait = &inquiry->waiter->wait;
+	if (!delegation_recall_for(inquiry->authority, key, peer_of(wait->party), &wait->lock))
+		return false;
+	if (wait->brief)
+		questions_ask_recalled(inquiry, key);
+	return true;
+}
+
+/* A guard needs a key that no other session uses at all. */
+static enum verdict weigh_use(struct inquiry *inquiry, struct key *key)
+{
+	if (is_delegated(inquiry, key))
 		return VERDICT_UNKNOWN;
 	enum verdict verdict = VERDICT_FREE;
 	const struct lock_holding *holding;
 	LIST_FOREACH(holding, &key->file.holdings, by_file) {
 		const struct lock_owner *owner = holding->owner;
-		if (owner->party == wait->party)
+		if (owner->party == inquiry->waiter->wait.party)
 			continue;
-		if (!peer_is_in_the_way(authority, peer_of(owner->party)) && !class_is_guard(owner->name.class) &&
-		    holding->closing_until_ms <= authority->now)
+		bool passing = peer_is_in_the_way(inquiry->authority, peer_of(owner->party)) ||
+			       class_is_guard(owner->name.class);
+		if (!passing && !inquiry_is_full(inquiry) && question_stands(inquiry, holding))
 			return VERDICT_TAKEN;
 		verdict = VERDICT_UNKNOWN;
 	}
 	return verdict;
 }
 
-static enum verdict weigh_guard(struct authority *authority, const struct waiter *waiter)
+static enum verdict weigh_guard(struct inquiry *inquiry)
 {
+	const struct waiter *waiter = inquiry->waiter;
 	if (waiter->wait.lock.class == CLASS_NAME)
-		return weigh_use(authority, waiter->key, &waiter->wait);
+		return weigh_use(inquiry, waiter->key);
 	enum verdict worst = VERDICT_FREE;
-	for (struct key *key = authority->keys; key && worst != VERDICT_TAKEN; key = key->hh.next) {
+	for (struct key *key = inquiry->authority->keys; key && worst != VERDICT_TAKEN; key = key->hh.next) {
 		if (key->slot != waiter->key->slot || !key_is_within(key->name, waiter->key->name))
 			continue;
-		enum verdict verdict = weigh_use(authority, key, &waiter->wait);
+		enum verdict verdict = weigh_use(inquiry, key);
 		worst = verdict > worst ? verdict : worst;
 	}
 	return worst;
+}
+
+/* The search among a try's conflicts, which a full inquiry cuts short. */
+struct try_search {
+	struct inquiry *inquiry;
+	bool found_standing;
+};
+
+static bool ends_search(void *context, const struct lock_holding *holding)
+{
+	struct try_search *search = context;
+	if (inquiry_is_full(search->inquiry))
+		return !search->found_standing;
+	bool stands = question_stands(search->inquiry, holding);
+	search->found_standing |= stands;
+	return stands;
+}
+
+static enum verdict weigh_conflicts(struct inquiry *inquiry, struct conflict *ret_conflict)
+{
+	const struct lock_wait *wait = &inquiry->waiter->wait;
+	struct try_search search = { .inquiry = inquiry };
+	enum conflict_kind kind = conflict_find(&inquiry->waiter->key->file, wait->party, &wait->lock,
+						wait->brief ? ends_search : NULL, &search, ret_conflict);
+	if (kind == CONFLICT_NONE)
+		return VERDICT_FREE;
+	const struct lock_party *holder = ret_conflict->holding->owner->party;
+	if (holder != wait->party && peer_is_in_the_way(inquiry->authority, peer_of(holder)))
+		return VERDICT_UNKNOWN;
+	return wait->brief && !search.found_standing ? VERDICT_UNKNOWN : VERDICT_TAKEN;
 }
 
 static enum verdict weigh(struct authority *authority, const struct waiter *waiter, struct conflict *ret_conflict)
 {
 	const struct lock_wait *wait = &waiter->wait;
 	struct key *key = waiter->key;
+	struct inquiry inquiry = { .authority = authority, .waiter = waiter };
 	if (!is_valid(authority) || authority->recovering & SLOT_BIT(key->slot) ||
 	    is_guarded(authority, key, wait->party))
 		return VERDICT_UNKNOWN;
 	if (class_is_guard(wait->lock.class)) {
 		ret_conflict->lock = wait->lock;
-		return weigh_guard(authority, waiter);
+		return weigh_guard(&inquiry);
 	}
-	if (delegation_recall_for(authority, key, peer_of(wait->party), &wait->lock))
+	if (is_delegated(&inquiry, key))
 		return VERDICT_UNKNOWN;
-	enum conflict_kind kind = conflict_find(&key->file, wait->party, &wait->lock, authority->now, ret_conflict);
-	if (kind == CONFLICT_NONE)
-		return VERDICT_FREE;
-	const struct lock_party *holder = ret_conflict->holding->owner->party;
-	bool passing = holder != wait->party && peer_is_in_the_way(authority, peer_of(holder));
-	return passing || kind == CONFLICT_CLOSING ? VERDICT_UNKNOWN : VERDICT_TAKEN;
+	return weigh_conflicts(&inquiry, ret_conflict);
 }
 
 static void answer(struct authority *authority, struct waiter *waiter, struct event event)
@@ -200,6 +240,16 @@ void waiters_serve(struct authority *authority, struct key *key)
 	lock_queue_serve(&key->queue, judge_in_turn, authority);
 }
 
+static bool judge_if_brief(void *context, struct lock_wait *wait)
+{
+	return wait->brief && judge_in_turn(context, wait);
+}
+
+void waiters_serve_tries(struct authority *authority, struct key *key)
+{
+	lock_queue_serve(&key->queue, judge_if_brief, authority);
+}
+
 /* Serving a key may move that key, and no other, to another list. */
 void waiters_serve_all(struct authority *authority)
 {
@@ -225,6 +275,8 @@ static struct waiter *waiter_new(struct authority *authority, struct peer *peer,
 			  .brief = style == WAIT_NONE },
 		.key = key,
 		.stamp = op->stamp,
+		.arrival = ++authority->arrivals,
+		.arrived_ms = authority->now,
 		.style = style,
 		.query = query,
 		.delegate = op->delegate,
@@ -250,6 +302,7 @@ int waiter_add(struct authority *authority, struct peer *peer, const struct op *
 	if (!waiter)
 		return -ENOMEM;
 	waiter->call = number;
+	peer->waiting_guards += class_is_guard(op->lock.class);
 	if (op->kind == OP_LOCK)
 		delegation_note_use(authority, key, peer, &op->lock);
 	bool brief = waiter->wait.brief;

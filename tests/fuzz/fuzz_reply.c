@@ -16,7 +16,7 @@ static void check_fields(const struct reply *reply)
 		REQUIRE(reply->members[i].address && fuzz_is_printable(reply->members[i].address));
 	for (size_t i = 0; i < reply->event_count; i++) {
 		const struct event *event = &reply->events[i];
-		REQUIRE(event->kind <= EVENT_ONEHOST && event->lock.range.first <= event->lock.range.last);
+		REQUIRE(event->kind <= EVENT_QUESTION && event->lock.range.first <= event->lock.range.last);
 		REQUIRE(event->kind != EVENT_GRANTED || (event->call && event->key));
 	}
 }

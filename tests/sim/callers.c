@@ -2,9 +2,13 @@
 
 #include "core/timing.h"
 #include "tests/sim/calls.h"
+#include "tests/sim/network.h"
 #include "tests/sim/renames.h"
 
-enum { MAX_THREADS = 3, OPEN_FILES = 3, BUSY_HANDLES = 40, MAX_HANDLES = 4096, OFD_OWNERS = 1000 };
+#include <errno.h>
+#include <limits.h>
+
+enum { MAX_THREADS = 3, OPEN_FILES = 3, BUSY_HANDLES = 40, MAX_HANDLES = 4096, CHILD_OWNER = 999, OFD_OWNERS = 1000 };
 
 /* An open file description. */
 struct handle {
@@ -32,7 +36,7 @@ struct thread {
 static struct workload {
 	enum pace pace;
 	int64_t think, nap;
-	unsigned flock, ofd, reads, blocking, interrupts, releases; /* per cent */
+	unsigned flock, ofd, reads, blocking, interrupts, releases, timers, forks; /* per cent */
 	uint64_t owners, handle_count;
 	struct thread threads[MAX_HOSTS][MAX_THREADS];
 } workload;
@@ -60,6 +64,8 @@ void callers_setup(void)
 	workload.blocking = one_of(20, 50, 90);
 	workload.interrupts = one_of(0, 5, 30);
 	workload.releases = one_of(15, 30, 45);
+	workload.timers = one_of(0, 0, 30);
+	workload.forks = one_of(0, 0, 20);
 }
 
 static void act(void *context);
@@ -96,11 +102,18 @@ static void put_handle(struct handle *handle, bool in_close)
 	bool mapped = workload.pace == PACE_WORK && chance(5);
 	if (in_close && !mapped)
 		handle->closed_at = world.now;
-	world_schedule(&handle->host->machine, random_scale(20, MS(mapped ? 1000 : 20)), release, handle);
+	int64_t latest = mapped ? MS(1000) : world.has_old_parties ? MS(20) : MS(CLOSE_GRACE_MS) * 9 / 10;
+	world_schedule(&handle->host->machine, random_scale(20, latest), release, handle);
 }
+
+static void restart(void *context);
 
 static void after_call(struct call *call)
 {
+	if (call->result == -EINTR && call->restarts_left) {
+		world_schedule(&call->claim.host->machine, random_scale(5, MS(2)), restart, call);
+		return;
+	}
 	put_handle(&handles[call->claim.handle], call->action == CALL_FLUSH && call->alone);
 	go_on(call->context);
 }
@@ -110,6 +123,56 @@ static struct call *begin(struct thread *thread, enum call_action action, const 
 	struct call *call = call_new(action, claim, after_call, thread);
 	call->alone = handles[claim->handle].references++ == 0;
 	return call;
+}
+
+/* As with SA_RESTART. The new call takes over the reference to the handle. */
+static void restart(void *context)
+{
+	const struct call *interrupted = context;
+	struct thread *thread = interrupted->context;
+	if (thread->state == THREAD_GONE)
+		return;
+	struct claim claim = interrupted->claim;
+	claim.file = handles[claim.handle].file;
+	struct call *call = call_new(CALL_LOCK, &claim, after_call, thread);
+	call->blocking = true;
+	call->tick = interrupted->tick;
+	call->restarts = interrupted;
+	call->restarts_left = handles[claim.handle].fenced ? 0 : interrupted->restarts_left - 1;
+	call_interrupt_after(call, call->tick);
+	call_submit(call);
+}
+
+/* Children that have inherited a descriptor, and exit one after another. */
+struct brood {
+	struct handle *handle;
+	unsigned children;
+};
+
+static void child_exits(void *context);
+
+static void after_child(struct call *call)
+{
+	struct brood *brood = call->context;
+	put_handle(brood->handle, false);
+	if (--brood->children)
+		world_schedule(&brood->handle->host->machine, random_between(MS(10), MS(80)), child_exits, brood);
+}
+
+static void child_exits(void *context)
+{
+	struct brood *brood = context;
+	if (!brood->handle->references || brood->handle->released || workload.pace != PACE_WORK)
+		return;
+	brood->handle->references++;
+	struct claim claim = whole_claim(brood->handle, CHILD_OWNER);
+	call_submit(call_new(CALL_FLUSH, &claim, after_child, brood));
+}
+
+static void fork_children(struct handle *handle)
+{
+	struct brood *brood = world_copy(&(struct brood){ handle, 1 + random_below(30) }, sizeof *brood);
+	world_schedule(&handle->host->machine, random_scale(MS(1), MS(50)), child_exits, brood);
 }
 
 /* Closing a duplicate of the descriptor sends a FLUSH too, but no RELEASE follows. */
@@ -171,10 +234,18 @@ static void lock(struct thread *thread, const struct claim *claim)
 {
 	struct call *call = begin(thread, CALL_LOCK, claim);
 	call->blocking = chance(workload.blocking);
-	if (chance(workload.interrupts))
+	if (chance(workload.forks))
+		fork_children(&handles[claim->handle]);
+	if (call->blocking && !thread->process->threaded && chance(workload.timers)) {
+		/* With no end to its restarts, only the search for deadlocks gets it out of a cycle. */
+		call->restarts_left = may_hang(thread, claim) ? random_below(10) : UINT_MAX;
+		call->tick = random_between(MS(30), MS(150)) + 8 * network_distance();
+		call_interrupt_after(call, call->tick);
+	} else if (chance(workload.interrupts)) {
 		call_interrupt_after(call, random_scale(10, MS(chance(50) ? 4 : 500)));
-	else if (call->blocking && may_hang(thread, claim))
+	} else if (call->blocking && may_hang(thread, claim)) {
 		call_interrupt_after(call, random_scale(MS(50), MS(1000)));
+	}
 	call_submit(call);
 }
 
@@ -321,6 +392,11 @@ void callers_fence(uint64_t handle)
 int64_t callers_closed_at(uint64_t handle)
 {
 	return handles[handle].closed_at;
+}
+
+bool callers_have_dropped(uint64_t handle)
+{
+	return !handles[handle].references;
 }
 
 void callers_move(const struct host *host, const struct moves *moves)

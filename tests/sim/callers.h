@@ -21,4 +21,6 @@ bool callers_have_left(void);
 void callers_fence(uint64_t handle);
 /* When the last close of the handle returned, if its RELEASE was to follow at once; otherwise NEVER. */
 int64_t callers_closed_at(uint64_t handle);
+/* Whether the handle's last reference has gone. */
+bool callers_have_dropped(uint64_t handle);
 void callers_move(const struct host *host, const struct moves *moves);

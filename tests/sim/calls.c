@@ -101,7 +101,7 @@ int calls_admit(void *context, struct lock_call *inner)
 		return -EIO;
 	trace(call, "waits for a refresh");
 	call->refreshing = true;
-	call->refreshes++;
+	call->refresh_began = world.now;
 	freshness_refresh(host, after_refresh, call);
 	return GRANT_NEEDS_REFRESH;
 }
@@ -192,12 +192,17 @@ void call_submit(struct call *call)
 		stop_upgrading(call);
 		CHECK(call->inner.needs > call->inner.published, "a call asks again for the publish that it has had");
 		call->inner.published = call->inner.needs;
-		freshness_publish(host, call->claim.file, call->inner.needs, submit_again, call);
+		if (call->action == CALL_RELEASE)
+			freshness_publish_for_release(host, call->claim.file, call->inner.needs, submit_again, call);
+		else
+			freshness_publish(host, call->claim.file, call->inner.needs, submit_again, call);
 		return;
 	}
 	trace(call, "submitted");
 	call->submitted = true;
 	call->began = world.now;
+	call->since_ms = call->inner.state.wait.since_ms;
+	verdicts_check_age(call);
 	host_collect(host);
 }
 

@@ -18,7 +18,11 @@ struct call {
 	bool in_doubt;	/* when it was submitted */
 	bool upgrading; /* it has yet to give up its flock, or to have it replaced */
 	bool refreshing, refresh_failed;
-	unsigned refreshes;
+	int64_t refresh_began;
+	int64_t tick;		     /* the period of its caller's timer, or 0 */
+	unsigned restarts_left;	     /* if that interrupts it */
+	const struct call *restarts; /* the call that it repeats, or NULL */
+	int64_t since_ms;	     /* from when the session counts its age */
 	int result;
 	int64_t began, ended; /* NEVER until it has */
 	struct call *older;

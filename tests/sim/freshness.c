@@ -13,6 +13,8 @@ static struct cache {
 	struct counts written, pushed;
 	struct counts seen[MAX_HOSTS]; /* of each host's pushed work, at this one's last refresh */
 	uint64_t refreshed;
+	bool may_hang;
+	int64_t hung_until;
 	struct work owed[MAX_FILES][2][CELLS][2]; /* by class, cell and whether the lock was a write lock */
 } caches[MAX_HOSTS];
 
@@ -35,6 +37,17 @@ struct refresh {
 void freshness_setup(void)
 {
 	memset(caches, 0, sizeof caches);
+	caches[random_below(2)].may_hang = world.weather == WEATHER_CALM && chance(20);
+}
+
+bool freshness_may_hang(const struct host *host)
+{
+	return caches[host->index].may_hang;
+}
+
+int64_t freshness_hung_until(const struct host *host)
+{
+	return caches[host->index].hung_until;
 }
 
 void freshness_write(const struct hold *hold)
@@ -126,14 +139,27 @@ static void end_publish(void *context)
 	publish->done(publish->context);
 }
 
-void freshness_publish(struct host *host, struct file *file, enum publish_level level, void (*done)(void *context),
-		       void *context)
+static void publish_in(int64_t delay, struct host *host, struct file *file, enum publish_level level,
+		       void (*done)(void *context), void *context)
 {
 	struct publish *publish = world_allocate(sizeof *publish);
 	*publish = (struct publish){ host, file, freshness_written(host, file), done, context };
 	if (level != PUBLISHED_ALL)
 		publish->work.pages = 0;
-	world_schedule(&host->machine, backing_delay(), end_publish, publish);
+	world_schedule(&host->machine, delay, end_publish, publish);
+}
+
+void freshness_publish(struct host *host, struct file *file, enum publish_level level, void (*done)(void *context),
+		       void *context)
+{
+	publish_in(backing_delay(), host, file, level, done, context);
+}
+
+void freshness_publish_for_release(struct host *host, struct file *file, enum publish_level level,
+				   void (*done)(void *context), void *context)
+{
+	bool slow = !world.has_old_parties && !world.healed && chance(30);
+	publish_in(slow ? random_scale(MS(50), MS(800)) : backing_delay(), host, file, level, done, context);
 }
 
 void freshness_drop_all_pages(struct host *host)
@@ -173,7 +199,10 @@ void freshness_refresh(struct host *host, void (*done)(void *context, bool worke
 	*refresh = (struct refresh){ host, done, context, .counter = session_refresh_counter(host->session) };
 	for (unsigned other = 0; other < MAX_HOSTS; other++)
 		refresh->pushed[other] = caches[other].pushed;
-	world_schedule(&host->machine, backing_delay(), end_refresh, refresh);
+	struct cache *cache = &caches[host->index];
+	if (cache->may_hang && !cache->hung_until && !world.healed && chance(30))
+		cache->hung_until = world.now + random_between(MS(HANG_TIMEOUT_MS / 10), MS(2 * HANG_TIMEOUT_MS));
+	world_schedule(&host->machine, later(backing_delay(), cache->hung_until - world.now), end_refresh, refresh);
 }
 
 void freshness_forget(struct host *host)

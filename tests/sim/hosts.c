@@ -195,6 +195,9 @@ static void configure(struct host *host)
 	host->config.local = host_count == 1 && chance(40);
 	host->config.poll = chance(20);
 	host->config.delegate = chance(70);
+	host->config.withheld_features = world.has_old_parties && chance(50) ? ALL_FEATURES : 0;
+	if (freshness_may_hang(host))
+		host->config.timeout_ms = HANG_TIMEOUT_MS;
 	host->hooks = (struct session_hooks){
 		.context = host,
 		.new_identity = new_identity,
@@ -214,9 +217,10 @@ void host_start(struct host *host)
 	if (host->machine.up || shut_down)
 		return;
 	configure(host);
-	TRACE(&host->machine, "STARTS: timeout %" PRId64 ", maxwait %" PRId64 ", wait=%s, %sdelegate%s",
+	TRACE(&host->machine, "STARTS: timeout %" PRId64 ", maxwait %" PRId64 ", wait=%s, %sdelegate%s%s",
 	      host->config.timeout_ms, host->config.maxwait_ms, host->config.poll ? "poll" : "wake",
-	      host->config.delegate ? "" : "no", host->config.local ? ", local" : "");
+	      host->config.delegate ? "" : "no", host->config.local ? ", local" : "",
+	      host->config.withheld_features ? ", old" : "");
 	host->session = session_new(&host->config, &host->hooks, machine_clock(&host->machine));
 	if (!host->session) {
 		world_schedule(NULL, MS(10), start_again, host);

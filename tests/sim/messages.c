@@ -115,8 +115,8 @@ static void print_flag(const char *name, bool value)
 
 static void print_op(uint64_t number, const struct op *op)
 {
-	static const char *const kinds[] = { "LOCK",	"QUERY",  "RETRY", "CANCEL",  "UNLOCK", "DOWNGRADE",
-					     "CLOSING", "ASSERT", "CLAIM", "CLAIMED", "WAITS",	"CLOSE" };
+	static const char *const kinds[] = { "LOCK",   "QUERY", "RETRY",   "CANCEL", "UNLOCK", "DOWNGRADE", "CLOSING",
+					     "ASSERT", "CLAIM", "CLAIMED", "WAITS",  "CLOSE",  "GOING",	    "ANSWER" };
 	printf("%24sop %" PRIu64 " %s %s %s", "", number, op->kind < COUNT_OF(kinds) ? kinds[op->kind] : "?",
 	       key_text(op->key), op->lock.owner ? lock_text(&op->lock) : "");
 	print_number("call", op->call);
@@ -127,6 +127,8 @@ static void print_op(uint64_t number, const struct op *op)
 	print_flag("first", op->first);
 	print_flag("last", op->last);
 	print_flag("closing", op->closing);
+	print_flag("going", op->going);
+	print_number("question", op->question);
 	print_number("delegation", op->delegation);
 	print_hex("slots", op->slots);
 	print_number("epoch", op->epoch);
@@ -136,7 +138,7 @@ static void print_op(uint64_t number, const struct op *op)
 static void print_event(uint64_t number, const struct event *event)
 {
 	static const char *const kinds[] = { "GRANTED", "CONFLICT", "FREE", "REFUSED", "RECALL",
-					     "OFFER",	"WITHDRAW", "EDGE", "ONEHOST" };
+					     "OFFER",	"WITHDRAW", "EDGE", "ONEHOST", "QUESTION" };
 	printf("%24sevent %" PRIu64 " %s %s %s", "", number, event->kind < COUNT_OF(kinds) ? kinds[event->kind] : "?",
 	       key_text(event->key), event->lock.mode ? lock_text(&event->lock) : "");
 	print_number("after", event->after);
@@ -146,6 +148,7 @@ static void print_event(uint64_t number, const struct event *event)
 	print_hex("slots", event->slots);
 	print_number("epoch", event->epoch);
 	print_flag("blind", event->blind);
+	print_number("question", event->question);
 	if (event->kind == EVENT_EDGE)
 		printf(" %" PRIx64 "/%" PRIu64 " waits for %" PRIx64 "/%" PRIu64, event->edge.session,
 		       event->edge.owner, event->edge.blocker_session, event->edge.blocker_owner);

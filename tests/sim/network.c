@@ -28,7 +28,7 @@ struct delivery {
 static struct network {
 	unsigned exchanges;
 	bool as_json;
-	int64_t latency;
+	int64_t latency, distance;
 	unsigned loss, lateness, repeats; /* per cent */
 	int64_t cut_until[MAX_HOSTS][MAX_SERVERS][2];
 } network;
@@ -41,6 +41,8 @@ static unsigned storm_rate(void)
 void network_setup(void)
 {
 	network = (struct network){ .as_json = random_below(200) == 0, .latency = random_scale(100, GOOD_LATENCY) };
+	if (world.weather == WEATHER_CALM && chance(25))
+		network.distance = random_scale(MS(5), MS(60));
 	network.loss = storm_rate();
 	network.lateness = storm_rate();
 	network.repeats = world.weather == WEATHER_BENIGN ? random_below(5) : storm_rate();
@@ -63,9 +65,16 @@ static int64_t long_delay(void)
 	return random_scale(MS(2), MS(2 * servers_longest_lease()));
 }
 
-static int64_t latency(void)
+int64_t network_distance(void)
 {
-	return happens(network.lateness) ? long_delay() : random_between(network.latency / 4, network.latency);
+	return network.distance;
+}
+
+static int64_t latency(const struct exchange *exchange)
+{
+	if (happens(network.lateness))
+		return long_delay();
+	return random_between(network.latency / 4, network.latency) + (exchange->host->index ? 0 : network.distance);
 }
 
 static bool is_lost(const struct exchange *exchange, bool upwards)
@@ -102,7 +111,26 @@ static void send_down(struct delivery *delivery)
 		if (!happens(network.loss ? 30 : 0))
 			return;
 	}
-	world_schedule(&exchange->host->machine, latency(), reach_host, delivery);
+	world_schedule(&exchange->host->machine, latency(exchange), reach_host, delivery);
+}
+
+/* The decoder of an old party would refuse the whole message. */
+static void check_events_are_known(const struct server *server, const struct request *request,
+				   const struct reply *reply)
+{
+	bool both_are_new = !server->is_old && request->features;
+	for (size_t i = 0; i < reply->event_count; i++)
+		CHECK(both_are_new || reply->events[i].kind != EVENT_QUESTION, "a question involves an old party");
+}
+
+static void check_ops_are_known(const struct server *server, const struct request *request, uint64_t incarnation)
+{
+	bool both_are_new = !server->is_old && request->features;
+	for (size_t i = 0; i < request->op_count && request->server == incarnation; i++) {
+		enum op_kind kind = request->ops[i].kind;
+		CHECK(both_are_new || (kind != OP_GOING && kind != OP_ANSWER), "an answer involves an old party");
+		CHECK(!both_are_new || kind != OP_CLOSING, "a close that released nothing cost a request");
+	}
 }
 
 void network_reply(void *context, void *connection, const struct reply *reply)
@@ -112,6 +140,8 @@ void network_reply(void *context, void *connection, const struct reply *reply)
 	CHECK(delivery->waiting, "a request was answered twice");
 	CHECK(!(reply->slots & servers_granting_besides(server)), "old map: %s renews a slot that has moved on",
 	      server->machine.name);
+	check_ops_are_known(server, delivery->exchange->request, reply->server);
+	check_events_are_known(server, delivery->exchange->request, reply);
 	delivery->waiting = false;
 	DL_DELETE(server->unanswered, delivery);
 	if (server->machine.up) {
@@ -154,7 +184,7 @@ static struct delivery *send_up(struct exchange *exchange, bool repeated)
 	if (is_lost(exchange, true))
 		TRACE(NULL, "#%u is lost", exchange->number);
 	else
-		world_schedule(NULL, repeated && chance(50) ? long_delay() : latency(), reach_server, delivery);
+		world_schedule(NULL, repeated && chance(50) ? long_delay() : latency(exchange), reach_server, delivery);
 	return delivery;
 }
 
@@ -198,5 +228,5 @@ void network_abandon(struct exchange *exchange)
 	TRACE(&exchange->host->machine, "gives up on #%u", exchange->number);
 	exchange->over = true;
 	if (exchange->delivery->waiting && !is_lost(exchange, true) && chance(70))
-		world_schedule(&exchange->server->machine, latency(), hang_up, exchange);
+		world_schedule(&exchange->server->machine, latency(exchange), hang_up, exchange);
 }

@@ -4,8 +4,11 @@
 #include "tests/sim/hosts.h"
 #include "tests/sim/servers.h"
 
-/* In calm and benign weather, and once healed, no message takes longer. */
+/* In calm and benign weather, and once healed, no message takes longer than this and the distance. */
 #define GOOD_LATENCY MS(2)
+
+/* How much longer each message to or from the first host takes. */
+int64_t network_distance(void);
 
 void network_setup(void);
 /* Sends the request. The host hears of its outcome at most once, through host_on_outcome. */

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { GUARD_OWNER = 9999 };
+enum { GUARD_OWNERS = 9000, RENAMES_AT_ONCE = 2 };
 
 struct sequel {
 	void (*then)(void *context);
@@ -24,7 +24,10 @@ static struct rename {
 	struct moves moves;
 	unsigned affected; /* a bit for each file */
 	struct sequel *sequels;
-} renames[MAX_HOSTS];
+} renames[MAX_HOSTS][RENAMES_AT_ONCE];
+
+#define FOR_EACH_RENAME(each, host)                                                                                    \
+	for (struct rename *each = renames[(host)->index]; (each) < renames[(host)->index] + RENAMES_AT_ONCE; (each)++)
 
 static struct file directories[2] = { { .key = VOLUME_ID ":path:/d" }, { .key = VOLUME_ID ":path:/e" } };
 static bool any_started;
@@ -42,7 +45,8 @@ bool renames_have_happened(void)
 
 void renames_abandon(const struct host *host)
 {
-	renames[host->index].host = NULL;
+	FOR_EACH_RENAME(rename, host)
+		rename->host = NULL;
 }
 
 static void add_sequel(struct rename *rename, void (*then)(void *context), void *context)
@@ -52,19 +56,21 @@ static void add_sequel(struct rename *rename, void (*then)(void *context), void 
 
 bool renames_hold_up(struct host *host, const struct file *file, void (*then)(void *context), void *context)
 {
-	struct rename *rename = &renames[host->index];
-	if (!rename->host || !(rename->affected >> file->index & 1))
-		return false;
-	add_sequel(rename, then, context);
-	return true;
+	FOR_EACH_RENAME(rename, host) {
+		if (rename->host && rename->affected >> file->index & 1) {
+			add_sequel(rename, then, context);
+			return true;
+		}
+	}
+	return false;
 }
 
 static void submit_guard(struct rename *rename, enum call_action action, void (*then)(struct call *call))
 {
 	struct claim claim = { rename->host,
 			       rename->names[rename->guarded[rename->guards] == rename->names[1]->key],
-			       GUARD_OWNER,
-			       GUARD_OWNER,
+			       GUARD_OWNERS + (uint64_t)(rename - renames[rename->host->index]),
+			       GUARD_OWNERS,
 			       rename->tree ? CLASS_TREE : CLASS_NAME,
 			       action == CALL_LOCK ? MODE_WRITE : MODE_NONE,
 			       ALL_CELLS };
@@ -151,11 +157,11 @@ static void plan_move(struct rename *rename, unsigned from, unsigned to)
 /* Even files are in one directory, and odd ones in the other. */
 bool renames_start(struct host *host, void (*then)(void *context), void *context)
 {
-	struct rename *rename = &renames[host->index];
+	unsigned index = random_below(RENAMES_AT_ONCE);
+	struct rename *rename = &renames[host->index][index];
 	if (rename->host)
 		return false;
-	any_started = true;
-	*rename = (struct rename){ .host = host, .tree = chance(40) };
+	*rename = (struct rename){ .tree = chance(40) };
 	rename->exchange = chance(20);
 	unsigned count = rename->tree ? 2 : volume.file_count;
 	unsigned from = random_below(count), to = (from + 1 + random_below(count - 1)) % count;
@@ -163,6 +169,11 @@ bool renames_start(struct host *host, void (*then)(void *context), void *context
 	rename->names[1] = &(rename->tree ? directories : volume.files)[to];
 	for (unsigned base = 0; base < volume.file_count; base += count)
 		plan_move(rename, base + from, base + to);
+	FOR_EACH_RENAME(other, host)
+		if (other->host && other->affected & rename->affected)
+			return false;
+	any_started = true;
+	rename->host = host;
 	rename->guards_needed = session_keys_to_guard(host->session, rename->names[0]->key, rename->names[1]->key,
 						      rename->tree, rename->exchange, rename->guarded);
 	add_sequel(rename, then, context);

@@ -12,6 +12,12 @@ unsigned server_count;
 static const struct store_model *store;
 static struct authority_hooks hooks[MAX_SERVERS];
 static int64_t longest_lease_ms, last_recovery;
+static bool any_old;
+
+bool servers_any_old(void)
+{
+	return any_old;
+}
 
 int64_t servers_longest_lease(void)
 {
@@ -92,6 +98,9 @@ void server_start(struct server *server)
 		world_schedule(NULL, MS(10), start_again, server);
 		return;
 	}
+	server->is_old = world.has_old_parties && chance(40);
+	any_old |= server->is_old;
+	authority_withhold_features(server->authority, server->is_old ? ALL_FEATURES : 0);
 	/* The machine may have been rebooted. */
 	if (chance(30))
 		server->machine.clock_offset = random_scale(1000, 1000000000) - world.now / MS(1);
@@ -124,6 +133,7 @@ void servers_setup(const struct store_model *model)
 {
 	store = model;
 	last_recovery = 0;
+	any_old = false;
 	longest_lease_ms = random_lease();
 	int64_t lease_ms = longest_lease_ms;
 	server_count = store->setup();

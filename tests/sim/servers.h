@@ -13,6 +13,7 @@ struct server {
 	unsigned index;
 	struct authority *authority; /* NULL while it is down */
 	int64_t lease_ms;	     /* of this life */
+	bool is_old;		     /* in this life it has no features */
 	struct delivery *unanswered;
 	uint64_t granting_slots;
 };
@@ -53,6 +54,8 @@ void server_start(struct server *server);
 bool servers_vouch_for(uint64_t session);
 /* The slots in which a server other than this one grants now. */
 uint64_t servers_granting_besides(const struct server *server);
+/* Whether a server with no features has run in this schedule. */
+bool servers_any_old(void);
 /* The longest lease that any server has had in this schedule. */
 int64_t servers_longest_lease(void);
 /* When a server last began to grant in a slot. */

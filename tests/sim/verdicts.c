@@ -4,6 +4,7 @@
 #include "tests/sim/callers.h"
 #include "tests/sim/limits_override.h"
 #include "tests/sim/messages.h"
+#include "tests/sim/network.h"
 #include "tests/sim/renames.h"
 #include "tests/sim/servers.h"
 #include "tests/sim/weather.h"
@@ -11,13 +12,19 @@
 #include <errno.h>
 #include <string.h>
 
-enum {
-	/* In calm weather: a few round trips and publishes. */
-	PROMPT = MS(80),
-	/* A call that is given up returns before the server knows. */
-	CANCEL_DELAY = MS(12),
-	MAX_WAITS = 256,
-};
+enum { MAX_WAITS = 256 };
+
+/* In calm weather: a few round trips, publishes and refreshes. */
+static int64_t prompt(void)
+{
+	return MS(80) + 12 * network_distance();
+}
+
+/* A call that is given up returns before the server knows. */
+static int64_t cancel_delay(void)
+{
+	return MS(12) + 6 * network_distance();
+}
 
 static const struct ghost {
 	struct claim claim;
@@ -49,6 +56,16 @@ static bool matches(const struct search *search, const struct claim *claim)
 	       !(search->skip_closed && callers_closed_at(claim->handle) < search->call->began);
 }
 
+/* A host whose refresh hangs must give the grant back after its `timeout`, and not ask again meanwhile. */
+static int64_t may_be_granted_until(const struct call *call)
+{
+	int64_t until = call->ended;
+	if (call->refreshing)
+		until = earlier(until, call->refresh_began + MS(call->claim.host->config.timeout_ms + 2));
+	bool is_given_back = call->result < 0 || call->refreshing;
+	return until != NEVER && is_given_back ? until + cancel_delay() : until;
+}
+
 /* Until when something may have stood in the call's way: NEVER if it still may. Another call counts too, as the
  * server may have granted it. */
 static int64_t last_obstacle(struct search search)
@@ -63,8 +80,7 @@ static int64_t last_obstacle(struct search search)
 	FOR_EACH_CALL(other)
 		if (other->action == CALL_LOCK && other->submitted && other->result != -EAGAIN &&
 		    matches(&search, &other->claim))
-			last = later(last,
-				     other->ended + (other->result < 0 && other->ended != NEVER ? CANCEL_DELAY : 0));
+			last = later(last, may_be_granted_until(other));
 	return last;
 }
 
@@ -136,15 +152,32 @@ static bool was_in_a_cycle(const struct call *victim, int64_t since)
 static void check_deadlock(const struct call *call)
 {
 	CHECK(is_fcntl_wait_since(call, 0), "a call that is no fcntl wait was told of a deadlock");
-	int64_t since = world.weather == WEATHER_CALM ? world.now - PROMPT : 0;
+	int64_t since = world.weather == WEATHER_CALM ? world.now - prompt() : 0;
 	CHECK(renames_have_happened() || was_in_a_cycle(call, since), "false deadlock: %s was in no cycle",
 	      call->claim.host->machine.name);
+}
+
+static bool is_same_wait(const struct call *a, const struct call *b)
+{
+	return same_owner(&a->claim, &b->claim) && a->claim.handle == b->claim.handle &&
+	       a->claim.mode == b->claim.mode && a->claim.cells == b->claim.cells;
+}
+
+/* The earliest time from which the session may count a wait that has been interrupted and made again. */
+static int64_t first_began(const struct call *call)
+{
+	int64_t began = call->began;
+	FOR_EACH_CALL(other)
+		if (other->result == -EINTR && is_same_wait(other, call) &&
+		    other->ended + MS(RESTART_WINDOW_MS + 2) >= began)
+			began = earlier(began, other->began);
+	return began;
 }
 
 /* A host's clock runs at most 5% fast, and is read in whole milliseconds. */
 static bool has_lasted(const struct call *call, int64_t limit_ms)
 {
-	return world.now - call->began >= MS(limit_ms - 2) * 95 / 100;
+	return world.now - first_began(call) >= MS(limit_ms - 2) * 95 / 100;
 }
 
 static bool had_no_room(const struct call *call)
@@ -157,8 +190,40 @@ static void check_giving_up(const struct call *call)
 	const struct session_config *config = &call->claim.host->config;
 	if (call->blocking && config->maxwait_ms && has_lasted(call, config->maxwait_ms))
 		return;
+	bool met_a_hang = freshness_hung_until(call->claim.host) > call->began;
+	if (!call->blocking && met_a_hang && has_lasted(call, config->timeout_ms))
+		return;
 	CHECK(world.weather == WEATHER_STORM, "a call failed with ENOLCK for no good reason");
 	CHECK(!call->blocking || call->granted || call->moved || had_no_room(call), "a blocking call did not wait");
+}
+
+static bool met_a_standing_lock(const struct call *call)
+{
+	FOR_EACH_HOLD(hold, call->claim.file)
+		if (claims_conflict(&hold->claim, &call->claim) && hold->since < call->began &&
+		    !callers_have_dropped(hold->claim.handle))
+			return true;
+	return false;
+}
+
+/* It may wait for a RELEASE once on its own host, and once on the holder's. An old server waits for as long as the
+ * holder's children keep exiting. */
+static void check_refusal_was_quick(const struct call *call)
+{
+	if (!is_ledger_complete() || servers_any_old() || call->refresh_began || !met_a_standing_lock(call))
+		return;
+	int64_t since = later(later(call->began, call->claim.host->connected_at), servers_last_recovery());
+	CHECK(world.now - since <= prompt() + MS(2 * CLOSE_GRACE_MS), "a try against a standing lock on %s was slow",
+	      key_text(call->claim.file->key));
+}
+
+void verdicts_check_age(const struct call *call)
+{
+	const struct call *interrupted = call->restarts;
+	if (!interrupted || world.weather == WEATHER_STORM ||
+	    call->began - interrupted->ended > MS(RESTART_WINDOW_MS) / 2)
+		return;
+	CHECK(call->since_ms == interrupted->since_ms, "a restarted wait lost its place");
 }
 
 static void check_timing(const struct call *call)
@@ -166,14 +231,17 @@ static void check_timing(const struct call *call)
 	const struct host *host = call->claim.host;
 	if (host->machine.paused_until + MS(1) >= call->began && host->machine.paused_until)
 		return;
-	CHECK(call->blocking || world.now - call->began <= MS(host->config.timeout_ms) + PROMPT,
+	CHECK(call->blocking || world.now - call->began <= MS(host->config.timeout_ms) + prompt(),
 	      "a call outlasted the timeout");
+	if (!call->blocking && call->action <= CALL_QUERY)
+		check_refusal_was_quick(call);
 	if (!call->blocking || call->result || !is_ledger_complete())
 		return;
 	int64_t free_since =
 		later(later(call->began, host->connected_at), last_obstacle((struct search){ .call = call }));
 	free_since = later(free_since, servers_last_recovery());
-	int64_t allowed = PROMPT + (host->config.poll ? MS(2 * host->config.backoff_max_ms) : 0);
+	free_since = later(free_since, freshness_hung_until(host));
+	int64_t allowed = prompt() + (host->config.poll ? MS(2 * host->config.backoff_max_ms) : 0);
 	CHECK(world.now - allowed <= free_since, "slept on: %s was granted long after it came free",
 	      key_text(call->claim.file->key));
 }

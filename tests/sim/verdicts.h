@@ -8,3 +8,5 @@ void verdicts_setup(void);
 void verdicts_note_release(const struct hold *hold, const struct call *by);
 /* The call has its result, which the ledger does not know yet. */
 void verdicts_check(const struct call *call);
+/* For a call that has just been submitted. */
+void verdicts_check_age(const struct call *call);

@@ -29,7 +29,8 @@ struct world {
 	uint64_t seed;
 	int64_t now;
 	enum weather weather;
-	bool healed; /* faults have stopped for good */
+	bool healed;	      /* faults have stopped for good */
+	bool has_old_parties; /* some mounts and servers may be from before every feature */
 	bool tracing;
 	uint64_t steps;
 };

@@ -100,6 +100,20 @@ uint64_t rig_send(struct mount *mount, struct op op)
 	return mount->ops_made;
 }
 
+void rig_answer(struct mount *mount, const char *key, bool going)
+{
+	struct op op = rig_unlock(key);
+	for (size_t i = 0; i < mount->event_count; i++)
+		if (mount->events[i].kind == EVENT_QUESTION)
+			op.question = mount->events[i].question;
+	assert_int_not_equal(op.question, 0);
+	op.kind = OP_GOING;
+	if (going)
+		rig_send(mount, op);
+	op.kind = OP_ANSWER;
+	rig_send(mount, op);
+}
+
 void rig_park(struct mount *mount)
 {
 	mount->request.serial++;

@@ -35,6 +35,8 @@ void rig_introduce(struct mount *ret_mount, uint64_t session, uint64_t marker_in
 void rig_join(struct mount *ret_mount, uint64_t session);
 /* Sends one op. Returns its number. */
 uint64_t rig_send(struct mount *mount, struct op op);
+/* Answers the question among the mount's events. With `going`, it first says that its lock is. */
+void rig_answer(struct mount *mount, const char *key, bool going);
 void rig_park(struct mount *mount);
 
 struct op rig_lock(const char *key, enum lock_mode mode, enum wait_style wait);

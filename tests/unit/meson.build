@@ -34,6 +34,7 @@ unit_tests = {
   'log_queue': [[], [support]],
   'marker': [[], [support]],
   'mount_options': [[], [mount_options]],
+  'questions': [['authority_rig.c', authority_sources], [core]],
   'queue': [[], [core, allocation_faults]],
   'session': [[session_sources], [core, allocation_faults]],
   'table': [[], [core, allocation_faults]],

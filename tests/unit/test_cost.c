@@ -97,6 +97,22 @@ static uint64_t among_readers(int size)
 	return blocks;
 }
 
+static uint64_t asking_among_readers(int size)
+{
+	holder.request.features = ALL_FEATURES;
+	for (int i = 0; i < size; i++)
+		rig_send(&holder, byte_lock(0, 2 + i, 0, MODE_READ, WAIT_NONE));
+	blocks = 0;
+	for (int i = 0; i < ROUNDS; i++) {
+		rig_park(&holder);
+		rig_send(&visitor, byte_lock(0, 1, 0, MODE_WRITE, WAIT_NONE));
+		rig_answer(&holder, key_number(0), false);
+		rig_park(&visitor);
+		assert_true(rig_got(&visitor, EVENT_CONFLICT));
+	}
+	return blocks;
+}
+
 static uint64_t handoffs_among_waiters(int size)
 {
 	for (int i = 0; i < size; i++)
@@ -171,6 +187,7 @@ static void a_lock_costs_the_logarithm_of_its_files_ranges(void **state)
 static void a_lock_costs_the_logarithm_of_its_files_readers(void **state)
 {
 	assert_grows_by_at_most(2, among_readers);
+	assert_grows_by_at_most(2, asking_among_readers);
 }
 
 static void a_handoff_ignores_the_other_waiters(void **state)

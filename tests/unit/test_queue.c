@@ -49,7 +49,7 @@ static bool judge(void *context, struct lock_wait *wait)
 {
 	struct scene *scene = context;
 	struct conflict conflict;
-	bool is_free = conflict_find(&scene->file, wait->party, &wait->lock, 0, &conflict) == CONFLICT_NONE;
+	bool is_free = conflict_find(&scene->file, wait->party, &wait->lock, NULL, NULL, &conflict) == CONFLICT_NONE;
 	scene->offers++;
 	if (is_free)
 		assert_int_equal(lock_table_raise(&scene->table, &scene->file, wait->party, &wait->lock), 0);

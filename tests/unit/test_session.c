@@ -1,12 +1,14 @@
-/* Histories that the simulation found, but meets too seldom to guard in a short run. */
+/* Exact times, and histories that the simulation found but meets too seldom to guard in a short run. */
 #include "core/key.h"
+#include "core/timing.h"
 #include "lockclient/session/session.h"
 #include "tests/unit/allocation.h"
 #include "tests/unit/unit.h"
 
+#include <errno.h>
 #include <string.h>
 
-enum { LEASE_MS = 1000 };
+enum { LEASE_MS = 1000, TIMEOUT_MS = 500 };
 
 static const char *const address = "server";
 static const char file[] = "v:path:/d/x";
@@ -15,7 +17,8 @@ static struct script {
 	struct session *session;
 	int64_t now;
 	uint64_t identities, server, events;
-	unsigned lost;
+	unsigned lost, publishes;
+	bool is_stale; /* a grant needs a refresh */
 } script;
 
 static void new_identity(void *context, uint64_t *ret_session, uint8_t ret_proof[PROOF_BYTES])
@@ -26,6 +29,22 @@ static void new_identity(void *context, uint64_t *ret_session, uint8_t ret_proof
 static void on_lost(void *context, const struct held_lock *held, const char *cause)
 {
 	script.lost++;
+}
+
+static int admit(void *context, struct lock_call *call)
+{
+	return script.is_stale ? GRANT_NEEDS_REFRESH : 0;
+}
+
+static int start_publish(void *context, const char *key)
+{
+	script.publishes++;
+	return 0;
+}
+
+static uint32_t random_below(void *context, uint32_t bound)
+{
+	return 0;
 }
 
 static struct request next_request(struct ticket *ret_ticket)
@@ -86,8 +105,16 @@ static void take(const char *key, enum lock_class class)
 
 static void start_with_a_lock(void)
 {
-	static const struct session_config config = { .servers = &address, .server_count = 1, .timeout_ms = 5000 };
-	static const struct session_hooks hooks = { .new_identity = new_identity, .lost = on_lost };
+	static const struct session_config config = { .servers = &address,
+						      .server_count = 1,
+						      .timeout_ms = TIMEOUT_MS };
+	static const struct session_hooks hooks = {
+		.new_identity = new_identity,
+		.random_below = random_below,
+		.lost = on_lost,
+		.admit = admit,
+		.start_publish = start_publish,
+	};
 	script = (struct script){ .now = 1 };
 	script.session = session_new(&config, &hooks, script.now);
 	assert_non_null(script.session);
@@ -180,6 +207,115 @@ static void guards_are_taken_in_one_order_that_keeps_directories_whole(void **st
 	session_free(script.session);
 }
 
+static void pass(int64_t ms)
+{
+	script.now += ms;
+	session_tick(script.session, script.now);
+}
+
+static struct lock_call call_on(const char *key, enum call_action action, enum lock_class class)
+{
+	return (struct lock_call){
+		.action = action, .key = key, .lock = { 2, WHOLE_FILE, class, MODE_WRITE, false }, .handle = 2
+	};
+}
+
+static void submit(struct lock_call *call)
+{
+	assert_int_equal(session_submit(script.session, call, script.now), CALL_PENDING);
+}
+
+static void assert_finished(const struct lock_call *call, int result)
+{
+	assert_ptr_equal(session_next_finished(script.session), call);
+	assert_int_equal(call->result, result);
+}
+
+static void a_hung_publish_holds_up_no_other_recall(void **state)
+{
+	static const char *const keys[] = { "v:path:/hung", "v:path:/other" };
+	start_with_a_lock();
+	for (size_t i = 0; i < 2; i++) {
+		struct lock_call lock = call_on(keys[i], CALL_LOCK, CLASS_FCNTL);
+		struct lock_call unlock = call_on(keys[i], CALL_UNLOCK, CLASS_FCNTL);
+		submit(&lock);
+		answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = keys[i], .delegation = MODE_WRITE });
+		assert_finished(&lock, 0);
+		unlock.published = PUBLISHED_DESCRIPTORS;
+		submit(&unlock);
+		assert_finished(&unlock, 0);
+		answer(STATUS_OK, &(struct event){ .kind = EVENT_RECALL, .key = keys[i] });
+	}
+	assert_int_equal(script.publishes, 2);
+	session_published(script.session, keys[1], script.now);
+	struct ticket ticket;
+	struct request request = next_request(&ticket);
+	assert_int_equal(request.op_count, 1);
+	assert_string_equal(request.ops[0].key, keys[1]);
+	session_free(script.session);
+}
+
+/* Its first unlock waits for a server that has fallen silent, though no request has failed yet. */
+static void a_rename_waits_for_an_absent_server_only_once(void **state)
+{
+	start_with_a_lock();
+	take("v:path:/a", CLASS_NAME);
+	take("v:path:/b", CLASS_NAME);
+	struct lock_call first = call_on("v:path:/a", CALL_UNLOCK, CLASS_NAME);
+	struct lock_call second = call_on("v:path:/b", CALL_UNLOCK, CLASS_NAME);
+	struct lock_call next_guard = call_on("v:path:/c", CALL_LOCK, CLASS_NAME);
+	first.lock.owner = second.lock.owner = 1;
+	submit(&first);
+	struct ticket ticket;
+	next_request(&ticket);
+	pass(TIMEOUT_MS - 1);
+	assert_null(session_next_finished(script.session));
+	pass(1);
+	assert_finished(&first, 0);
+	submit(&second);
+	assert_finished(&second, 0);
+	submit(&next_guard);
+	assert_finished(&next_guard, -ENOLCK);
+	session_free(script.session);
+}
+
+static void a_caller_makes_no_round_trip_that_could_outlast_its_deadline(void **state)
+{
+	start_with_a_lock();
+	struct lock_call call = call_on("v:path:/y", CALL_LOCK, CLASS_FCNTL);
+	submit(&call);
+	assert_int_equal(session_call_link(&call, script.now), 1);
+	assert_int_equal(session_call_link(&call, script.now + TIMEOUT_MS - patience_ms(LEASE_MS) + 1), 0);
+	session_free(script.session);
+}
+
+static void a_wait_under_a_timer_gets_more_time_for_its_next_refresh(void **state)
+{
+	static const char key[] = "v:path:/y";
+	start_with_a_lock();
+	script.is_stale = true;
+	struct lock_call call = call_on(key, CALL_LOCK, CLASS_FCNTL);
+	call.blocking = true;
+	struct lock_call restarted = call;
+	submit(&call);
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = key, .stale = true });
+	session_cancel(script.session, &call, -EINTR, script.now);
+	pass(INTERRUPT_GRACE_MS);
+	assert_finished(&call, -EINTR);
+	answer(STATUS_OK, NULL);
+
+	submit(&restarted);
+	assert_int_equal(session_request_due(script.session, 1, LANE_OPS), NEVER);
+	session_refreshed(script.session, &call, script.now);
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = key, .stale = true });
+	session_cancel(script.session, &restarted, -EINTR, script.now);
+	pass(2 * INTERRUPT_GRACE_MS - 1);
+	script.is_stale = false;
+	session_refreshed(script.session, &restarted, script.now);
+	assert_finished(&restarted, 0);
+	session_free(script.session);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -187,6 +323,10 @@ int main(void)
 		cmocka_unit_test(ops_that_never_get_through_do_not_stop_the_keepalive),
 		cmocka_unit_test(a_moved_lock_is_asserted_or_lost_before_the_guards_go),
 		cmocka_unit_test(guards_are_taken_in_one_order_that_keeps_directories_whole),
+		cmocka_unit_test(a_hung_publish_holds_up_no_other_recall),
+		cmocka_unit_test(a_rename_waits_for_an_absent_server_only_once),
+		cmocka_unit_test(a_caller_makes_no_round_trip_that_could_outlast_its_deadline),
+		cmocka_unit_test(a_wait_under_a_timer_gets_more_time_for_its_next_refresh),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

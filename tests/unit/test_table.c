@@ -157,11 +157,17 @@ static bool is_in_the_way(const struct holder *other, const struct edit *ask)
 	       holds_any(other, ask->first, ask->last, ask->mode == MODE_WRITE ? MODE_READ : MODE_WRITE);
 }
 
+static bool is_not_closing(void *context, const struct lock_holding *holding)
+{
+	return holding->closing_until_ms <= NOW;
+}
+
 static void check_questions(const struct edit *ask)
 {
 	struct lock lock = lock_of(ask);
 	struct conflict conflict = { 0 };
-	enum conflict_kind kind = conflict_find(ask->holder->file, ask->holder->party, &lock, NOW, &conflict);
+	enum conflict_kind kind =
+		conflict_find(ask->holder->file, ask->holder->party, &lock, is_not_closing, NULL, &conflict);
 	enum conflict_kind expected = CONFLICT_NONE;
 	bool named = false;
 	FOR_EACH_HOLDER(other) {

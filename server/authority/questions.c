@@ -1,0 +1,194 @@
+/* Before a try is refused, the holder's mount is asked whether its lock still stands. FUSE reports a last close late:
+ *
+ *   holder  close(2) sends FLUSH, and returns
+ *   other   tries the lock, and must not be refused
+ *   holder  the kernel sends RELEASE; the mount publishes, and only then unlocks
+ *
+ * A question is about all that a session has on a key. It speaks only for the tries that came before it was sent, as a
+ * close may return at any time after that. A mount without FEATURE_QUESTIONS sends OP_CLOSING at each FLUSH instead.
+ */
+#include "server/authority/internal.h"
+
+#include <stdlib.h>
+
+enum {
+	MOST_OPEN_QUESTIONS = 16, /* for one try at a time: a single lock that stands is enough to refuse it */
+	QUESTION_MEMORY_MS = 1000,
+};
+
+/* What one session has been asked about one key. Questions are numbered by the last arrival that they speak for. */
+struct question {
+	struct peer *peer;
+	uint64_t asked, answered;
+	int64_t owed_since_ms; /* while `answered` is behind: since the question, or since the last answer */
+	int64_t used_ms;
+	struct queued_event *event; /* the last one; good only while it is unsent */
+	uint64_t event_number;
+	LIST_ENTRY(question) by_key, by_peer;
+};
+
+static struct question *question_find(const struct key *key, const struct peer *peer)
+{
+	struct question *question;
+	LIST_FOREACH(question, &key->questions, by_key)
+		if (question->peer == peer)
+			break;
+	return question;
+}
+
+static struct question *question_get(struct key *key, struct peer *peer)
+{
+	struct question *question = question_find(key, peer);
+	if (question)
+		return question;
+	question = malloc(sizeof *question);
+	if (!question)
+		return NULL;
+	*question = (struct question){ .peer = peer };
+	LIST_INSERT_HEAD(&key->questions, question, by_key);
+	LIST_INSERT_HEAD(&peer->questions, question, by_peer);
+	return question;
+}
+
+static void question_free(struct question *question)
+{
+	LIST_REMOVE(question, by_key);
+	LIST_REMOVE(question, by_peer);
+	free(question);
+}
+
+void questions_forget_unused(struct authority *authority, struct peer *peer)
+{
+	for (struct question *question = LIST_FIRST(&peer->questions), *next; question; question = next) {
+		next = LIST_NEXT(question, by_peer);
+		if (authority->now - question->used_ms >= QUESTION_MEMORY_MS)
+			question_free(question);
+	}
+}
+
+void questions_forget_peer(struct peer *peer)
+{
+	for (struct question *question = LIST_FIRST(&peer->questions), *next; question; question = next) {
+		next = LIST_NEXT(question, by_peer);
+		question_free(question);
+	}
+}
+
+void questions_forget_key(struct key *key)
+{
+	for (struct question *question = LIST_FIRST(&key->questions), *next; question; question = next) {
+		next = LIST_NEXT(question, by_key);
+		question_free(question);
+	}
+}
+
+static bool has_waited_enough(const struct authority *authority, const struct peer *peer, int64_t since_ms)
+{
+	return authority->now - since_ms >= answer_patience_ms(peer->round_trip_ms);
+}
+
+/* A mount that has let one question go by in silence is asked no more until it is back, so it slows few tries. */
+static bool can_be_asked(const struct authority *authority, const struct peer *peer)
+{
+	bool is_gone = peer->ended || peer->hung_up || authority->now >= peer->expires_ms;
+	bool is_silent = peer->unheard_since_ms && has_waited_enough(authority, peer, peer->unheard_since_ms);
+	return peer->features & FEATURE_QUESTIONS && !is_gone && !is_silent;
+}
+
+static bool is_unsent(const struct question *question)
+{
+	return question->event_number > question->peer->events_sent &&
+	       question->event_number > question->peer->events_seen;
+}
+
+/* Returns false if there is no room for the question. */
+static bool send_question(struct authority *authority, struct question *question, const struct key *key)
+{
+	struct peer *peer = question->peer;
+	if (!is_unsent(question)) {
+		bool has_room = peer->events_made - peer->events_seen < LIMIT_UNREAD_EVENTS;
+		struct queued_event *queued = has_room ? event_new(key->name) : NULL;
+		if (!queued)
+			return false;
+		event_post(authority, peer, queued, (struct event){ .kind = EVENT_QUESTION, .key = key->name });
+		question->event = queued;
+		question->event_number = peer->events_made;
+	}
+	if (question->answered >= question->asked)
+		question->owed_since_ms = authority->now;
+	if (!peer->unheard_since_ms)
+		peer->unheard_since_ms = later(authority->now, 1);
+	question->asked = question->event->event.question = authority->arrivals;
+	return true;
+}
+
+/* Returns a question that speaks for the inquiry's call, or NULL if none can be asked. */
+static const struct question *ask(struct inquiry *inquiry, struct key *key, struct peer *peer)
+{
+	struct authority *authority = inquiry->authority;
+	struct question *question = can_be_asked(authority, peer) ? question_get(key, peer) : NULL;
+	if (!question)
+		return NULL;
+	question->used_ms = authority->now;
+	if (question->asked < inquiry->waiter->arrival && !send_question(authority, question, key))
+		return NULL;
+	inquiry->open_questions += question->answered < inquiry->waiter->arrival;
+	return question;
+}
+
+bool inquiry_is_full(const struct inquiry *inquiry)
+{
+	return inquiry->open_questions >= MOST_OPEN_QUESTIONS;
+}
+
+void questions_ask_recalled(struct inquiry *inquiry, struct key *key)
+{
+	const struct reservation *reservation;
+	LIST_FOREACH(reservation, &key->reservations, by_key)
+		if (reservation->recalled && !inquiry_is_full(inquiry))
+			ask(inquiry, key, reservation->peer);
+}
+
+bool question_stands(void *context, const struct lock_holding *holding)
+{
+	struct inquiry *inquiry = context;
+	const struct authority *authority = inquiry->authority;
+	struct peer *peer = peer_of(holding->owner->party);
+	/* Each exit of a holder's child renews the mark, but only a close from before the try matters to it. */
+	if (!(peer->features & FEATURE_QUESTIONS))
+		return authority->now >=
+		       earlier(holding->closing_until_ms, inquiry->waiter->arrived_ms + CLOSE_GRACE_MS);
+
+	const struct question *question = ask(inquiry, key_of(holding->file), peer);
+	if (!question)
+		return true;
+	if (question->answered < inquiry->waiter->arrival)
+		return has_waited_enough(authority, peer, question->owed_since_ms);
+	/* A mount submits nothing on a name that it is renaming, so two renames could wait for each other:
+	 *   holder  has read RELEASE, and starts a rename, which keeps the unlock back
+	 *   other   has a guard on one name, and waits for that unlock to guard the second
+	 *   holder  waits for a guard on the first */
+	if (class_is_guard(inquiry->waiter->wait.lock.class) && peer->waiting_guards)
+		return true;
+	/* Each answer names all that is going, so it voids older marks. */
+	return holding->going < question->answered;
+}
+
+void question_take_going(struct authority *authority, struct peer *peer, const struct op *op)
+{
+	struct key *key = key_find(authority, op->key);
+	struct lock_holding *holding = key ? lock_holding_find(&key->file, &peer->party, &op->lock) : NULL;
+	if (holding && holding->going < op->question)
+		holding->going = op->question;
+}
+
+void question_take_answer(struct authority *authority, struct peer *peer, const struct op *op)
+{
+	struct key *key = key_find(authority, op->key);
+	struct question *question = key ? question_find(key, peer) : NULL;
+	if (!question || op->question <= question->answered || op->question > question->asked)
+		return;
+	question->answered = op->question;
+	question->owed_since_ms = authority->now;
+	waiters_serve_tries(authority, key);
+}
