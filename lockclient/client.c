@@ -47,14 +47,7 @@ static int admit(void *context, struct lock_call *call)
 static int start_publish(void *context, const char *key)
 {
 	struct lock_client *client = context;
-	if (client->hooks.start_publish)
-		return client->hooks.start_publish(client->hooks.context, key);
-	struct queued_publish *queued = malloc(sizeof *queued);
-	if (!queued)
-		return -ENOMEM;
-	*queued = (struct queued_publish){ client->publishes, key };
-	client->publishes = queued;
-	return 0;
+	return client->hooks.start_publish(client->hooks.context, key);
 }
 
 static void hear_notice(void *context, enum session_notice notice, const char *text)
@@ -171,10 +164,6 @@ void lock_client_free(struct lock_client *client)
 	for (unsigned link = 0; link < LINK_COUNT; link++)
 		for (enum lane lane = 0; lane < LANE_COUNT; lane++)
 			transport_free(client->lanes[link][lane].transport);
-	for (struct queued_publish *next; client->publishes; client->publishes = next) {
-		next = client->publishes->next;
-		free(client->publishes);
-	}
 	session_free(client->session);
 	pthread_cond_destroy(&client->progress);
 	pthread_mutex_destroy(&client->mutex);

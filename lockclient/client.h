@@ -19,20 +19,17 @@ struct lock_client_hooks {
 	void (*lost)(void *context, const struct held_lock *held, const char *cause);
 	void (*onehost)(void *context, const char *key); /* a call met another host's use of a onehost file */
 	void (*standing_changed)(void *context);	 /* some doubt has ended: in a renewal, a release or a loss */
-
-	/* These run on a thread that keepalives do not need. They may block and call the client. */
-	void (*publish)(void *context, const char *key); /* up to PUBLISHED_ALL, before a delegation goes back */
-	void (*entered_doubt)(void *context);		 /* publish what lock_client_each_in_doubt names */
-
-	/* These too run under the client's mutex. */
 	/* May be NULL. Asked just before any grant but a guard's is taken, with `call->refresh` set. Returns 0 to take
 	 * it, -errno to end the call with nothing changed, or GRANT_NEEDS_REFRESH: lock_client_refreshed must then
 	 * follow, exactly once, and only after it is this asked again. */
 	int (*admit)(void *context, struct lock_call *call);
 	/* Starts to publish the key up to PUBLISHED_ALL, before its delegation goes back. After 0,
 	 * lock_client_published must follow, exactly once, and `key` is good until then. After -errno it is asked again
-	 * shortly. While this is NULL, `publish` is used. */
+	 * shortly. */
 	int (*start_publish)(void *context, const char *key);
+
+	/* Publish what lock_client_each_in_doubt names. It runs on a thread of its own, and may call the client. */
+	void (*entered_doubt)(void *context);
 };
 
 /* Asks the servers in turn, once each, which service they are. Starts no thread. Returns 0 or the last
@@ -97,7 +94,5 @@ struct key_rename {
 int lock_client_rename(struct lock_client *client, struct key_rename *rename);
 /* For `perform`, as late as it can ask: whether other hosts are still kept off the names. If not, give -ENOLCK. */
 bool lock_client_rename_holds_guard(struct lock_client *client, const struct key_rename *rename);
-/* The same, for a caller that runs one rename at a time. */
-bool lock_client_rename_is_guarded(struct lock_client *client);
 
 void lock_client_report(struct lock_client *client, struct session_report *ret_report);

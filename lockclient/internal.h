@@ -39,12 +39,7 @@ struct lock_client {
 	pthread_cond_t progress; /* for those who wait for a phase */
 	unsigned watchers;	 /* of `progress` */
 	struct session *session;
-	const char *first_guard; /* of the rename in progress */
 	uint64_t last_guard_owner;
-	struct queued_publish {
-		struct queued_publish *next;
-		const char *key;
-	} * publishes; /* for the `publish` hook */
 	struct lane_worker lanes[LINK_COUNT][LANE_COUNT];
 	struct worker timer, publisher;
 	bool stopping, in_doubt, doubt_is_news;

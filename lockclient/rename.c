@@ -49,14 +49,6 @@ bool lock_client_rename_holds_guard(struct lock_client *client, const struct key
 	return is_guarded;
 }
 
-bool lock_client_rename_is_guarded(struct lock_client *client)
-{
-	pthread_mutex_lock(&client->mutex);
-	bool is_guarded = session_guards(client->session, client->first_guard, clock_now_ms());
-	pthread_mutex_unlock(&client->mutex);
-	return is_guarded;
-}
-
 static int perform_and_move(struct lock_client *client, const struct key_rename *rename)
 {
 	int result = rename->perform(rename->context);
@@ -76,7 +68,7 @@ int lock_client_rename(struct lock_client *client, struct key_rename *rename)
 	pthread_mutex_lock(&client->mutex);
 	size_t count = session_keys_to_guard(client->session, rename->from, rename->to, rename->directory,
 					     rename->exchange, keys);
-	rename->first_guard = client->first_guard = keys[0];
+	rename->first_guard = keys[0];
 	rename->guard_owner = ++client->last_guard_owner;
 	pthread_mutex_unlock(&client->mutex);
 

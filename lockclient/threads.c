@@ -78,7 +78,7 @@ void client_settle(struct lock_client *client, int64_t now)
 	wake_lanes(client);
 	if (timer_due(client) < client->timer.wakes_ms)
 		worker_wake(&client->timer);
-	if (client->doubt_is_news || client->publishes)
+	if (client->doubt_is_news)
 		worker_wake(&client->publisher);
 	if (client->watchers)
 		pthread_cond_broadcast(&client->progress);
@@ -250,17 +250,6 @@ static void publish_for_doubt(struct lock_client *client)
 	pthread_mutex_lock(&client->mutex);
 }
 
-static void publish_key(struct lock_client *client)
-{
-	struct queued_publish *queued = client->publishes;
-	client->publishes = queued->next;
-	pthread_mutex_unlock(&client->mutex);
-	client->hooks.publish(client->hooks.context, queued->key);
-	lock_client_published(client, queued->key);
-	free(queued);
-	pthread_mutex_lock(&client->mutex);
-}
-
 static void *run_publisher(void *argument)
 {
 	struct lock_client *client = argument;
@@ -268,8 +257,6 @@ static void *run_publisher(void *argument)
 	while (!client->stopping) {
 		if (client->doubt_is_news)
 			publish_for_doubt(client);
-		else if (client->publishes)
-			publish_key(client);
 		else
 			worker_sleep(client, &client->publisher, NEVER);
 	}
