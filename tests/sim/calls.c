@@ -83,7 +83,9 @@ static void after_refresh(void *context, bool worked)
 	struct host *host = call->claim.host;
 	call->refreshing = false;
 	call->refresh_failed = !worked;
+	bool needs_new_grant = verdicts_grant_is_overdue(call);
 	session_refreshed(host->session, &call->inner, machine_clock(&host->machine));
+	CHECK(!needs_new_grant || !call->granted, "a grant was kept through a refresh that outlasted the timeout");
 	if (!host->unmounting)
 		forget_if_over(call);
 	host_collect(host);
@@ -202,6 +204,7 @@ void call_submit(struct call *call)
 	call->submitted = true;
 	call->began = world.now;
 	call->since_ms = call->inner.state.wait.since_ms;
+	call->stamp = call->inner.state.stamp;
 	verdicts_check_age(call);
 	host_collect(host);
 }

@@ -22,6 +22,7 @@ struct call {
 	int64_t tick;		     /* the period of its caller's timer, or 0 */
 	unsigned restarts_left;	     /* if that interrupts it */
 	const struct call *restarts; /* the call that it repeats, or NULL */
+	uint64_t stamp;		     /* by which the session ranks it in a deadlock */
 	int64_t since_ms;	     /* from when the session counts its age */
 	int result;
 	int64_t began, ended; /* NEVER until it has */

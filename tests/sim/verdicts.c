@@ -224,6 +224,23 @@ void verdicts_check_age(const struct call *call)
 	    call->began - interrupted->ended > MS(RESTART_WINDOW_MS) / 2)
 		return;
 	CHECK(call->since_ms == interrupted->since_ms, "a restarted wait lost its place");
+	CHECK(!call->stamp || !interrupted->stamp || call->stamp == interrupted->stamp,
+	      "a restarted wait lost its stamp");
+}
+
+bool verdicts_grant_is_overdue(const struct call *call)
+{
+	const struct host *host = call->claim.host;
+	bool is_overdue = world.now - call->refresh_began > MS(host->config.timeout_ms + 2);
+	if (world.weather != WEATHER_CALM || !is_overdue || host->unmounting || host->config.local)
+		return false;
+	unsigned lacking = call->claim.cells;
+	FOR_EACH_HOLD(hold, call->claim.file)
+		if (same_owner(&hold->claim, &call->claim) && hold->claim.mode >= call->claim.mode)
+			lacking &= ~hold->claim.cells;
+	enum lock_mode delegation;
+	session_file(host->session, call->claim.file->key, &delegation);
+	return lacking && !delegation;
 }
 
 static void check_timing(const struct call *call)

@@ -10,3 +10,5 @@ void verdicts_note_release(const struct hold *hold, const struct call *by);
 void verdicts_check(const struct call *call);
 /* For a call that has just been submitted. */
 void verdicts_check_age(const struct call *call);
+/* Whether the call's refresh has lasted so long that only a server can now give it the lock. */
+bool verdicts_grant_is_overdue(const struct call *call);

@@ -71,6 +71,7 @@ static void answer(enum reply_status status, struct event *event)
 			       .clock = 1,
 			       .member_count = 1,
 			       .members = &(struct member){ script.server, "" },
+			       .features = ALL_FEATURES,
 			       .slots = ALL_SLOTS,
 			       .applied = request.op_count ? request.first_op + request.op_count - 1 : 0,
 			       .first_event = script.events + 1,
@@ -316,6 +317,55 @@ static void a_wait_under_a_timer_gets_more_time_for_its_next_refresh(void **stat
 	session_free(script.session);
 }
 
+static void take_flock(void)
+{
+	struct lock_call flock = call_on(file, CALL_LOCK, CLASS_FLOCK);
+	submit(&flock);
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = file });
+	assert_finished(&flock, 0);
+}
+
+/* The close gives up an fcntl lock, so it returns only after a slow round trip. */
+static void an_answer_waits_for_a_release_from_when_the_close_returned(void **state)
+{
+	start_with_a_lock();
+	take_flock();
+	struct lock_call flush = call_on(file, CALL_FLUSH, CLASS_FCNTL);
+	flush.lock.owner = 1;
+	flush.published = PUBLISHED_ALL;
+	submit(&flush);
+	pass(2 * CLOSE_GRACE_MS);
+	answer(STATUS_OK, NULL);
+	assert_finished(&flush, 0);
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_QUESTION, .key = file, .question = 1 });
+	pass(CLOSE_GRACE_MS - 1);
+	assert_int_equal(session_request_due(script.session, 1, LANE_OPS), NEVER);
+	pass(1);
+	struct ticket ticket;
+	struct request request = next_request(&ticket);
+	assert_int_equal(request.op_count, 1);
+	assert_int_equal(request.ops[0].kind, OP_ANSWER);
+	session_free(script.session);
+}
+
+static void an_assert_says_which_locks_are_going(void **state)
+{
+	start_with_a_lock();
+	take_flock();
+	struct lock_call release = call_on(file, CALL_RELEASE, CLASS_FCNTL);
+	assert_int_equal(session_submit(script.session, &release, script.now), CALL_NEEDS_PUBLISH);
+	offer_slots();
+	struct ticket ticket;
+	struct request request = next_request(&ticket);
+	unsigned asserts = 0;
+	for (const struct op *op = request.ops; op < request.ops + request.op_count; op++) {
+		asserts += op->kind == OP_ASSERT;
+		assert_int_equal(op->going, op->lock.class == CLASS_FLOCK);
+	}
+	assert_int_equal(asserts, 2);
+	session_free(script.session);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -327,6 +377,8 @@ int main(void)
 		cmocka_unit_test(a_rename_waits_for_an_absent_server_only_once),
 		cmocka_unit_test(a_caller_makes_no_round_trip_that_could_outlast_its_deadline),
 		cmocka_unit_test(a_wait_under_a_timer_gets_more_time_for_its_next_refresh),
+		cmocka_unit_test(an_answer_waits_for_a_release_from_when_the_close_returned),
+		cmocka_unit_test(an_assert_says_which_locks_are_going),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
