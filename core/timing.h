@@ -17,12 +17,13 @@
 
 enum {
 	RECONNECT_MS = 100,
-	CLOSE_GRACE_MS = 100,	  /* how long a try waits for the RELEASE that may follow a FLUSH */
-	WAITING_PARK_MS = 250,	  /* a mount with waiters shows this often that it is alive */
-	WAITER_ABSENT_MS = 1000,  /* waiters of a mount silent for this long are passed over */
-	INTERRUPT_GRACE_MS = 100, /* how long a signal waits to learn whether a grant came first */
-	RESTART_WINDOW_MS = 250,  /* an interrupted wait that is made again this soon keeps its place */
-	DEADLOCK_PROBE_MS = 100,  /* the first look for a cycle; the interval then doubles */
+	CLOSE_GRACE_MS = 100,	       /* how long a try waits for the RELEASE that may follow a FLUSH */
+	WAITING_PARK_MS = 250,	       /* a mount with waiters shows this often that it is alive */
+	WAITER_ABSENT_MS = 1000,       /* waiters of a mount silent for this long are passed over */
+	INTERRUPT_GRACE_MS = 100,      /* how long a signal waits to learn whether a grant came first */
+	TRY_INTERRUPT_GRACE_MS = 1000, /* how long it waits for the refresh of a try, which then fails */
+	RESTART_WINDOW_MS = 250,       /* an interrupted wait that is made again this soon keeps its place */
+	DEADLOCK_PROBE_MS = 100,       /* the first look for a cycle; the interval then doubles */
 	DEADLOCK_PROBE_MAX_MS = 800,
 	DELEGATION_CALM_MS = 250, /* a key is delegated once it has not changed hands for this long */
 	DELEGATION_IDLE_MS = 5000,

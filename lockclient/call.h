@@ -68,6 +68,7 @@ struct lock_call {
 		bool upgrading, unlocks_in_doubt;
 		bool refreshing;    /* the mount has yet to report the refresh that `admit` started */
 		bool has_refreshed; /* it has reported one */
+		bool signalled;	    /* a try has had a signal, which matters only to its refresh */
 		bool restarted;	    /* it goes on with a wait that a signal ended */
 		TAILQ_ENTRY(lock_call) by_stage, by_session;
 		UT_hash_handle hh;

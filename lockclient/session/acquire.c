@@ -232,7 +232,8 @@ static void begin(struct session *session, struct lock_call *call, struct key_st
 	if (state->cancelled)
 		call_wake_at(session, &state->deadline_ms, session->now + INTERRUPT_GRACE_MS);
 	else if (brief || limit_ms)
-		call_wake_at(session, &state->deadline_ms, state->wait.since_ms + limit_ms);
+		call_wake_at(session, &state->deadline_ms,
+			     earlier(state->deadline_ms, state->wait.since_ms + limit_ms));
 	if (state->stamp)
 		probe_soon(session, call);
 }

@@ -241,9 +241,14 @@ int session_submit(struct session *session, struct lock_call *call, int64_t now)
 void session_cancel(struct session *session, struct lock_call *call, int reason, int64_t now)
 {
 	struct call_state *state = &call->state;
-	if (call->action > CALL_QUERY || state->stage >= STAGE_RELEASING ||
-	    (reason == -EINTR && (!call->blocking || state->cancelled)))
+	if (call->action > CALL_QUERY || state->stage >= STAGE_RELEASING || (reason == -EINTR && state->cancelled))
 		return;
+	if (reason == -EINTR && !call->blocking) {
+		session_enter(session, now);
+		grant_hurry_try(session, call);
+		session_leave(session);
+		return;
+	}
 	state->cancelled = reason;
 	if (state->stage == STAGE_NEW)
 		return;

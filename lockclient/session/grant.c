@@ -47,6 +47,15 @@ static int take(struct session *session, struct lock_call *call)
 	return 0;
 }
 
+void grant_hurry_try(struct session *session, struct lock_call *call)
+{
+	struct call_state *state = &call->state;
+	state->signalled = true;
+	if (state->refreshing)
+		call_wake_at(session, &state->deadline_ms,
+			     earlier(state->deadline_ms, session->now + TRY_INTERRUPT_GRACE_MS));
+}
+
 /* The call is finished, unless it now waits for a refresh. */
 static enum grant_outcome offer_to_mount(struct session *session, struct lock_call *call)
 {
@@ -56,6 +65,8 @@ static enum grant_outcome offer_to_mount(struct session *session, struct lock_ca
 		result = session->hooks.admit(session->hooks.context, call);
 	if (result == GRANT_NEEDS_REFRESH) {
 		call->state.refreshing = true;
+		if (call->state.signalled)
+			grant_hurry_try(session, call);
 		return GRANT_WAITS;
 	}
 	if (result == 0)

@@ -280,6 +280,8 @@ bool grant_weakens(const struct lock_holding *holding, const struct lock *lock);
 bool grant_is_covered(const struct session *session, const struct lock_call *call);
 /* Grants a call that the mirror alone can judge. Returns whether the lock was taken. */
 bool grant_locally(struct session *session, struct lock_call *call);
+/* Call when a try has had a signal. */
+void grant_hurry_try(struct session *session, struct lock_call *call);
 void grant_on_event(struct session *session, struct link *link, const struct event *event);
 
 /* release.c */

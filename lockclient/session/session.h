@@ -58,7 +58,8 @@ void session_free(struct session *session);
 /* Returns CALL_NEEDS_PUBLISH, or CALL_PENDING: the call then comes out of session_next_finished, perhaps at once. */
 int session_submit(struct session *session, struct lock_call *call, int64_t now);
 /* Ends a lock call or query with `reason`, a negative errno, unless it has its answer. No lock is left behind.
- * As on Linux, -EINTR ends only a wait: a try or a query ignores it, and a server gets a moment to answer. */
+ * As on Linux, -EINTR ends only a wait: a server gets a moment to answer, and a try or a query goes on. But a try whose
+ * refresh then drags on ends with -ENOLCK, so that its caller can be killed. */
 void session_cancel(struct session *session, struct lock_call *call, int reason, int64_t now);
 struct lock_call *session_next_finished(struct session *session);
 /* The link on whose LANE_OPS a call that was just submitted waits, if its caller can afford to make that request: one

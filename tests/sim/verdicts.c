@@ -191,7 +191,8 @@ static void check_giving_up(const struct call *call)
 	if (call->blocking && config->maxwait_ms && has_lasted(call, config->maxwait_ms))
 		return;
 	bool met_a_hang = freshness_hung_until(call->claim.host) > call->began;
-	if (!call->blocking && met_a_hang && has_lasted(call, config->timeout_ms))
+	int64_t limit_ms = call->interrupted ? TRY_INTERRUPT_GRACE_MS : config->timeout_ms;
+	if (!call->blocking && met_a_hang && has_lasted(call, limit_ms))
 		return;
 	CHECK(world.weather == WEATHER_STORM, "a call failed with ENOLCK for no good reason");
 	CHECK(!call->blocking || call->granted || call->moved || had_no_room(call), "a blocking call did not wait");

@@ -14,6 +14,7 @@ static const char *const address = "server";
 static const char file[] = "v:path:/d/x";
 
 static struct script {
+	struct session_config config;
 	struct session *session;
 	int64_t now;
 	uint64_t identities, server, events;
@@ -116,8 +117,8 @@ static void start_with_a_lock(void)
 		.admit = admit,
 		.start_publish = start_publish,
 	};
-	script = (struct script){ .now = 1 };
-	script.session = session_new(&config, &hooks, script.now);
+	script = (struct script){ .config = config, .now = 1 };
+	script.session = session_new(&script.config, &hooks, script.now);
 	assert_non_null(script.session);
 	meet_next_server();
 	offer_slots();
@@ -317,6 +318,24 @@ static void a_wait_under_a_timer_gets_more_time_for_its_next_refresh(void **stat
 	session_free(script.session);
 }
 
+static void a_signal_ends_a_try_only_if_its_refresh_drags_on(void **state)
+{
+	static const char key[] = "v:path:/y";
+	start_with_a_lock();
+	script.config.timeout_ms = 10 * TRY_INTERRUPT_GRACE_MS;
+	script.is_stale = true;
+	struct lock_call call = call_on(key, CALL_LOCK, CLASS_FCNTL);
+	submit(&call);
+	session_cancel(script.session, &call, -EINTR, script.now);
+	pass(2 * INTERRUPT_GRACE_MS);
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = key, .stale = true });
+	pass(TRY_INTERRUPT_GRACE_MS - 1);
+	assert_null(session_next_finished(script.session));
+	pass(1);
+	assert_finished(&call, -ENOLCK);
+	session_free(script.session);
+}
+
 static void take_flock(void)
 {
 	struct lock_call flock = call_on(file, CALL_LOCK, CLASS_FLOCK);
@@ -377,6 +396,7 @@ int main(void)
 		cmocka_unit_test(a_rename_waits_for_an_absent_server_only_once),
 		cmocka_unit_test(a_caller_makes_no_round_trip_that_could_outlast_its_deadline),
 		cmocka_unit_test(a_wait_under_a_timer_gets_more_time_for_its_next_refresh),
+		cmocka_unit_test(a_signal_ends_a_try_only_if_its_refresh_drags_on),
 		cmocka_unit_test(an_answer_waits_for_a_release_from_when_the_close_returned),
 		cmocka_unit_test(an_assert_says_which_locks_are_going),
 	};
