@@ -1,6 +1,7 @@
 """scripts/demo, on the build under test."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -34,11 +35,15 @@ def assert_left_nothing(world, demo):
     assert [os.listdir(world.root / "tmp"), list(members_of_session(demo.pid))] == [[], []]
 
 
-def test_the_demo_shows_that_latchfs_loses_nothing(world):
+def test_the_demo_shows_that_latchfs_loses_nothing_and_runs_no_job_twice(world):
     demo = start_demo(world)
     assert demo.wait(110) == 0
-    rows = [line for line in demo.log().splitlines() if line.startswith(("SQLite transactions", "flock(1) increments"))]
-    assert [row.endswith("400 of 400 (0 lost)") for row in rows] == [True, True]
+    rows = [re.split("  +", line) for line in demo.log().splitlines()]
+    plain, latchfs = ({row[0]: row[column] for row in rows if len(row) == 3} for column in (1, 2))
+    assert [latchfs["SQLite transactions"], latchfs["flock(1) increments"]] == ["400 of 400 (0 lost)"] * 2
+    assert [plain["flock -n ran beside a job"], latchfs["flock -n ran beside a job"]] == ["10 of 10", "0 of 10"]
+    assert re.fullmatch(r"10 of 10 \(slowest \d+ ms\)", latchfs["flock -n was refused"])
+    assert latchfs["flock -n after the job"] == "ran"
     assert_left_nothing(world, demo)
 
 
