@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from harness import Mount, Server, World, sanitizer
+from harness.hosts import CALM, two_hosts
 from harness.machine import install
 
 os.environ["PATH"] += ":/usr/sbin:/sbin"
@@ -54,17 +55,10 @@ def installed(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return install(tmp_path_factory.mktemp("installed"))
 
 
-@pytest.fixture(params=[pytest.param(kind, marks=() if kind.endswith("delegate") else pytest.mark.plain_only)
-                        for kind in ("delegate", "nodelegate", "wait=poll", "local", "kernel")])
-def hosts(request: pytest.FixtureRequest, world: World) -> tuple[Path, Path]:
-    """Two views of one directory, in each way that a lock can be decided. "kernel" holds the test itself to Linux."""
-    if request.param == "kernel":
-        return world.backing, world.backing
-    if request.param == "local":
-        mount = world.mount(None, "local")
-        return mount.path, mount.path
-    a, b = world.pair(request.param)
-    return a.path, b.path
+@pytest.fixture(params=CALM)
+def hosts(request: pytest.FixtureRequest, world: World, monkeypatch: pytest.MonkeyPatch) -> tuple[Path, Path]:
+    """Two views of one directory, in each way that a lock can be decided. `also_troubled` asks for more."""
+    return two_hosts(world, request.param, monkeypatch)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

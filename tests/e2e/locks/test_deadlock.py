@@ -7,6 +7,7 @@ import time
 import pytest
 
 from actors import DEADLOCK, EXCLUSIVE, OK, READ, UNLOCK, WRITE, Actor, Calls, opened
+from harness.hosts import also_troubled
 
 PROBED = 0.5  # seconds in which a wait has been searched for a cycle more than once
 
@@ -34,6 +35,7 @@ def close_the_cycle(hosts):
         assert [actor.result(), actor.lock(fd, UNLOCK)] == [OK, OK]
 
 
+@also_troubled
 def test_a_cycle_over_two_files(hosts):
     close_the_cycle(hosts)
 
@@ -47,6 +49,7 @@ def test_a_cycle_within_one_host_under_delegations(pair):
     close_the_cycle([pair[0], pair[0]])
 
 
+@also_troubled
 def test_two_readers_that_both_upgrade(hosts):
     (p, f), (q, g) = (opened(host / "f") for host in hosts)
     assert [p.lock(f, READ, 0, 10), q.lock(g, READ, 5, 10)] == [OK, OK]
@@ -55,6 +58,7 @@ def test_two_readers_that_both_upgrade(hosts):
     assert [q.lock(g, WRITE, 5, 10, wait=True), q.lock(g, UNLOCK), p.result()] == [DEADLOCK, OK, OK]
 
 
+@also_troubled
 def test_a_chain_is_no_cycle(hosts):
     *waiters, (head, own, _) = hold_one_each(hosts * 2)
     for actor, _, fd in waiters:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor, Closes
+from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor
 from harness import sanitizer
 
 LAST = 2**63 - 1
@@ -30,7 +30,7 @@ def overlap(one, other):
 class Game:
     def __init__(self, seed, local, hosts):
         self.chance, self.local, self.hosts = random.Random(seed), local, hosts
-        self.ancestor, self.processes, self.closes = Actor(), [], Closes()
+        self.ancestor, self.processes = Actor(), []
         self.history, self.outcomes = collections.deque(maxlen=60), collections.Counter()
 
     def play_round(self, number):
@@ -66,8 +66,7 @@ class Game:
         wanted = process.actor.call(call, descriptor.local, *arguments, **keywords)
         keywords["wait"] = wanted == OK and self.chance.random() < 0.3
         self.note(call, (arguments, keywords), wanted)
-        got = self.closes.then(lambda: process.actor.call(call, descriptor.mounted, *arguments, **keywords),
-                               lambda result: result == wanted)
+        got = process.actor.call(call, descriptor.mounted, *arguments, **keywords)
         self.require(got == wanted, got)
 
     def lock(self, process, descriptor):
@@ -91,7 +90,7 @@ class Game:
             return WRITE in (kind, got[0]) and overlap(span, got[1:3]) and any(
                 answer in (got, (*got[:3], None)) for answer in self.right_answers(process, descriptor, ofd))
 
-        got = self.closes.then(lambda: process.actor.query(descriptor.mounted, kind, *span, ofd), is_right)
+        got = process.actor.query(descriptor.mounted, kind, *span, ofd)
         self.require(is_right(got), got)
 
     def right_answers(self, asker, asked, ofd):
@@ -116,7 +115,6 @@ class Game:
 
     def close(self, process, descriptor):
         process.descriptors.remove(descriptor)
-        self.closes.begin()
         self.require([process.actor.close(fd) for fd in descriptor[1:]] == [OK, OK])
 
     def dup(self, process, descriptor):
@@ -126,7 +124,6 @@ class Game:
         self.processes.append(Process(process.actor.fork(), process.host, [*process.descriptors]))
 
     def exit(self, process, _):
-        self.closes.begin()
         process.actor.kill()
         self.processes[self.processes.index(process)] = Process(self.ancestor.fork(), process.host, [])
 

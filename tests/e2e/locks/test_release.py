@@ -4,8 +4,9 @@ import signal
 
 import pytest
 
-from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor, Closes, opened
+from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor, opened
 from harness import force_unmount, wait_until
+from harness.hosts import also_troubled
 
 # No keepalive falls due, and no lock passes on, within a test.
 LONG_LEASE = 3600
@@ -65,25 +66,25 @@ def test_a_lazy_unmount_keeps_locks_until_the_last_close(world, pair):
     assert [q.flock(g, SHARED), p.close(f), a.wait(), q.flock(g, SHARED)] == [BUSY, OK, 0, OK]
 
 
+@also_troubled
 def test_close_then_try_is_never_refused(hosts):
-    p, (q, g), closes = Actor(), opened(hosts[1] / "f"), Closes()
+    p, (q, g) = Actor(), opened(hosts[1] / "f")
     for turn in range(50):
         f = p.open(hosts[0] / "f")
         assert [p.flock(f, EXCLUSIVE), p.lock(f, WRITE, ofd=True)] == [OK, OK]
-        closes.begin()
         assert p.close(f) == OK
         tries = [lambda: q.probe(g, READ), lambda: q.flock(g, EXCLUSIVE), lambda: q.lock(g, WRITE)]
-        assert [closes.then(each) for each in tries[turn % 3:] + tries[:turn % 3]] == [OK] * 3
+        assert [each() for each in tries[turn % 3:] + tries[:turn % 3]] == [OK] * 3
         assert [q.flock(g, RELEASE), q.lock(g, UNLOCK)] == [OK, OK]
 
 
+@also_troubled
 def test_exit_then_try_is_never_refused(hosts):
-    parent, (q, g), closes = Actor(), opened(hosts[1] / "f"), Closes()
+    parent, (q, g) = Actor(), opened(hosts[1] / "f")
     for _ in range(10):
         p = parent.fork()
         f = p.open(hosts[0] / "f")
         assert [p.flock(f, EXCLUSIVE), p.lock(f, WRITE, 0, 1), p.lock(f, WRITE, 1, 1, ofd=True)] == [OK] * 3
-        closes.begin()
         p.kill()
-        assert [closes.then(lambda: q.flock(g, EXCLUSIVE)), closes.then(lambda: q.probe(g, WRITE))] == [OK, OK]
+        assert [q.flock(g, EXCLUSIVE), q.probe(g, WRITE)] == [OK, OK]
         assert q.flock(g, RELEASE) == OK

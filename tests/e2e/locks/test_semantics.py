@@ -11,6 +11,7 @@ import pytest
 
 from actors import BUSY, EXCLUSIVE, FLOCK, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor, Calls, opened, soon
 from harness import wait_until
+from harness.hosts import also_troubled
 
 LAST = 2**63 - 1
 libc = ctypes.CDLL(None, use_errno=True)
@@ -36,6 +37,7 @@ def lock_in_a_thread(*arguments):
     thread.join()
 
 
+@also_troubled
 def test_ranges_split_merge_and_convert(hosts):
     (p, f), (q, g) = (opened(host / "f") for host in hosts)
     assert [p.lock(f, WRITE, 10, 30), p.lock(f, READ, 20, 10)] == [OK, OK]
@@ -48,6 +50,7 @@ def test_ranges_split_merge_and_convert(hosts):
     assert q.probe(g, READ, 47, 1) == (WRITE, 10, 40)  # through whichever descriptor
 
 
+@also_troubled
 def test_a_query_names_the_lowest_of_an_owners_locks(hosts):
     (p, f), (q, g) = (opened(host / "f") for host in hosts)
     held = [(READ, 1, 5), (WRITE, 10, 5), (READ, 15, 5), (WRITE, 30, 0)]
@@ -55,6 +58,7 @@ def test_a_query_names_the_lowest_of_an_owners_locks(hosts):
     assert [q.probe(g, WRITE, start) for start in (0, 6, 15, 20)] == held
 
 
+@also_troubled
 def test_ranges_at_the_edges(hosts):
     (p, f), (q, g) = (opened(host / "f") for host in hosts)
     assert [p.lock(f, WRITE, LAST, 1), q.probe(g, READ), q.lock(g, WRITE, 0, LAST)] == [OK, (WRITE, LAST, 0), OK]
@@ -66,17 +70,20 @@ def test_ranges_at_the_edges(hosts):
     assert q.probe(g, READ, 50) == (WRITE, 90, 5)
 
 
+@also_troubled
 def test_a_descriptors_mode_limits_fcntl_but_not_flock(hosts):
     (p, f), (q, g) = opened(hosts[0] / "f", os.O_RDONLY | os.O_CREAT), opened(hosts[1] / "f", os.O_WRONLY)
     assert [p.lock(f, WRITE), q.lock(g, READ), p.lock(f, READ), q.lock(g, WRITE)] == ["EBADF", "EBADF", OK, BUSY]
     assert [p.flock(f, EXCLUSIVE), q.flock(g, SHARED)] == [OK, BUSY]
 
 
+@also_troubled
 def test_a_refused_flock_upgrade_loses_the_old_lock(hosts):
     (p, f), (q, g) = (opened(host / "f") for host in hosts)
     assert [p.flock(f, SHARED), q.flock(g, SHARED), p.flock(f, EXCLUSIVE), q.flock(g, EXCLUSIVE)] == [OK, OK, BUSY, OK]
 
 
+@also_troubled
 def test_fcntl_locks_belong_to_the_process(hosts):
     (p, f), (q, g) = (opened(host / "f") for host in hosts)
     assert [p.call(lock_in_a_thread, f, WRITE), p.probe(f, WRITE), q.lock(g, READ)] == [OK, OK, BUSY]
@@ -87,6 +94,7 @@ def test_fcntl_locks_belong_to_the_process(hosts):
     assert [p.close(p.dup(f)), q.lock(g, READ)] == [OK, OK]
 
 
+@also_troubled
 def test_ofd_and_flock_locks_belong_to_the_description(hosts):
     (p, f), (q, g) = (opened(host / "f") for host in hosts)
     other = p.open(hosts[0] / "f")
@@ -100,6 +108,7 @@ def test_ofd_and_flock_locks_belong_to_the_description(hosts):
     assert [soon(lambda: q.lock(g, WRITE)), soon(lambda: q.flock(g, EXCLUSIVE))] == [OK, OK]
 
 
+@also_troubled
 def test_locks_survive_exec(hosts):
     (p, f), (q, g) = (opened(host / "f") for host in hosts)
     assert [p.lock(f, WRITE), p.flock(f, EXCLUSIVE), p.call(os.set_inheritable, f, True)] == [OK] * 3
@@ -110,6 +119,7 @@ def test_locks_survive_exec(hosts):
     assert [q.lock(g, READ), soon(lambda: q.flock(g, SHARED))] == [OK, OK]
 
 
+@also_troubled
 def test_a_mapping_keeps_a_flock_and_its_end_spares_a_newer_fcntl_lock(hosts):
     (p, f), (q, g) = (opened(host / "f") for host in hosts)
     assert [p.lock(f, WRITE), p.flock(f, EXCLUSIVE)] == [OK, OK]
@@ -119,6 +129,7 @@ def test_a_mapping_keeps_a_flock_and_its_end_spares_a_newer_fcntl_lock(hosts):
     assert [soon(lambda: q.flock(g, SHARED)), q.lock(g, READ)] == [OK, BUSY]
 
 
+@also_troubled
 def test_a_lock_follows_its_file(hosts):
     a, b = hosts
     (p, f), (q, g) = opened(a / "f"), opened(b / "f")
