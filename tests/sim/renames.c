@@ -27,7 +27,8 @@ static struct rename {
 } renames[MAX_HOSTS][RENAMES_AT_ONCE];
 
 #define FOR_EACH_RENAME(each, host)                                                                                    \
-	for (struct rename *each = renames[(host)->index]; (each) < renames[(host)->index] + RENAMES_AT_ONCE; (each)++)
+	for (struct rename * (each) = renames[(host)->index]; (each) < renames[(host)->index] + RENAMES_AT_ONCE;       \
+	     (each)++)
 
 static struct file directories[2] = { { .key = VOLUME_ID ":path:/d" }, { .key = VOLUME_ID ":path:/e" } };
 static bool any_started;
