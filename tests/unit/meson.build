@@ -3,7 +3,7 @@
 cmocka = dependency('cmocka')
 
 wrapped = []
-foreach function : ['calloc', 'free', 'malloc', 'realloc', 'strdup', 'strndup']
+foreach function : ['__asprintf_chk', 'asprintf', 'calloc', 'free', 'malloc', 'realloc', 'reallocarray', 'strdup', 'strndup']
   wrapped += '-Wl,--wrap=' + function
 endforeach
 allocation_faults = declare_dependency(sources: files('allocation.c'), link_args: wrapped, include_directories: top)
@@ -21,6 +21,27 @@ counted = declare_dependency(
   include_directories: top,
 )
 
+# The layers of fs/, under a kernel and clocks that the test controls; see layers_rig.h.
+layers_rig = declare_dependency(
+  sources: files('layers_rig.c'),
+  link_with: layers,
+  link_args: ['-Wl,--wrap=clock_gettime', '-Wl,--wrap=pthread_cond_clockwait', '-Wl,--wrap=pthread_cond_wait'],
+  dependencies: [allocation_faults, libfuse, support],
+)
+
+# What a verdict runs, counted like the protocol logic. It takes the place of the same files in `layers`.
+counted_verdicts = declare_dependency(
+  link_whole: static_library(
+    'counted_verdicts',
+    files('../../fs/locks/holders.c', '../../fs/locks/keys.c', '../../fs/locks/verdict.c'),
+    c_args: '-fsanitize-coverage=trace-pc',
+    dependencies: [libfuse, support],
+  ),
+)
+
+# See fake_proc.h.
+fake_proc = declare_dependency(sources: files('fake_proc.c'), link_args: '-Wl,--wrap=open64')
+
 unit_tests = {
   'authority': [['authority_rig.c', authority_sources], [core]],
   'backing': [[], [support]],
@@ -28,18 +49,30 @@ unit_tests = {
   'cluster_member': [authority_sources, [cluster]],
   'cost': [['authority_rig.c'], [counted]],
   'deadlock': [[], [core, allocation_faults]],
+  'dentries': [[], [layers_rig]],
+  'dirty': [[], [layers_rig]],
+  'handle': [[], [layers_rig]],
   'interval': [[], [core]],
+  'kernel': [[], [layers_rig]],
   'key': [[], [core]],
   'keyring': [[], [support]],
   'log_queue': [[], [support]],
   'marker': [[], [support]],
   'mount_options': [[], [mount_options]],
+  'pages': [[], [layers_rig]],
+  'pool': [[], [support, allocation_faults]],
+  'process': [[], [layers_rig, fake_proc]],
   'questions': [['authority_rig.c', authority_sources], [core]],
   'queue': [[], [core, allocation_faults]],
+  'refresh': [[], [layers_rig]],
+  'resolve': [[], [layers_rig]],
   'session': [[session_sources], [core, allocation_faults]],
   'table': [[], [core, allocation_faults]],
   'text': [[], [core]],
   'transport': [[], [transport]],
+  'tree': [[], [layers_rig]],
+  'verdict': [[], [counted_verdicts, layers_rig, fake_proc]],
+  'walk': [[], [layers_rig]],
   'wire': [[], [core, allocation_faults]],
 }
 

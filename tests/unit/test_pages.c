@@ -1,0 +1,181 @@
+/* When an open keeps the kernel's pages, and when they may be dirty. */
+#include "fs/cache/pages.h"
+#include "tests/unit/layers_rig.h"
+
+#include <time.h>
+
+static const struct stat old = { .st_ctim.tv_sec = 1000, .st_size = 10 };
+static struct node *file;
+
+/* Opens the file, reads it and closes it. Returns whether the kernel was to keep its pages. */
+static bool keeps(struct stat attributes)
+{
+	struct fuse_file_info info = { .flags = O_RDONLY };
+	struct handle *handle = rig_open_with(file, &attributes, &info);
+	assert_int_equal(cache_before_io(&rig.cache, handle), 0);
+	rig_close(handle);
+	return info.keep_cache;
+}
+
+static int cache_a_file(void **state)
+{
+	rig_start(INODE_KEYS);
+	file = rig_file(rig.tree.root, "f");
+	assert_false(keeps(old));
+	assert_true(keeps(old));
+	return 0;
+}
+
+static void a_changed_time_or_size_drops_them_once(void **state)
+{
+	struct stat changed = old;
+	changed.st_ctim.tv_nsec++;
+	assert_false(keeps(changed));
+	assert_true(keeps(changed));
+	changed.st_size++;
+	assert_false(keeps(changed));
+	assert_true(keeps(changed));
+}
+
+static void a_recent_time_proves_nothing(void **state)
+{
+	struct stat recent = { .st_ctim.tv_sec = time(NULL) };
+	assert_false(keeps(recent));
+	assert_false(keeps(recent));
+}
+
+static void a_refresh_that_a_closed_file_missed_drops_them(void **state)
+{
+	rig.cache.generation++;
+	assert_false(keeps(old));
+	assert_true(keeps(old));
+}
+
+static void a_file_that_closes_during_a_refresh_has_missed_it(void **state)
+{
+	struct handle *handle = rig_open_with(file, &old, &(struct fuse_file_info){ 0 });
+	rig.cache.generation++;
+	rig_close(handle);
+	assert_false(keeps(old));
+}
+
+static void only_a_close_proves_that_they_were_dropped(void **state)
+{
+	rig.cache.generation++;
+	struct handle *first = rig_open_with(file, &old, &(struct fuse_file_info){ 0 });
+	assert_false(keeps(old));
+	assert_true(keeps(old));
+	rig_close(first);
+}
+
+static void an_earlier_open_proves_nothing_about_a_later_change(void **state)
+{
+	const struct stat changed = { .st_ctim.tv_sec = 2000 };
+	struct handle *earlier = rig_open_with(file, &old, &(struct fuse_file_info){ 0 });
+	rig_open_with(file, &changed, &(struct fuse_file_info){ 0 });
+	rig_close(earlier);
+	assert_false(keeps(changed));
+}
+
+static void an_open_whose_reply_failed_drops_nothing(void **state)
+{
+	rig.cache.generation++;
+	struct handle *handle = rig_open_with(file, &old, &(struct fuse_file_info){ 0 });
+	pages_close(&rig.cache, handle, false);
+	handle_unref(&rig.tree, handle);
+	assert_false(keeps(old));
+}
+
+static void a_possible_successor_is_read_past_the_cache(void **state)
+{
+	for (enum rig_scheme scheme = 0; scheme < RIG_SCHEMES; scheme++) {
+		rig_start(scheme);
+		rig.cache.kernel.maps_uncached = true;
+		file = rig_file(rig.tree.root, "f");
+		struct fuse_file_info first = { 0 }, same = { 0 }, changed = { 0 };
+		rig_open_with(file, &old, &first);
+		rig_open_with(file, &old, &same);
+		rig_open_with(file, &(struct stat){ .st_ctim.tv_sec = 2000 }, &changed);
+		assert_false(first.direct_io);
+		assert_false(same.direct_io);
+		assert_int_equal(changed.direct_io, scheme == NO_IDENTITY);
+		rig_stop();
+	}
+}
+
+static void only_what_can_be_mapped_for_writing_is_written_back(void **state)
+{
+	rig_open_with(file, &old, &(struct fuse_file_info){ .flags = O_WRONLY });
+	assert_int_equal(pages_write_back(&rig.cache, file), 0);
+	assert_int_equal(rig_told(PAGES_DROPPED, file, ""), 0);
+
+	rig_open_with(file, &old, &(struct fuse_file_info){ .flags = O_RDWR });
+	rig.notices[PAGES_DROPPED].result = -EIO;
+	assert_int_equal(pages_write_back(&rig.cache, file), -EIO);
+	assert_true(pages_may_be_dirty(file));
+	rig.notices[PAGES_DROPPED].result = 0;
+	pages_of(file)->error = -ENOSPC;
+	assert_int_equal(pages_write_back(&rig.cache, file), -ENOSPC);
+	assert_false(pages_may_be_dirty(file));
+}
+
+static void drop(void *result)
+{
+	*(int *)result = pages_drop(&rig.cache, file);
+}
+
+static void a_page_that_is_read_during_a_drop_still_counts(void **state)
+{
+	struct handle *handle = rig_open_with(file, &old, &(struct fuse_file_info){ .flags = O_RDWR });
+	rig.notices[PAGES_DROPPED].stuck = true;
+	int result;
+	struct background dropper;
+	background_start(&dropper, drop, &result);
+	AWAIT(rig.notices[PAGES_DROPPED].count == 1);
+	assert_true(pages_may_be_dirty(file));
+	assert_int_equal(cache_before_io(&rig.cache, handle), 0);
+	rig.notices[PAGES_DROPPED].stuck = false;
+	background_join(&dropper);
+	assert_int_equal(result, 0);
+	assert_true(pages_may_be_dirty(file));
+}
+
+static int backing_refreshes;
+
+static int refresh_at_second_try(const struct policy *policy, int fd)
+{
+	return ++backing_refreshes == 1 ? -EIO : 0;
+}
+
+static void a_descriptor_passes_the_backings_cache_once_in_a_generation(void **state)
+{
+	rig.policy.refresh_file = refresh_at_second_try;
+	struct handle *handle = rig_open(file, O_RDONLY);
+	assert_int_equal(cache_before_io(&rig.cache, handle), -EIO);
+	assert_int_equal(cache_before_io(&rig.cache, handle), 0);
+	assert_int_equal(cache_before_io(&rig.cache, handle), 0);
+	assert_int_equal(backing_refreshes, 2);
+	rig.cache.generation++;
+	assert_int_equal(cache_before_io(&rig.cache, handle), 0);
+	assert_int_equal(backing_refreshes, 3);
+}
+
+#define CACHED_TEST(test) cmocka_unit_test_setup_teardown(test, cache_a_file, rig_teardown)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		CACHED_TEST(a_changed_time_or_size_drops_them_once),
+		CACHED_TEST(a_recent_time_proves_nothing),
+		CACHED_TEST(a_refresh_that_a_closed_file_missed_drops_them),
+		CACHED_TEST(a_file_that_closes_during_a_refresh_has_missed_it),
+		CACHED_TEST(only_a_close_proves_that_they_were_dropped),
+		CACHED_TEST(an_earlier_open_proves_nothing_about_a_later_change),
+		CACHED_TEST(an_open_whose_reply_failed_drops_nothing),
+		cmocka_unit_test(a_possible_successor_is_read_past_the_cache),
+		CACHED_TEST(only_what_can_be_mapped_for_writing_is_written_back),
+		CACHED_TEST(a_page_that_is_read_during_a_drop_still_counts),
+		CACHED_TEST(a_descriptor_passes_the_backings_cache_once_in_a_generation),
+	};
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
