@@ -251,8 +251,8 @@ getfattr --only-values -n system.latchfs.status /mnt/shared
   for every lock.
 - Each file that is open through the mount takes a descriptor in the daemon, so
   the daemon's hard limit on open files bounds all processes together.
-- A mount serves 1,024 requests at once. When so many wait for the backing or for
-  an absent server, further ones queue. Waiting for a lock does not count.
+- When over 1,024 threads wait at once for the backing or for an absent server,
+  further requests may queue. Waiting for a lock does not count.
 - As on a local file system, a steady stream of readers can starve a writer.
 - With path keys, a descriptor opened before another host's rename locks the old
   name.

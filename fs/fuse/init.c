@@ -7,9 +7,6 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-/* A last close waits in the same queue as read-ahead, and locks wait for it. */
-enum { MOST_BACKGROUND_REQUESTS = 4096 };
-
 /* The backing clears set-id bits itself. Unless told so, the kernel asks for an xattr before every write. */
 static const uint64_t clears_privileges = FUSE_HANDLE_KILLPRIV | FUSE_HANDLE_KILLPRIV_V2;
 static const uint64_t maps_uncached = 1ULL << 36; /* FUSE_DIRECT_IO_ALLOW_MMAP */
@@ -60,11 +57,12 @@ int init_prepare(struct mount *mount)
 	return fuse_session_custom_io(mount->session, &io, fuse_session_fd(mount->session));
 }
 
+/* libfuse 3.14 does not pass FUSE_CAP_PARALLEL_DIROPS on, and without it one lookup holds up its whole directory. */
 void init_serve(struct mount *mount, const struct fuse_buf *request)
 {
 	const struct fuse_init_in *offer = (const void *)((const struct fuse_in_header *)request->mem + 1);
 	uint64_t offered = offer->flags | (offer->flags & FUSE_INIT_EXT ? (uint64_t)offer->flags2 << 32 : 0);
-	features_to_add = offered & (clears_privileges | maps_uncached | FUSE_INIT_EXT);
+	features_to_add = offered & (clears_privileges | maps_uncached | FUSE_PARALLEL_DIROPS | FUSE_INIT_EXT);
 	mount->filesystem.cache.kernel.maps_uncached = offered & maps_uncached;
 	fuse_session_process_buf(mount->session, request);
 	features_to_add = 0;

@@ -28,7 +28,7 @@ enum {
 	MEMORY_BYTES = SCRATCH_START + LARGEST_TRANSFER,
 };
 
-static_assert(MOST_WORKERS > 2 * MOST_WAITING_WORKERS,
+static_assert(MOST_WORKERS - MOST_BACKGROUND_REQUESTS > 2 * MOST_WAITING_WORKERS,
 	      "workers that wait for requests must leave others to serve them");
 
 struct worker {

@@ -14,7 +14,12 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-enum { MOST_WORKERS = 1024 };
+enum {
+	/* Read-ahead, write-back and direct I/O. A last close waits in the same queue, and locks wait for it. */
+	MOST_BACKGROUND_REQUESTS = 4096,
+	/* One process can have all of those waiting on one file, and must leave workers for everyone else. */
+	MOST_WORKERS = MOST_BACKGROUND_REQUESTS + 1024,
+};
 
 struct workers_setup {
 	struct fuse_session *session;
