@@ -83,6 +83,10 @@ struct cached_node {
 	struct node node;
 	atomic_ullong sized; /* the generation in which the kernel's size was last checked */
 
+	bool sizing;		      /* a grant is checking it; the refresh's mutex */
+	atomic_uint tasks;	      /* of kernel_try_on, that have yet to end */
+	atomic_uint misplaced_writes; /* whose pages have yet to be dropped */
+
 	struct node_attributes {
 		uint64_t revocations; /* it has an entry while their count stays this; both: the dentries' mutex */
 		int64_t until_ms;

@@ -37,17 +37,11 @@ static struct node_task *node_task_new(struct cache *cache, struct node *node, n
 	return work;
 }
 
-static void act(struct task *task)
-{
-	struct node_task *work = CONTAINER_OF(task, struct node_task, task);
-	work->action(work->cache, work->node, work->end);
-	node_unref(work->cache->setup.tree, work->node);
-}
-
 static void act_and_free(struct job *job)
 {
 	struct node_task *work = CONTAINER_OF(job, struct node_task, task.job);
-	act(&work->task);
+	work->action(work->cache, work->node, work->end);
+	node_unref(work->cache->setup.tree, work->node);
 	free(work);
 }
 
@@ -61,14 +55,26 @@ int kernel_run_on(struct cache *cache, struct node *node, node_action *action, o
 	return 0;
 }
 
-void kernel_try_on(struct cache *cache, struct node *node, node_action *action, off_t end, int64_t patience_ms)
+static void act_and_count(struct task *task)
 {
-	struct node_task *work = node_task_new(cache, node, action, end);
-	if (!work)
-		return;
-	task_start(&work->task, cache->setup.pool, act);
-	task_await(&work->task, patience_ms);
+	struct node_task *work = CONTAINER_OF(task, struct node_task, task);
+	work->action(work->cache, work->node, work->end);
+	cached_node_of(work->node)->tasks--;
+	node_unref(work->cache->setup.tree, work->node);
+}
+
+bool kernel_try_on(struct cache *cache, struct node *node, node_action *action, off_t end, int64_t patience_ms)
+{
+	atomic_uint *tasks = &cached_node_of(node)->tasks;
+	struct node_task *work = ++*tasks <= MOST_TASKS_PER_FILE ? node_task_new(cache, node, action, end) : NULL;
+	if (!work) {
+		--*tasks;
+		return false;
+	}
+	task_start(&work->task, cache->setup.pool, act_and_count);
+	bool ended = task_await(&work->task, patience_ms);
 	task_detach(&work->task);
+	return ended;
 }
 
 /* This counts first and reads the phase second. kernel_drain comes after the phase has changed, so it sees each call

@@ -34,14 +34,23 @@ void misplaced_before_reply(struct cache *cache, const struct misplaced_write *w
 		cache->suspicions++;
 }
 
-static void drop_and_resize(struct cache *cache, struct node *node, off_t written)
+/* One thread does this for all of a file's misplaced writes, also those that come meanwhile. */
+static void drop_and_resize(struct cache *cache, struct node *node, off_t unused)
 {
-	if (pages_drop(cache, node) == 0 && written > 0)
-		size_renew(cache, node);
+	atomic_uint *waiting = &cached_node_of(node)->misplaced_writes;
+	unsigned served;
+	do {
+		served = *waiting;
+		if (pages_drop(cache, node) == 0)
+			size_renew(cache, node);
+	} while ((*waiting -= served) > 0);
 }
 
 void misplaced_after_reply(struct cache *cache, const struct misplaced_write *write)
 {
-	if (kernel_run_on(cache, write->node, drop_and_resize, write->result) < 0)
-		cache->suspicions++;
+	bool has_thread = cached_node_of(write->node)->misplaced_writes++ > 0;
+	if (has_thread)
+		return;
+	if (kernel_run_on(cache, write->node, drop_and_resize, 0) < 0)
+		drop_and_resize(cache, write->node, 0);
 }

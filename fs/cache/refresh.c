@@ -82,21 +82,53 @@ static int lead(struct cache *cache)
 	return r;
 }
 
-/* Needs the mutex. Returns 0, -errno, or -EINPROGRESS if it has queued behind another. */
-static int lead_or_queue(struct refresh *refresh)
+/* Needs the mutex, and lets go of it meanwhile. */
+static int check_size(struct refresh *refresh)
+{
+	struct cache_refresh *shared = &refresh->cache->refresh;
+	struct node *node = refresh->handle->node;
+	cached_node_of(node)->sizing = true;
+	pthread_mutex_unlock(&shared->mutex);
+
+	int r = size_check(refresh->cache, refresh->handle);
+
+	pthread_mutex_lock(&shared->mutex);
+	cached_node_of(node)->sizing = false;
+	for (struct refresh *other = LIST_FIRST(&shared->queued), *next; other; other = next) {
+		next = LIST_NEXT(other, entry);
+		if (other->handle->node == node)
+			requeue(other);
+	}
+	return r;
+}
+
+/* Needs the mutex. */
+static int queue(struct refresh *refresh)
+{
+	refresh->queued = true;
+	LIST_INSERT_HEAD(&refresh->cache->refresh.queued, refresh, entry);
+	return -EINPROGRESS;
+}
+
+/* Needs the mutex. One thread at a time refreshes the volume, and one checks each file's size. So however many grants
+ * meet a file that hangs, they strand no more threads than that. Returns 0 or -errno, unless it has queued. */
+static int work_or_queue(struct refresh *refresh)
 {
 	struct cache *cache = refresh->cache;
+	if (!refresh->withdrawn && !has_reached(cache, refresh->need)) {
+		if (cache->refresh.wanted_grants < refresh->need.grants)
+			cache->refresh.wanted_grants = refresh->need.grants;
+		if (cache->refresh.running)
+			return queue(refresh);
+		int r = lead(cache);
+		if (r < 0)
+			return r;
+	}
 	if (refresh->withdrawn)
 		return -ECANCELED;
-	if (has_reached(cache, refresh->need))
-		return 0;
-	if (cache->refresh.wanted_grants < refresh->need.grants)
-		cache->refresh.wanted_grants = refresh->need.grants;
-	if (!cache->refresh.running)
-		return lead(cache);
-	refresh->queued = true;
-	LIST_INSERT_HEAD(&cache->refresh.queued, refresh, entry);
-	return -EINPROGRESS;
+	if (cached_node_of(refresh->handle->node)->sizing)
+		return queue(refresh);
+	return check_size(refresh);
 }
 
 static void run(struct job *job)
@@ -104,13 +136,11 @@ static void run(struct job *job)
 	struct refresh *refresh = CONTAINER_OF(job, struct refresh, job);
 	struct cache *cache = refresh->cache;
 	pthread_mutex_lock(&cache->refresh.mutex);
-	int r = lead_or_queue(refresh);
+	int r = work_or_queue(refresh);
 	bool queued = refresh->queued;
 	pthread_mutex_unlock(&cache->refresh.mutex);
 	if (queued)
 		return;
-	if (r == 0)
-		r = size_check(cache, refresh->handle);
 	handle_unref(cache->setup.tree, refresh->handle);
 	refresh->done(refresh, r);
 }

@@ -62,7 +62,7 @@ struct locks {
 	struct lock_client_hooks hooks;
 
 	/* These have threads of their own, so that they queue behind nothing. */
-	struct pool doubt_pool, kill_pool;
+	struct pool doubt_pool, recall_pool, kill_pool;
 	struct lineage_cache lineages;
 	atomic_uint lost_holders; /* changed under the mutex */
 	atomic_ullong fenced_calls, failed_publishes;

@@ -10,7 +10,7 @@
 #include <errno.h>
 #include <stdio.h>
 
-enum { MOST_DOUBT_THREADS = 64 };
+enum { MOST_PUBLISH_THREADS = 64, MOST_KILL_THREADS = 16 };
 
 static void on_describe(void *locks, uint64_t handle, int32_t pid, struct label_buffer *label)
 {
@@ -76,11 +76,14 @@ static struct locks *locks_new(struct cache *cache)
 static int start_threads(struct locks *locks)
 {
 	const struct filesystem_config *config = locks->config;
-	int r = pool_start(&locks->doubt_pool, "doubt", MOST_DOUBT_THREADS);
+	int r = pool_start(&locks->doubt_pool, "doubt", MOST_PUBLISH_THREADS);
+	if (r < 0)
+		return r;
+	r = pool_start(&locks->recall_pool, "recall", MOST_PUBLISH_THREADS);
 	if (r < 0)
 		return r;
 	if (config->onlost == ONLOST_KILL) {
-		r = pool_start(&locks->kill_pool, "kill", 1);
+		r = pool_start(&locks->kill_pool, "kill", MOST_KILL_THREADS);
 		if (r < 0)
 			return r;
 	}
@@ -118,6 +121,7 @@ void locks_close(struct locks *locks)
 void locks_finish_jobs(struct locks *locks)
 {
 	pool_stop(&locks->doubt_pool);
+	pool_stop(&locks->recall_pool);
 	pool_stop(&locks->kill_pool);
 }
 

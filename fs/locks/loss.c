@@ -16,6 +16,18 @@ struct process_list {
 	size_t count;
 };
 
+/* The list has room. Of two with one pid, the one seen later is the one that can still be alive. */
+static void add_process(struct process_list *list, struct process_id process)
+{
+	size_t i = 0;
+	while (i < list->count && list->processes[i].pid != process.pid)
+		i++;
+	if (i == list->count)
+		list->processes[list->count++] = process;
+	else if (list->processes[i].seen_ms < process.seen_ms)
+		list->processes[i] = process;
+}
+
 /* Needs the mutex. */
 static int list_lockers(struct process_list *list, struct holder *holder)
 {
@@ -26,31 +38,60 @@ static int list_lockers(struct process_list *list, struct holder *holder)
 	list->processes = processes;
 	const struct locker *locker;
 	LIST_FOREACH(locker, &holder->lockers, holder_entry)
-		processes[list->count++] = locker->process;
+		add_process(list, locker->process);
 	holder->killed = true;
 	return 0;
+}
+
+static void report_kill(int result)
+{
+	if (result < 0)
+		log_error("cannot kill every holder of a lost lock, but they stay fenced: %s", strerror(-result));
+	else if (result > 0)
+		log_warning("killed %d processes that had lost a lock (onlost=kill)", result);
+}
+
+struct family_kill {
+	struct job job;
+	struct process_id head;
+};
+
+static void kill_family(struct job *job)
+{
+	struct family_kill *work = CONTAINER_OF(job, struct family_kill, job);
+	report_kill(process_kill_families(&work->head, 1));
+	free(work);
+}
+
+/* Each has a job of its own, as a process that is in execve keeps its killer waiting. */
+static void start_kill(struct locks *locks, struct process_id head)
+{
+	struct family_kill *work = malloc(sizeof *work);
+	if (!work) {
+		report_kill(process_kill_families(&head, 1));
+		return;
+	}
+	*work = (struct family_kill){ .job.run = kill_family, .head = head };
+	pool_add(&locks->kill_pool, &work->job);
 }
 
 static void kill_holders(struct job *job)
 {
 	struct locks *locks = CONTAINER_OF(job, struct locks, kill_job);
 	struct process_list list = { 0 };
-	int listed = 0;
+	int r = 0;
 	struct holder *holder;
 	pthread_mutex_lock(&locks->mutex);
 	locks->kill_queued = false;
 	LIST_FOREACH(holder, &locks->lost, lost_entry)
 		if (!holder->killed)
-			listed = first_error(listed, list_lockers(&list, holder));
+			r = first_error(r, list_lockers(&list, holder));
 	pthread_mutex_unlock(&locks->mutex);
 
-	int killed = process_kill_families(list.processes, list.count);
+	report_kill(r);
+	for (size_t i = 0; i < list.count; i++)
+		start_kill(locks, list.processes[i]);
 	free(list.processes);
-	if (listed < 0 || killed < 0)
-		log_error("cannot kill every holder of a lost lock, but they stay fenced: %s",
-			  strerror(-first_error(listed, killed)));
-	else if (killed > 0)
-		log_warning("killed %d processes that had lost a lock (onlost=kill)", killed);
 }
 
 /* Dirty pages are offered for write-back and refused, so none is left to reach the backing once the mark is gone.

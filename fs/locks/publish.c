@@ -2,6 +2,7 @@
 
 #include "core/container_of.h"
 #include "fs/cache/dirty.h"
+#include "fs/cache/kernel.h"
 #include "fs/cache/pages.h"
 #include "fs/locks/keys.h"
 #include "support/log.h"
@@ -27,6 +28,12 @@ void publish_assess(struct locks *locks, struct node *node, struct lock_call *ca
 }
 
 /* Any other errno could be taken for an answer about the lock, as EAGAIN and ENOSYS are. */
+static int fit_for_lock_call(int result)
+{
+	bool is_lack_of_room = result == -ENOSPC || result == -EDQUOT || result == -EFBIG;
+	return is_lack_of_room ? result : -EIO;
+}
+
 static int reported(struct locks *locks, struct node *node, int result)
 {
 	if (result == 0)
@@ -36,8 +43,7 @@ static int reported(struct locks *locks, struct node *node, int result)
 	log_error("writes made under the lock on %s may not have reached the backing: %s", path ? path : "a file",
 		  strerror(-result));
 	free(path);
-	bool is_lack_of_room = result == -ENOSPC || result == -EDQUOT || result == -EFBIG;
-	return is_lack_of_room ? result : -EIO;
+	return fit_for_lock_call(result);
 }
 
 bool publish_needs_kernel(struct node *node, const struct lock_call *call)
@@ -52,6 +58,22 @@ int publish_for_call(struct locks *locks, struct node *node, struct lock_call *c
 	call->published = has_pages ? call->needs : PUBLISHED_ALL;
 	int r = has_pages && call->needs == PUBLISHED_ALL ? pages_write_back(locks->cache, node) : 0;
 	return reported(locks, node, first_error(r, dirty_publish_all(locks->cache, NULL)));
+}
+
+static void publish_unattended(struct cache *cache, struct node *node, off_t unused)
+{
+	int r = pages_write_back(cache, node);
+	r = first_error(r, dirty_publish_all(cache, NULL));
+	if (r < 0)
+		node_locks_of(node)->unreported = fit_for_lock_call(r);
+}
+
+int publish_within_timeout(struct locks *locks, struct node *node, struct lock_call *call)
+{
+	if (!kernel_try_on(locks->cache, node, publish_unattended, 0, locks->config->session.timeout_ms))
+		return -ENOLCK;
+	call->published = PUBLISHED_ALL;
+	return reported(locks, node, atomic_exchange(&node_locks_of(node)->unreported, 0));
 }
 
 /* A descriptor keeps its own error, for its close or fsync. */
@@ -121,7 +143,7 @@ int publish_start_key(struct locks *locks, const char *text)
 	if (!publish)
 		return -ENOMEM;
 	*publish = (struct key_publish){ .job.run = run_key_publish, .locks = locks, .text = text };
-	pool_add(locks->cache->setup.pool, &publish->job);
+	pool_add(&locks->recall_pool, &publish->job);
 	return 0;
 }
 

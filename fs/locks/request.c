@@ -27,7 +27,7 @@ struct lock_request {
 	struct file_key *key;
 	int error;
 
-	/* The client's mutex or, between lock_request_admit and lock_client_refreshed, the refresh's. */
+	/* The client's mutex. From lock_request_admit until lock_client_refreshed, they belong to the refresh's job. */
 	struct refresh refresh;
 	bool has_refreshed;
 	int refresh_result;
@@ -155,11 +155,19 @@ static int await_key(struct lock_request *request)
 
 static void submit(struct lock_request *request);
 
+/* A try for a write lock publishes only if it may give up a shared flock on the way. */
+static bool is_upgrading_try(const struct lock_call *call)
+{
+	return call->action == CALL_LOCK && call->lock.mode == MODE_WRITE && !call->blocking;
+}
+
 /* A failure stops a conversion. A release goes ahead, as the data cannot be saved, and reports it. */
 static void publish_and_submit(struct job *job)
 {
 	struct lock_request *request = CONTAINER_OF(job, struct lock_request, publish);
-	int r = publish_for_call(request->locks, request->handle->node, &request->call);
+	struct node *node = request->handle->node;
+	int r = is_upgrading_try(&request->call) ? publish_within_timeout(request->locks, node, &request->call)
+						 : publish_for_call(request->locks, node, &request->call);
 	if (r < 0 && request->call.action == CALL_LOCK) {
 		finish(request, r);
 		return;
@@ -173,7 +181,7 @@ static void publish_first(struct lock_request *request)
 	file_key_end(request->locks, request->key);
 	request->key = NULL;
 	request->publish.run = publish_and_submit;
-	if (publish_needs_kernel(request->handle->node, &request->call))
+	if (!is_upgrading_try(&request->call) && publish_needs_kernel(request->handle->node, &request->call))
 		kernel_run(request->locks->cache, &request->publish);
 	else
 		publish_and_submit(&request->publish);
