@@ -57,6 +57,8 @@ struct cache {
 		size_t counts[TERMS];
 		uint64_t revocations;
 		LIST_HEAD(, revocation) in_progress;
+		TAILQ_HEAD(, directory_request) requests; /* oldest first */
+		pthread_cond_t request_ended;
 		struct revalidation {
 			atomic_int thread; /* 0 once it is settled */
 			struct cached_entry *entry;

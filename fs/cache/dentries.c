@@ -10,7 +10,7 @@
 
 #include <assert.h>
 
-enum { MOST_FULL_TERMS = 4096 };
+enum { MOST_FULL_TERMS = 4096, STUCK_MS = 250 };
 
 /* The kernel starts a time-out only when the asking thread next runs, so an entry is kept for longer than that. Its
  * time-outs stand still in a suspend, so all times here are on CLOCK_MONOTONIC, which does too. */
@@ -42,6 +42,8 @@ struct revocation {
 void dentries_init(struct cache *cache)
 {
 	cache->dentries.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	cache->dentries.request_ended = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+	TAILQ_INIT(&cache->dentries.requests);
 	for (int term = 0; term < TERMS; term++)
 		STAILQ_INIT(&cache->dentries.lists[term]);
 }
@@ -102,14 +104,46 @@ static enum cache_term choose_term(struct cache *cache, int64_t now_ms)
 	return cache->dentries.counts[TERM_FULL] < MOST_FULL_TERMS ? TERM_FULL : TERM_BRIEF;
 }
 
-/* A revocation may be stuck there, and more names would hold up the next refresh too. */
-static bool is_being_revoked(struct cache *cache, struct node *directory)
+static bool has_request_from(struct cache *cache, fuse_ino_t directory, int64_t latest_ms)
 {
+	const struct directory_request *request;
+	TAILQ_FOREACH(request, &cache->dentries.requests, entry) {
+		if (request->began_ms > latest_ms)
+			break;
+		if (request->directory == directory)
+			return true;
+	}
+	return false;
+}
+
+/* Names there could not be revoked, and would hold up each refresh until they lapsed. */
+static bool may_be_stuck(struct cache *cache, struct node *node, int64_t now_ms)
+{
+	fuse_ino_t directory = node_id(cache->setup.tree, node);
 	const struct revocation *revocation;
 	LIST_FOREACH(revocation, &cache->dentries.in_progress, entry)
-		if (revocation->directory == node_id(cache->setup.tree, directory))
+		if (revocation->directory == directory)
 			return true;
-	return false;
+	return has_request_from(cache, directory, now_ms - STUCK_MS);
+}
+
+/* A notification that waited in the kernel behind a slow request would make the harm worse:
+ *
+ *   lookup 1   holds the directory's i_rwsem shared, and hangs on the backing
+ *   refresh    FUSE_NOTIFY_INVAL_ENTRY queues for it exclusively
+ *   lookup 2   queues behind that writer
+ *
+ * So it waits here for the requests that it can see, and is not sent if the name lapses first. */
+static void await_directory(struct cache *cache, const struct cached_entry *entry, int64_t began_ms)
+{
+	struct cache_dentries *dentries = &cache->dentries;
+	while (has_request_from(cache, entry->id, began_ms)) {
+		int64_t left_ms = entry->kept_until_ms - clock_awake_ms();
+		if (left_ms < 0)
+			return;
+		struct timespec lapse = clock_deadline(CLOCK_MONOTONIC, left_ms + 1);
+		pthread_cond_clockwait(&dentries->request_ended, &dentries->mutex, CLOCK_MONOTONIC, &lapse);
+	}
 }
 
 /* The kernel checks a name that it has without locking the directory, so it may act on the answer after a refresh:
@@ -137,9 +171,9 @@ static bool is_unsettled(const struct cached_entry *entry)
 
 static double allow_name(struct cache *cache, const struct finding *finding, struct node *node, pid_t revalidator)
 {
-	if (finding->generation != cache->generation || is_being_revoked(cache, finding->parent))
-		return 0;
 	int64_t now_ms = clock_awake_ms();
+	if (finding->generation != cache->generation || may_be_stuck(cache, finding->parent, now_ms))
+		return 0;
 	enum cache_term term = choose_term(cache, now_ms);
 	struct revalidation *slot = NULL;
 	if (revalidator != NO_REVALIDATOR)
@@ -219,6 +253,22 @@ void dentries_settle(struct cache *cache, pid_t thread)
 		atomic_compare_exchange_strong(&slot->thread, &expected, 0);
 }
 
+void dentries_begin_request(struct cache *cache, struct directory_request *request, fuse_ino_t directory)
+{
+	pthread_mutex_lock(&cache->dentries.mutex);
+	*request = (struct directory_request){ .directory = directory, .began_ms = clock_awake_ms() };
+	TAILQ_INSERT_TAIL(&cache->dentries.requests, request, entry);
+	pthread_mutex_unlock(&cache->dentries.mutex);
+}
+
+void dentries_end_request(struct cache *cache, struct directory_request *request)
+{
+	pthread_mutex_lock(&cache->dentries.mutex);
+	TAILQ_REMOVE(&cache->dentries.requests, request, entry);
+	pthread_cond_broadcast(&cache->dentries.request_ended);
+	pthread_mutex_unlock(&cache->dentries.mutex);
+}
+
 static bool leads_elsewhere_now(struct cache *cache, const struct cached_entry *entry)
 {
 	struct tree *tree = cache->setup.tree;
@@ -280,10 +330,12 @@ static void revoke_names(struct task *task)
 {
 	struct revocation *revocation = CONTAINER_OF(task, struct revocation, task);
 	struct cache *cache = revocation->cache;
+	int64_t began_ms = clock_awake_ms();
 	for (struct cached_entry *entry; (entry = STAILQ_FIRST(&revocation->names));) {
 		STAILQ_REMOVE_HEAD(&revocation->names, link);
 		pthread_mutex_lock(&cache->dentries.mutex);
 		revocation->directory = entry->id;
+		await_directory(cache, entry, began_ms);
 		bool unsettled = is_unsettled(entry);
 		pthread_mutex_unlock(&cache->dentries.mutex);
 		revocation->result = first_error(revocation->result, revoke_entry(cache, entry, unsettled));

@@ -20,6 +20,16 @@ int dentries_note_moved_name(struct cache *cache, struct node *parent, const cha
 /* A thread that makes a new request has dealt with the reply to its last. */
 void dentries_settle(struct cache *cache, pid_t thread);
 
+/* A request during which the kernel may have a directory locked. */
+struct directory_request {
+	fuse_ino_t directory;
+	int64_t began_ms;
+	TAILQ_ENTRY(directory_request) entry; /* the dentries' mutex */
+};
+
+void dentries_begin_request(struct cache *cache, struct directory_request *request, fuse_ino_t directory);
+void dentries_end_request(struct cache *cache, struct directory_request *request);
+
 /* Once the generation has risen; one call at a time. It waits at most until the names have timed out by themselves.
  * Returns 0, or -errno with the rest still listed. */
 int dentries_revoke(struct cache *cache);

@@ -68,6 +68,35 @@ static bool is_awaited_by_its_thread(uint32_t opcode)
 	}
 }
 
+static bool may_lock_its_directory(uint32_t opcode)
+{
+	switch (opcode) {
+	case FUSE_LOOKUP:
+	case FUSE_READDIR:
+	case FUSE_READDIRPLUS:
+	case FUSE_CREATE:
+	case FUSE_MKNOD:
+	case FUSE_MKDIR:
+	case FUSE_SYMLINK:
+	case FUSE_LINK:
+	case FUSE_UNLINK:
+	case FUSE_RMDIR:
+	case FUSE_RENAME:
+	case FUSE_RENAME2:
+		return true;
+	default:
+		return false;
+	}
+}
+
+static void serve_in_directory(struct mount *mount, const struct fuse_buf *request, fuse_ino_t directory)
+{
+	struct directory_request note;
+	dentries_begin_request(&mount->filesystem.cache, &note, directory);
+	fuse_session_process_buf(mount->session, request);
+	dentries_end_request(&mount->filesystem.cache, &note);
+}
+
 static void serve(void *context, const struct fuse_buf *request)
 {
 	struct mount *mount = context;
@@ -76,6 +105,8 @@ static void serve(void *context, const struct fuse_buf *request)
 		dentries_settle(&mount->filesystem.cache, (pid_t)header->pid);
 	if (header->opcode == FUSE_INIT)
 		init_serve(mount, request);
+	else if (may_lock_its_directory(header->opcode))
+		serve_in_directory(mount, request, header->nodeid);
 	else
 		fuse_session_process_buf(mount->session, request);
 	retries_sweep(&mount->filesystem, false);
