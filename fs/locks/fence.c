@@ -10,6 +10,7 @@
 enum {
 	WRITEBACK_BURST_MS = 1000, /* pages come one at a time; those this close behind a failed one do not wait */
 	SIGNAL_POLL_MS = 100,
+	SLOW_SIGNAL_POLL_MS = 1000,
 };
 
 struct wait {
@@ -39,9 +40,7 @@ static uint64_t count_changes(struct locks *locks)
 static void sleep_unless_changed(struct locks *locks, uint64_t changes, int64_t until_ms)
 {
 	pthread_mutex_lock(&locks->mutex);
-	if (changes == locks->fence_changes && until_ms == NEVER) {
-		pthread_cond_wait(&locks->fence_changed, &locks->mutex);
-	} else if (changes == locks->fence_changes) {
+	if (changes == locks->fence_changes) {
 		struct timespec until = clock_deadline(CLOCK_MONOTONIC, later(until_ms - clock_now_ms(), 0));
 		pthread_cond_clockwait(&locks->fence_changed, &locks->mutex, CLOCK_MONOTONIC, &until);
 	}
@@ -60,21 +59,24 @@ static int errno_of(enum verdict_kind kind)
  *   SIGCHLD   INTERRUPT comes, and the wait goes on
  *   SIGKILL   nothing comes, and the process stays in state D until the reply
  *
- * So after the first, the caller's pending signals are polled. Returns 0, -EIO, -EINTR, or -EAGAIN at the deadline. */
+ * Direct I/O gets none at all. So the caller's pending signals are polled. If they cannot be read, any INTERRUPT
+ * counts. Returns 0, -EIO, -EINTR, or -EAGAIN at the deadline. */
 static int await_verdict(struct wait *wait)
 {
+	int64_t poll_ms = clock_now_ms() + SLOW_SIGNAL_POLL_MS;
 	for (;;) {
 		uint64_t changes = count_changes(wait->locks);
 		struct verdict verdict = verdict_for(wait->locks, wait->subject);
 		int64_t now_ms = clock_now_ms();
 		if (verdict.kind != VERDICT_WAIT || now_ms >= wait->deadline_ms)
 			return errno_of(verdict.kind);
-		int64_t until_ms = earlier(wait->deadline_ms, verdict.again_ms);
-		if (wait->interrupted) {
-			if (process_is_dying(wait->thread))
+		if (wait->interrupted || now_ms >= poll_ms) {
+			int dying = process_is_dying(wait->thread);
+			if (dying > 0 || (dying < 0 && wait->interrupted))
 				return -EINTR;
-			until_ms = earlier(until_ms, now_ms + SIGNAL_POLL_MS);
+			poll_ms = now_ms + (wait->interrupted ? SIGNAL_POLL_MS : SLOW_SIGNAL_POLL_MS);
 		}
+		int64_t until_ms = earlier(earlier(wait->deadline_ms, verdict.again_ms), poll_ms);
 		sleep_unless_changed(wait->locks, changes, until_ms);
 	}
 }
@@ -165,6 +167,11 @@ int fence_check_change(struct locks *locks, fuse_req_t request, struct handle *h
 int fence_await_change(struct locks *locks, fuse_req_t request)
 {
 	return await_change(locks, request, NULL) == -EINTR ? -EINTR : 0;
+}
+
+bool fence_is_open(struct locks *locks)
+{
+	return verdict_all_is_well(locks);
 }
 
 bool fence_would_wait(struct locks *locks, const struct fence_caller *caller)

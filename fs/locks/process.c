@@ -89,13 +89,13 @@ static void add_signals(const char *line, const char *field, uint64_t *signals)
 
 /* The kernel turns a fatal signal into a pending SIGKILL only for a thread that has no signal pending yet, and never
  * one that dumps core. So the masks are read. */
-bool process_is_dying(int32_t thread)
+int process_is_dying(int32_t thread)
 {
 	char path[PROC_PATH_BYTES];
 	snprintf(path, sizeof path, "/proc/%d/status", thread);
 	FILE *status = fopen(path, "re");
 	if (!status)
-		return true;
+		return -errno;
 	uint64_t pending = 0;
 	uint64_t survived = signal_bit(SIGCHLD) | signal_bit(SIGCONT) | signal_bit(SIGSTOP) | signal_bit(SIGTSTP) |
 			    signal_bit(SIGTTIN) | signal_bit(SIGTTOU) | signal_bit(SIGURG) | signal_bit(SIGWINCH);
@@ -108,7 +108,9 @@ bool process_is_dying(int32_t thread)
 	}
 	bool failed = ferror(status);
 	fclose(status);
-	return failed || (pending & ~survived) != 0;
+	if (failed)
+		return -EIO;
+	return (pending & ~survived) != 0;
 }
 
 static int read_ancestor(int32_t pid, struct ancestor *ret_ancestor, int32_t *ret_parent)

@@ -22,8 +22,8 @@ bool process_exists(int32_t pid);
 /* The raw name, or "" if it cannot be read. Never waits for the process. */
 void process_command(int32_t pid, char *out, size_t size);
 
-/* Whether a signal is pending that will end the thread's process; true too if that cannot be read. */
-bool process_is_dying(int32_t thread);
+/* Whether a signal is pending that will end the thread's process: 1, 0 or -errno. */
+int process_is_dying(int32_t thread);
 
 /* Kills these processes and their descendants, but never init or the daemon. Returns how many, or -errno. It waits
  * for no other process, but for these as lineage_read does. */

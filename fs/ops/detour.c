@@ -32,8 +32,13 @@ static void forget(struct detours *detours, struct detour *detour)
 	free(detour);
 }
 
-static void forget_lapsed(struct detours *detours, int64_t now_ms)
+/* During doubt, a second try can queue for its directory for any length of time. */
+static void forget_lapsed(struct filesystem *filesystem)
 {
+	struct detours *detours = &filesystem->detours;
+	if (!fence_is_open(filesystem->locks))
+		return;
+	int64_t now_ms = clock_awake_ms();
 	while (detours->by_thread && detours->by_thread->until_ms < now_ms)
 		forget(detours, detours->by_thread);
 }
@@ -59,9 +64,8 @@ static void record(fuse_req_t request, const struct node *directory)
 	struct detours *detours = &filesystem_of(request)->detours;
 	struct detour wanted = { .thread = fuse_req_ctx(request)->pid, .directory = directory };
 	pthread_mutex_lock(&detours->mutex);
-	int64_t now_ms = clock_awake_ms();
-	wanted.until_ms = now_ms + SECOND_TRY_MS;
-	forget_lapsed(detours, now_ms);
+	wanted.until_ms = clock_awake_ms() + SECOND_TRY_MS;
+	forget_lapsed(filesystem_of(request));
 	struct detour *earlier = find(detours, wanted.thread);
 	if (earlier && !directory)
 		wanted.directory = earlier->directory;
@@ -79,7 +83,8 @@ void detours_init(struct detours *detours)
 
 void detours_free(struct detours *detours)
 {
-	forget_lapsed(detours, INT64_MAX);
+	while (detours->by_thread)
+		forget(detours, detours->by_thread);
 }
 
 void detour_note_estale(fuse_req_t request)
@@ -121,7 +126,7 @@ static const struct node *directory_of_thread(fuse_req_t request)
 	if (detours->count == 0)
 		return NULL;
 	pthread_mutex_lock(&detours->mutex);
-	forget_lapsed(detours, clock_awake_ms());
+	forget_lapsed(filesystem_of(request));
 	const struct detour *detour = find(detours, fuse_req_ctx(request)->pid);
 	const struct node *directory = detour ? detour->directory : NULL;
 	pthread_mutex_unlock(&detours->mutex);
@@ -150,7 +155,7 @@ bool detour_needs_getattr(fuse_req_t request, const struct node *node)
 	if (detours->count == 0 || !S_ISDIR(node->type))
 		return false;
 	pthread_mutex_lock(&detours->mutex);
-	forget_lapsed(detours, clock_awake_ms());
+	forget_lapsed(filesystem_of(request));
 	const struct detour *detour = detours->by_thread;
 	while (detour && detour->directory != node)
 		detour = detour->hh.next;

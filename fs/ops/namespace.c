@@ -38,7 +38,8 @@ static int create_once(fuse_req_t request, int directory_fd, const char *name, c
 
 static int create_and_stat(fuse_req_t request, struct finding *finding, const struct creation *what)
 {
-	int r = detour_offer(request, finding->parent);
+	bool is_bind = S_ISSOCK(what->mode); /* the one call that the kernel does not start again after ESTALE */
+	int r = is_bind ? 0 : detour_offer(request, finding->parent);
 	if (r < 0)
 		return r;
 	AUTO_BACKING_FD(source);

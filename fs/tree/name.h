@@ -5,7 +5,7 @@
 
 struct name {
 	struct node *node;
-	uint64_t binding; /* node_tree.bindings when it was recorded */
+	uint64_t binding; /* tree.bindings when it was recorded */
 	bool gone;	  /* it is kept only as a node's last known name */
 	LIST_ENTRY(name) entry;
 	UT_hash_handle hh;

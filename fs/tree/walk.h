@@ -9,7 +9,7 @@
  *
  * So, as in the kernel's own path walk, the user notes a sequence number, goes ahead, and tries again if a rename of a
  * name on its path has overlapped. A walk that keeps being overtaken pins its path, and renames of those names wait for
- * it. Nothing else does, so a call that hangs on the backing holds up nobody.
+ * it. Otherwise a walk holds nothing, so a call that hangs on the backing holds up nobody.
  *
  *   struct walk walk = walk_begin(tree, node, NULL);
  *   do
