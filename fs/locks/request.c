@@ -69,7 +69,7 @@ static void reply_error(fuse_req_t fuse, enum call_action action, int result)
 static void finish(struct lock_request *request, int result)
 {
 	const struct lock_call *call = &request->call;
-	if (call->blocking)
+	if (call->action == CALL_LOCK)
 		fuse_req_interrupt_func(request->fuse, NULL, NULL); /* this waits for a callback that is running */
 	if (result < 0 && request->refresh.cache)
 		refresh_withdraw(&request->refresh);
@@ -88,9 +88,12 @@ static void on_done(struct lock_call *call)
 	finish(CONTAINER_OF(call, struct lock_request, call), call->result);
 }
 
+/* As on Linux, a try takes no notice of a signal that the program survives. */
 static void on_interrupt(fuse_req_t fuse, void *context)
 {
 	struct lock_request *request = context;
+	if (!request->call.blocking && process_is_dying(fuse_req_ctx(fuse)->pid) <= 0)
+		return;
 	request->interrupted = true;
 	lock_client_cancel(request->locks->client, &request->call, -EINTR);
 }
@@ -233,7 +236,7 @@ void lock_request_start(struct locks *locks, fuse_req_t fuse, struct handle *han
 	request->call.uid = fuse_req_ctx(fuse)->uid;
 	request->call.done = on_done;
 	publish_assess(locks, handle->node, &request->call);
-	if (call->blocking)
+	if (call->action == CALL_LOCK)
 		fuse_req_interrupt_func(fuse, on_interrupt, request);
 	submit(request);
 }
