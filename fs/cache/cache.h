@@ -74,7 +74,8 @@ struct cache {
 	} pages;
 
 	struct cache_dirty {
-		atomic_size_t count; /* changed under the mutex */
+		atomic_ullong publishes; /* so far */
+		atomic_size_t count;	 /* changed under the mutex */
 		pthread_mutex_t mutex;
 		LIST_HEAD(, cached_handle) list; /* mutex */
 	} dirty;

@@ -70,6 +70,7 @@ int dirty_publish(struct cache *cache, struct handle *handle)
 	if (r < 0)
 		writes->error = r;
 	writes->published = done;
+	cache->dirty.publishes++;
 	unlist_if_clean(&cache->dirty, cached_handle_of(handle));
 	pthread_mutex_unlock(&writes->publishing);
 	return r;

@@ -69,7 +69,8 @@ static void run_steps(struct task *task)
 
 static uint64_t progress_of(const struct stop *stop)
 {
-	return stop->mount->filesystem.write_backs + stop->released;
+	const struct filesystem *filesystem = &stop->mount->filesystem;
+	return filesystem->write_backs + filesystem->cache.dirty.publishes + stop->released;
 }
 
 /* Releasing the locks may take a whole `timeout`. */

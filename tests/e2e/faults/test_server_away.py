@@ -18,7 +18,7 @@ from harness.rivals import Rivals
 
 plain_only = pytest.mark.plain_only
 libc = ctypes.CDLL(None, use_errno=True)
-MOST_WORKERS = 1024  # for requests that a thread waits for
+MOST_WORKERS = 5120
 
 
 def holder_of(path):
