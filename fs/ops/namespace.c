@@ -117,11 +117,9 @@ bool namespace_prepare_removal(struct filesystem *filesystem, struct node *paren
 		handles_await_closing(tree, node);
 	struct stat known;
 	node_recall(tree, node, &known);
-	struct handle *handle = handle_latest(tree, node);
-	bool deletes = S_ISDIR(node->type) || (!handle && known.st_nlink <= 1);
-	handle_unref(tree, handle);
+	bool is_last = S_ISDIR(node->type) || known.st_nlink <= 1;
 	node_unref(tree, node);
-	return deletes;
+	return is_last;
 }
 
 static int remove_name(fuse_req_t request, struct node *parent, const char *name, int flags)
@@ -134,7 +132,7 @@ static int remove_name(fuse_req_t request, struct node *parent, const char *name
 	r = entry_resolve_parent(request, parent, name, &directory);
 	if (r < 0)
 		return r;
-	bool deletes = namespace_prepare_removal(filesystem, parent, name);
+	bool is_last = namespace_prepare_removal(filesystem, parent, name);
 
 	r = change_begin(request, NULL);
 	if (r < 0)
@@ -143,7 +141,7 @@ static int remove_name(fuse_req_t request, struct node *parent, const char *name
 	change_end(request);
 	if (r < 0)
 		return r;
-	node_unlink(&filesystem->tree, parent, name, deletes);
+	node_unlink(&filesystem->tree, parent, name, is_last);
 	return 0;
 }
 

@@ -13,7 +13,7 @@ struct move {
 	struct tree_rename names;
 	int from_fd, to_fd; /* the directories */
 	unsigned flags;
-	bool deletes; /* the file that it replaces */
+	bool unlinks; /* it replaces the last name of a file */
 
 	/* These belong to one attempt. */
 	struct fence_caller caller;
@@ -69,7 +69,7 @@ static int move_on_backing_and_in_tree(struct move *move, const struct key_move 
 	change_end(move->request);
 	if (r < 0)
 		return r;
-	if (move->deletes)
+	if (move->unlinks)
 		node_unlink(tree, to->parent, to->name, true);
 	node_rename(tree, from->parent, from->name, to->parent, to->name, move->flags & RENAME_EXCHANGE);
 	return 0;
@@ -156,7 +156,7 @@ static int move_name(struct move *move)
 	move->from_fd = from_directory.fd;
 	move->to_fd = to_directory.fd;
 	if (!(move->flags & RENAME_EXCHANGE))
-		move->deletes = namespace_prepare_removal(filesystem, to->parent, to->name);
+		move->unlinks = namespace_prepare_removal(filesystem, to->parent, to->name);
 	do
 		r = attempt_move(filesystem, move);
 	while (move->again);

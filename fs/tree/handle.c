@@ -89,7 +89,7 @@ int handle_reserve(struct tree *tree, uid_t uid, struct handle **ret_handle)
 void handle_attach(struct tree *tree, struct handle *handle, struct node *node)
 {
 	assert(handle->fd >= 0 && !handle->node);
-	node_ref(tree, node);
+	node_note_open(tree, node);
 	handle->node = node;
 	pthread_mutex_lock(&tree->handles.mutex);
 	LIST_INSERT_HEAD(&node->handles, handle, node_entry);
@@ -137,6 +137,8 @@ void handle_unref(struct tree *tree, struct handle *handle)
 	struct handle_table *table = &tree->handles;
 	if (!handle || --handle->references > 0)
 		return;
+	if (handle->node)
+		node_note_closing(tree, handle->node);
 	if (handle->fd >= 0)
 		close(handle->fd); /* what was written has been published, with its errors */
 	pthread_mutex_lock(&table->mutex);

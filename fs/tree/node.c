@@ -266,14 +266,44 @@ int node_missing(struct tree *tree, const struct finding *finding)
 	return overtaken ? -EAGAIN : 0;
 }
 
-void node_unlink(struct tree *tree, struct node *parent, const char *name, bool deleted)
+/* Without a time of birth, a new file with the same number would pass for this one:
+ *
+ *   open     has looked the old file up
+ *   unlink   removes it; a create gets its number, and gives its node the new name
+ *   open     follows that name
+ */
+static void unhash_if_deleted(struct tree *tree, struct node *node)
+{
+	if (node->is_unlinked && node->open_files == 0 && !name_of(node) && is_one_per_inode(tree))
+		name_unhash_node(tree, node);
+}
+
+void node_unlink(struct tree *tree, struct node *parent, const char *name, bool was_last)
 {
 	pthread_mutex_lock(&tree->mutex);
 	struct name *found = name_find(tree, parent, name);
-	if (found && deleted && is_one_per_inode(tree))
-		name_unhash_node(tree, found->node);
-	if (found)
+	if (found) {
+		struct node *node = found->node;
+		node->is_unlinked = was_last;
 		name_remove(tree, found);
+		unhash_if_deleted(tree, node);
+	}
+	pthread_mutex_unlock(&tree->mutex);
+}
+
+void node_note_open(struct tree *tree, struct node *node)
+{
+	pthread_mutex_lock(&tree->mutex);
+	node->open_files++;
+	ref_and_unlock(tree, node);
+}
+
+void node_note_closing(struct tree *tree, struct node *node)
+{
+	pthread_mutex_lock(&tree->mutex);
+	assert(node->open_files > 0);
+	node->open_files--;
+	unhash_if_deleted(tree, node);
 	pthread_mutex_unlock(&tree->mutex);
 }
 

@@ -30,6 +30,8 @@ struct node {
 	LIST_HEAD(, name) names; /* the latest first */
 	struct node *origin;	 /* the node that it was linked from, if the backing has no identity */
 	unsigned links;		 /* its names, and those of the nodes whose origin it is */
+	unsigned open_files;	 /* its handles whose descriptors are open */
+	bool is_unlinked;	 /* this mount has removed its last link */
 	bool hashed;		 /* it can be found by its identity */
 	struct stat attributes;	 /* as last presented */
 	LIST_ENTRY(node) entry;	 /* among all nodes */
@@ -69,8 +71,12 @@ struct node *node_find(struct tree *tree, const struct finding *finding); /* as 
 int node_link(struct tree *tree, const struct finding *finding, struct node **ret_node, bool *ret_known);
 /* Records that a name leads nowhere. Returns 0, or -EAGAIN if the finding has been overtaken. */
 int node_missing(struct tree *tree, const struct finding *finding);
-/* Records that this mount has removed a name. If `deleted`, the file is gone and its number may be reused. */
-void node_unlink(struct tree *tree, struct node *parent, const char *name, bool deleted);
+/* Records that this mount has removed a name. If `was_last`, the file is gone once it is closed, and its number
+ * may then be reused. */
+void node_unlink(struct tree *tree, struct node *parent, const char *name, bool was_last);
+/* For handle.c. The first takes a reference. The second comes before the descriptor is closed. */
+void node_note_open(struct tree *tree, struct node *node);
+void node_note_closing(struct tree *tree, struct node *node);
 /* Records a rename. If memory is short the name is forgotten, and the kernel looks it up again. */
 void node_rename(struct tree *tree, struct node *from_parent, const char *from, struct node *to_parent, const char *to,
 		 bool exchange);
