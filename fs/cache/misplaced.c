@@ -42,7 +42,7 @@ static void drop_and_resize(struct cache *cache, struct node *node, off_t unused
 	do {
 		served = *waiting;
 		if (pages_drop(cache, node) == 0)
-			size_renew(cache, node);
+			(void)size_renew(cache, node); /* later appends land right whatever the kernel thinks */
 	} while ((*waiting -= served) > 0);
 }
 

@@ -47,33 +47,35 @@ static int stat_through_mount(struct cache *cache, const char *path, struct stat
 	return r;
 }
 
-/* Returns a string to free, or NULL. */
-static char *path_in_mount(struct cache *cache, struct node *node)
+/* Gives a string to free. */
+static int path_in_mount(struct cache *cache, struct node *node, char **ret_path)
 {
-	char *relative, *path;
-	if (node_backing_path(cache->setup.tree, node, &relative) < 0)
-		return NULL;
-	if (asprintf(&path, "%s/%s", cache->setup.config->mountpoint, relative) < 0)
-		path = NULL;
+	char *relative;
+	int r = node_backing_path(cache->setup.tree, node, &relative);
+	if (r < 0)
+		return r;
+	r = asprintf(ret_path, "%s/%s", cache->setup.config->mountpoint, relative) < 0 ? -ENOMEM : 0;
 	free(relative);
-	return path;
+	return r;
 }
 
-void size_renew(struct cache *cache, struct node *node)
+int size_renew(struct cache *cache, struct node *node)
 {
-	char *path = path_in_mount(cache, node);
-	if (!path)
-		return;
+	char *path;
+	int r = path_in_mount(cache, node, &path);
+	if (r < 0)
+		return r;
 	struct statx shown = { 0 };
-	int r = stat_through_mount(cache, path, &shown);
+	r = stat_through_mount(cache, path, &shown);
 	free(path);
 	if (r < 0)
-		return;
+		return r;
 	struct stat known;
 	node_recall(cache->setup.tree, node, &known);
-	bool is_same_file = shown.stx_ino == known.st_ino;
-	if (is_same_file)
-		node->kernel_size = (off_t)shown.stx_size;
+	if (shown.stx_ino != known.st_ino)
+		return -ESTALE;
+	node->kernel_size = (off_t)shown.stx_size;
+	return 0;
 }
 
 bool size_is_checked(struct cache *cache, struct node *node)
@@ -93,15 +95,17 @@ int size_check(struct cache *cache, struct handle *handle)
 	bool is_gone = r == -ESTALE || r == -ENOENT; /* such a file can still be locked */
 	if (r < 0 && !is_gone)
 		return r;
-	if (!is_gone && size != node->kernel_size)
-		size_renew(cache, node);
-	cached_node_of(node)->sized = generation;
-	return 0;
+	bool is_right = is_gone || size == node->kernel_size;
+	r = is_right ? 0 : size_renew(cache, node);
+	if (r == 0)
+		cached_node_of(node)->sized = generation;
+	/* A file that its name no longer leads to can still be locked, and the next grant tries again. */
+	return r == -ENOMEM ? r : 0;
 }
 
 static void renew(struct cache *cache, struct node *node, off_t unused)
 {
-	size_renew(cache, node);
+	(void)size_renew(cache, node); /* the reply that follows usually sets it too */
 }
 
 /* read(2) and lseek(2) go on with the old i_size if the kernel drops the reply to their GETATTR, so it is set first, by

@@ -74,9 +74,9 @@ int name_add(struct tree *tree, struct node *node, struct node *parent, const ch
 	}
 	parent->references++;
 	counter_of_links(node)->links++;
-	struct name *old = LIST_FIRST(&node->names);
 	LIST_INSERT_HEAD(&node->names, name, entry);
-	if (old && (old->gone || only || S_ISDIR(node->type)))
+	bool keeps_others = !only && !S_ISDIR(node->type);
+	for (struct name *old; (old = LIST_NEXT(name, entry)) && (old->gone || !keeps_others);)
 		name_release_node(tree, destroy(tree, old), 1);
 	return 0;
 }
@@ -118,6 +118,16 @@ void name_release_node(struct tree *tree, struct node *node, uint64_t references
 	}
 }
 
+/* Writes "/TEXT" so that it ends at `end`, and returns where it starts. */
+static char *prepend(char *end, const char *text)
+{
+	size_t length = strlen(text);
+	char *start = end - length - 1;
+	*start = '/';
+	memcpy(start + 1, text, length);
+	return start;
+}
+
 /* PREFIX/DIR/DIR[/LEAF], or NULL if memory is short. */
 static char *join(const char *prefix, struct node *node, const char *leaf)
 {
@@ -127,19 +137,14 @@ static char *join(const char *prefix, struct node *node, const char *leaf)
 	char *path = malloc(length + 1);
 	if (!path)
 		return NULL;
-	memcpy(path, prefix, prefix_length + 1);
+	memcpy(path, prefix, prefix_length);
 	char *start = path + length;
 	*start = '\0';
-	struct name *next = LIST_FIRST(&node->names);
-	while (leaf || next) {
-		const char *text = leaf ? leaf : next->text;
-		size_t size = strlen(text);
-		start -= size;
-		memcpy(start, text, size);
-		*--start = '/';
-		next = leaf ? next : LIST_FIRST(&next->parent->names);
-		leaf = NULL;
-	}
+	if (leaf)
+		start = prepend(start, leaf);
+	for (struct name *name = LIST_FIRST(&node->names); name; name = LIST_FIRST(&name->parent->names))
+		start = prepend(start, name->text);
+	assert(start == path + prefix_length);
 	return path;
 }
 

@@ -209,8 +209,6 @@ static int bind_name(struct tree *tree, const struct finding *finding, struct na
 		LIST_INSERT_HEAD(&node->names, name, entry);
 		return 0;
 	}
-	if (name && name->binding > finding->bindings)
-		return -EAGAIN;
 	if (S_ISDIR(node->type) && name_is_below(finding->parent, node))
 		return -ELOOP;
 	if (name)
@@ -230,6 +228,9 @@ static int link_locked(struct tree *tree, const struct finding *finding, struct 
 	struct name *name = name_find(tree, finding->parent, finding->name);
 	struct node *node = find(tree, finding, name);
 	*ret_known = node != NULL;
+	bool rebound_since = name && name->node != node && name->binding > finding->bindings;
+	if (rebound_since)
+		return -EAGAIN;
 	if (!node)
 		node = create_for(tree, finding);
 	if (!node)
@@ -240,6 +241,7 @@ static int link_locked(struct tree *tree, const struct finding *finding, struct 
 		name_release_node(tree, node, 1);
 		return r;
 	}
+	node->is_unlinked = false; /* it had a link that this mount did not know of */
 	*ret_node = node;
 	return 0;
 }
@@ -274,7 +276,7 @@ int node_missing(struct tree *tree, const struct finding *finding)
  */
 static void unhash_if_deleted(struct tree *tree, struct node *node)
 {
-	if (node->is_unlinked && node->open_files == 0 && !name_of(node) && is_one_per_inode(tree))
+	if (node->is_unlinked && node->open_files == 0 && is_one_per_inode(tree))
 		name_unhash_node(tree, node);
 }
 

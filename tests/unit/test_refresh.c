@@ -255,6 +255,25 @@ static void one_that_is_short_of_memory_stays_owed(void **state)
 	assert_true(allocations_fail_each(refresh_short_of_memory) >= 2);
 }
 
+static void resize_short_of_memory(long count, bool lasting)
+{
+	plant(NULL);
+	rig_write("locked", "123");
+	allocations_fail_after(count, lasting);
+	int r = refresh_for(1);
+	allocations_succeed();
+	bool is_done = r == 0 || !is_owed(1);
+	off_t kernel_size = locked->node->kernel_size;
+	rig_stop();
+	if (is_done && kernel_size != 3)
+		fail_msg("allocation %ld failed: result %d, but the kernel's size is %ld", count, r, (long)kernel_size);
+}
+
+static void a_size_that_was_not_renewed_stays_owed(void **state)
+{
+	assert_true(allocations_fail_each(resize_short_of_memory) >= 4);
+}
+
 #define PLANTED_TEST(test) cmocka_unit_test_setup_teardown(test, plant, rig_teardown)
 
 int main(void)
@@ -271,6 +290,7 @@ int main(void)
 		PLANTED_TEST(later_grants_share_the_next),
 		PLANTED_TEST(a_failed_one_is_made_again_for_those_that_queued),
 		cmocka_unit_test(one_that_is_short_of_memory_stays_owed),
+		cmocka_unit_test(a_size_that_was_not_renewed_stays_owed),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

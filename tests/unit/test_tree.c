@@ -195,7 +195,7 @@ static void step_link(void)
 	file.birth = pick(8) == 0;
 	file.type = file.inode % 2 ? S_IFDIR : S_IFREG;
 	struct model_node *node = node_for(place, file);
-	bool only = (!node || node->name_count == 1) && pick(3) == 0;
+	bool only = (!node || node != node_at(place)) && pick(3) == 0;
 
 	struct finding finding = finding_of(place.parent->real, place.text, file, only ? 1 : 2);
 	struct node *real;
@@ -475,6 +475,35 @@ static void a_failed_start_leaks_nothing(void **state)
 	assert_true(allocations_fail_each(start_short_of_memory) >= 1);
 }
 
+/*   lookup   reads the attributes of "f"
+ *   unlink   removes it, and a create makes a new "f" with the same number
+ *   lookup   is told to try again, and must then find the create's node */
+static void an_overtaken_finding_leaves_a_reused_number_with_its_new_node(void **state)
+{
+	const struct file old = { 5, 1, S_IFREG }, new = { 5, 2, S_IFREG };
+	struct finding overtaken = finding_of(rig.tree.root, "f", old, 1);
+	struct node *created = link_file("f", new, 1);
+	struct node *node;
+	bool known;
+	assert_int_equal(node_link(&rig.tree, &overtaken, &node, &known), -EAGAIN);
+	struct node *found = link_file("f", new, 1);
+	bool is_one_node = found == created;
+	node_unref(&rig.tree, found);
+	node_unref(&rig.tree, created);
+	assert_true(is_one_node);
+}
+
+static void a_file_with_one_link_loses_all_its_other_names(void **state)
+{
+	const struct file file = { 5, 1, S_IFREG };
+	struct node *node = link_file("a", file, 2);
+	link_file("b", file, 2);
+	link_file("c", file, 1);
+	bool has_another = node_try_next_name(&rig.tree, node);
+	node_forget(&rig.tree, node, 3);
+	assert_false(has_another);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -485,6 +514,8 @@ int main(void)
 		cmocka_unit_test(a_failed_link_records_nothing),
 		cmocka_unit_test(a_rename_short_of_memory_forgets_the_name),
 		RIG_TEST(a_failed_start_leaks_nothing),
+		RIG_TEST(an_overtaken_finding_leaves_a_reused_number_with_its_new_node),
+		RIG_TEST(a_file_with_one_link_loses_all_its_other_names),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
