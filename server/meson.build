@@ -1,5 +1,6 @@
 # The protocol's logic, which the simulation drives too.
 authority_sources = files(
+  'authority/admission.c',
   'authority/authority.c',
   'authority/delegation.c',
   'authority/inspect.c',

@@ -186,6 +186,12 @@ void stream_renew(struct authority *authority, struct peer *peer);
 void stream_tick(struct authority *authority, struct peer *peer);
 void stream_discard_events(struct peer *peer, uint64_t through);
 
+/* admission.c */
+/* Judges a join. Fills in the refusal only if it returns false. */
+bool admission_allows(struct authority *authority, const struct introduction *introduction, struct reply *ret_refusal);
+/* Takes in what a request says about its mount. May revoke this session or another of its volume. */
+void admission_introduce(struct authority *authority, struct peer *peer, const struct introduction *introduction);
+
 /* roster.c */
 struct peer *peer_find(const struct authority *authority, uint64_t session);
 /* The session of a request, perhaps not yet confirmed by the store; or NULL, with a status and a reason. */
