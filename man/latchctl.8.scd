@@ -20,9 +20,19 @@ prints nothing.
 # COMMANDS
 
 *status* [_PATH_]
-	Show each server, and the state and counters of the mount that _PATH_ is in.
-	The mount is shown even if no server answers. Fails unless every server is
-	granting and the mount is live.
+	Print a one-line verdict, with the cause of any trouble and its cure. Then
+	show each server, and the state and counters of the mount that _PATH_ is in.
+	The mount is shown even if no server answers.
+
+	It fails whenever a lock or a read would: if a server is away, does not
+	grant or refuses the mount, if the backing is dead or hangs, and if the mount
+	is dead or stopped. It also fails if the volume's marker is gone or changed,
+	and if _PATH_ is in no latchfs mount. It waits for a mount for *--timeout*
+	plus two seconds, and as long again for the root if _PATH_ is below it.
+
+	The verdict begins with "Healthy", "Not healthy" or "Cannot tell". The last
+	means that nothing is known to be wrong, but *latchctl* has no key that the
+	servers accept.
 
 *locks* [_PATH_]
 	List the holders and waiters of a file, of the files below a directory, or
@@ -55,6 +65,9 @@ prints nothing.
 	Say whether a directory is fit to be a backing, and which of its mount
 	options to change. Given two mounts of one volume, also test exclusion and
 	freshness between them. It works in a scratch directory, which it removes.
+
+	Given a mount, it first makes the checks of *status*, and goes no further if
+	they fail. It then compares the backing's marker with what the mount uses.
 
 # OPTIONS
 

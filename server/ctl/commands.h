@@ -3,7 +3,9 @@
 
 #include "server/ctl/service.h"
 
-enum exit_status command_status(struct service *service, const char *operand);
+/* It opens the service itself, as it has a verdict also on a mount that does not answer. */
+enum exit_status command_status(const struct ctl_options *options);
+
 enum exit_status command_locks(struct service *service, const char *operand);
 enum exit_status command_sessions(struct service *service, const char *operand);
 enum exit_status command_evict(struct service *service, const char *operand);

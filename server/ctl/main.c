@@ -27,7 +27,7 @@ static enum exit_status command_keygen(const struct ctl_options *options)
 }
 
 static const struct command commands[] = {
-	{ "status", " [PATH]", 0, 1, .remote = command_status },
+	{ "status", " [PATH]", 0, 1, .local = command_status },
 	{ "locks", " [PATH]", 0, 1, .remote = command_locks },
 	{ "sessions", " [PATH]", 0, 1, .remote = command_sessions },
 	{ "evict", " HOST [PATH]", 1, 1, .remote = command_evict },

@@ -1,37 +1,36 @@
 #include "server/ctl/service.h"
 
+#include "server/ctl/mount.h"
 #include "server/ctl/output.h"
 #include "support/flags.h"
 #include "support/keyring.h"
 
 #include <errno.h>
-#include <linux/limits.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/xattr.h>
 
 enum { MAX_REPLY_BYTES = 32 << 20 };
 
-static enum exit_status read_mount(struct service *service)
+enum exit_status service_fail(struct service *service, enum exit_status status, const char *format, ...)
 {
-	static char text[XATTR_SIZE_MAX];
-	ssize_t length = getxattr(service->path, "system.latchfs.status", text, sizeof text);
-	if (length < 0 && (errno == ENODATA || errno == ENOTSUP))
-		return complain(EXIT_FAILED, "%s is not in a latchfs mount", service->path);
-	if (length < 0 && errno == ENOTCONN)
-		return complain(EXIT_FAILED, "the daemon of the mount at %s has died; mount it again", service->path);
-	if (length < 0)
-		return complain(EXIT_FAILED, "cannot examine %s: %s", service->path, strerror(errno));
-	service->mount = json_loadb(text, length, 0, NULL);
-	if (number_of(service->mount, "version") != 1)
-		return complain(EXIT_FAILED, "the mount at %s is of another version than this latchctl", service->path);
-	return EXIT_OK;
+	char text[CELL_BYTES], shown[CELL_BYTES];
+	va_list arguments;
+	va_start(arguments, format);
+	vsnprintf(text, sizeof text, format, arguments);
+	va_end(arguments);
+	text_printable(shown, sizeof shown, text);
+	bool kept = service->errors && json_array_append_new(service->errors, json_string(shown)) == 0;
+	return kept ? status : complain(status, "%s", text);
 }
 
 enum exit_status service_open(struct service *service, const struct ctl_options *options, const char *path)
 {
+	char error[ERROR_BYTES];
 	*service = (struct service){ .options = options, .path = path };
-	return path ? read_mount(service) : EXIT_OK;
+	if (path && mount_read_status(path, options->timeout_ms, &service->mount, error) < 0)
+		return service_fail(service, EXIT_FAILED, "%s", error);
+	return EXIT_OK;
 }
 
 void service_close(struct service *service)
@@ -40,19 +39,15 @@ void service_close(struct service *service)
 	keyring_free(service->config.keys);
 	json_decref(service->mount);
 	json_decref(service->members);
+	json_decref(service->errors);
 }
 
-/* The option, or else the mount's file with text_escape undone, or else NULL. */
-static const char *choose_file(const char *option, const char *escaped, char buffer[PATH_MAX])
+/* The option, or else the mount's file, or else NULL. */
+static const char *choose_file(const char *option, const json_t *mount, const char *field, char buffer[PATH_MAX])
 {
-	size_t length = 0;
-	while (*escaped && length < PATH_MAX - 1) {
-		bool coded = strncmp(escaped, "\\x", 2) == 0 && strnlen(escaped, 4) == 4;
-		buffer[length++] = coded ? (char)strtol((char[]){ escaped[2], escaped[3], '\0' }, NULL, 16) : *escaped;
-		escaped += coded ? 4 : 1;
-	}
-	buffer[length] = '\0';
-	return option ? option : length ? buffer : NULL;
+	if (option)
+		return option;
+	return *mount_file_name(mount, field, buffer) ? buffer : NULL;
 }
 
 static enum exit_status prepare_transport(struct service *service)
@@ -61,13 +56,13 @@ static enum exit_status prepare_transport(struct service *service)
 	const struct ctl_options *options = service->options;
 	if (service->transport)
 		return EXIT_OK;
-	const char *key_file = choose_file(options->key_file, text_of(service->mount, "key_file"), service->key_file);
-	service->config.ca_file = choose_file(options->ca_file, text_of(service->mount, "ca_file"), service->ca_file);
+	const char *key_file = choose_file(options->key_file, service->mount, "key_file", service->key_file);
+	service->config.ca_file = choose_file(options->ca_file, service->mount, "ca_file", service->ca_file);
 	service->config.max_reply_bytes = MAX_REPLY_BYTES;
 	if (key_file && keyring_open(key_file, &service->config.keys, error) < 0)
-		return complain(EXIT_DENIED, "%s", error);
+		return service_fail(service, EXIT_DENIED, "%s", error);
 	if (transport_global_init() < 0 || !(service->transport = transport_new(&service->config)))
-		return complain(EXIT_FAILED, "cannot start libcurl");
+		return service_fail(service, EXIT_FAILED, "cannot start libcurl");
 	return EXIT_OK;
 }
 
@@ -80,19 +75,19 @@ static enum exit_status service_ask(struct service *service, const char *address
 		return status;
 	char *body = arguments ? json_dumps(arguments, JSON_COMPACT) : strdup("{}");
 	if (!body)
-		return complain(EXIT_FAILED, "out of memory");
+		return service_fail(service, EXIT_FAILED, "out of memory");
 	struct transport_request request = { address, route, body, strlen(body), service->options->timeout_ms, NULL };
 	struct transport_reply reply;
 	int r = transport_post(service->transport, &request, &reply);
 	free(body);
 	if (r == -ECONNREFUSED || r == -ETIMEDOUT)
-		return complain(EXIT_UNREACHABLE, "%s", reply.error);
+		return service_fail(service, EXIT_UNREACHABLE, "%s", reply.error);
 	if (r < 0)
-		return complain(r == -EACCES ? EXIT_DENIED : EXIT_FAILED, "%s", reply.error);
+		return service_fail(service, r == -EACCES ? EXIT_DENIED : EXIT_FAILED, "%s", reply.error);
 	json_auto_t *object = json_loadb(reply.body, reply.length, 0, NULL);
 	if (!json_is_object(object))
-		return complain(EXIT_FAILED, "the reply from %s is not a JSON object: check that it is a latchd",
-				address);
+		return service_fail(service, EXIT_FAILED,
+				    "the reply from %s is not a JSON object: check that it is a latchd", address);
 	*ret_reply = json_incref(object);
 	return EXIT_OK;
 }
@@ -105,7 +100,7 @@ enum exit_status service_change(struct service *service, const char *address, co
 	if (status != EXIT_OK)
 		return status;
 	if (json_object_set_new(arguments, "ticket", json_string(text_of(reply, "ticket"))) < 0)
-		return complain(EXIT_FAILED, "out of memory");
+		return service_fail(service, EXIT_FAILED, "out of memory");
 	return service_ask(service, address, route, arguments, ret_reply);
 }
 
@@ -120,14 +115,14 @@ enum exit_status service_list(struct service *service, const char *address, cons
 			return status;
 		json_t *rows = json_object_get(page, "rows"), *cursor = json_object_get(page, "cursor");
 		if (!json_is_array(rows) || json_equal(cursor, json_object_get(request, "cursor")))
-			return complain(EXIT_FAILED, "%s sent a malformed page of %s", address, route);
+			return service_fail(service, EXIT_FAILED, "%s sent a malformed page of %s", address, route);
 		for (size_t i = 0; intact && i < json_array_size(rows); i++)
 			intact = visit(context, json_array_get(rows, i));
 		if (intact && !cursor)
 			return EXIT_OK;
 		intact = intact && json_object_set(request, "cursor", cursor) == 0;
 	}
-	return complain(EXIT_FAILED, "out of memory");
+	return service_fail(service, EXIT_FAILED, "out of memory");
 }
 
 bool member_is_reachable(const json_t *member)
@@ -140,7 +135,7 @@ static enum exit_status ask_status(struct service *service, const char *address,
 	json_auto_t *reply = NULL;
 	enum exit_status status = service_ask(service, address, "/v1/status", NULL, &reply);
 	if (status == EXIT_OK && (!*text_of(reply, "service") || !*text_of(reply, "state")))
-		return complain(EXIT_FAILED, "%s does not answer as a latchd does", address);
+		return service_fail(service, EXIT_FAILED, "%s does not answer as a latchd does", address);
 	*ret_status = json_incref(reply);
 	return status;
 }
@@ -162,7 +157,7 @@ static enum exit_status add_member(struct service *service, const char *address,
 	json_auto_t *member = json_pack("{ss}", "address", text_printable(shown, sizeof shown, address));
 	if (!status || json_object_update_missing(member, (json_t *)status) < 0 ||
 	    json_array_append(service->members, member) < 0)
-		return complain(EXIT_FAILED, "out of memory");
+		return service_fail(service, EXIT_FAILED, "out of memory");
 	json_object_del(member, "members");
 	return EXIT_OK;
 }
@@ -208,10 +203,10 @@ static enum exit_status add_members(struct service *service, const char *address
 enum exit_status service_find_members(struct service *service)
 {
 	if (!(service->members = json_array()))
-		return complain(EXIT_FAILED, "out of memory");
+		return service_fail(service, EXIT_FAILED, "out of memory");
 	if (!candidate(service, 0))
-		return complain(EXIT_FAILED, "%s is mounted with -o local, so no server knows its locks",
-				service->path);
+		return service_fail(service, EXIT_FAILED, "%s is mounted with -o local, so no server knows its locks",
+				    service->path);
 	for (const char *address; (address = candidate(service, service->failed_candidates));
 	     service->failed_candidates++) {
 		json_auto_t *first = NULL;

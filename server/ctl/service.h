@@ -16,7 +16,12 @@ struct service {
 	struct transport *transport;
 	size_t failed_candidates; /* of the servers that the options or the mount name */
 	json_t *members;	  /* each one's status and "address"; with state "unreachable" if it gave none */
+	json_t *errors;		  /* if it is an array, errors are added to it in place of the log */
 };
+
+/* Says why, and returns `status`. */
+__attribute__((format(printf, 3, 4))) enum exit_status service_fail(struct service *service, enum exit_status status,
+								    const char *format, ...);
 
 /* Reads the mount's status, and talks to no server. Close the service also after a failure. */
 enum exit_status service_open(struct service *service, const struct ctl_options *options, const char *path);

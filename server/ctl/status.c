@@ -1,5 +1,6 @@
 /* The commands about servers: status and drain. */
 #include "server/ctl/commands.h"
+#include "server/ctl/health.h"
 #include "server/ctl/output.h"
 #include "support/flags.h"
 
@@ -62,20 +63,23 @@ static const char *service_id(const struct service *service)
 	return NULL;
 }
 
-static enum exit_status print_status(const struct service *service)
+static enum exit_status print_status(const struct health *health)
 {
 	char shown[CELL_BYTES];
+	const struct service *service = &health->service;
 	const char *id = service_id(service);
 	if (service->options->json)
-		return print_json(json_pack("{ss? so sO?}", "service", id, "members",
+		return print_json(json_pack("{ss sb ss? so sO?}", "verdict", health->verdict, "healthy",
+					    health->state == HEALTH_GOOD, "service", id, "members",
 					    service->members ? json_incref(service->members) : json_array(), "mount",
 					    service->mount));
+	puts(health->verdict);
 	if (service->mount) {
-		puts("Mount");
+		puts("\nMount");
 		print_fields(service->mount);
 	}
 	if (id)
-		printf("%sService %s\n", service->mount ? "\n" : "", text_printable(shown, sizeof shown, id));
+		printf("\nService %s\n", text_printable(shown, sizeof shown, id));
 	struct listing listing;
 	listing_begin(&listing, NULL, member_columns, false);
 	for (size_t i = 0; i < json_array_size(service->members); i++)
@@ -83,20 +87,16 @@ static enum exit_status print_status(const struct service *service)
 	return listing_end(&listing);
 }
 
-static bool is_healthy(const struct service *service)
+enum exit_status command_status(const struct ctl_options *options)
 {
-	for (size_t i = 0; i < json_array_size(service->members); i++)
-		if (strcmp(text_of(json_array_get(service->members, i), "state"), "granting") != 0)
-			return false;
-	return !service->mount || strcmp(text_of(service->mount, "state"), "live") == 0;
-}
-
-enum exit_status command_status(struct service *service, const char *operand)
-{
-	bool serverless = json_is_true(json_object_get(service->mount, "local")) && !service->options->server_count;
-	enum exit_status status = serverless ? EXIT_OK : service_find_members(service);
-	note_status(&status, print_status(service));
-	note_status(&status, is_healthy(service) ? EXIT_OK : EXIT_FAILED);
+	struct health health;
+	health_check(&health, options, options->words[1]);
+	enum exit_status status = health.status;
+	note_status(&status, print_status(&health));
+	fflush(stdout); /* the verdict comes first on a terminal too; main checks the stream for errors */
+	for (size_t i = 0; i < json_array_size(health.service.errors); i++)
+		log_error("%s", json_string_value(json_array_get(health.service.errors, i)));
+	service_close(&health.service);
 	return status;
 }
 

@@ -1,6 +1,9 @@
 #include "server/ctl/doctor/doctor.h"
 
 #include "server/ctl/doctor/trials.h"
+#include "server/ctl/health.h"
+#include "server/ctl/mount.h"
+#include "server/ctl/output.h"
 #include "support/backing.h"
 #include "support/fstab.h"
 #include "support/id.h"
@@ -20,6 +23,18 @@ struct directory {
 	char path[PATH_MAX];
 	struct backing backing;
 };
+
+/* An operand. Its directory is opened only if it is not in a broken mount, where any call may hang. */
+struct patient {
+	const char *typed;
+	struct health health;
+	struct directory directory;
+};
+
+static bool is_broken_mount(const struct patient *patient)
+{
+	return patient->health.in_mount && patient->health.state == HEALTH_BAD;
+}
 
 static int open_directory(const char *typed, struct directory *directory)
 {
@@ -113,7 +128,19 @@ static void describe_volume(struct report *report, const struct found_marker *fo
 		       found->root[0] ? found->root : "/", service);
 }
 
-static void examine_volume(struct report *report, const struct directory *directory)
+static void compare_marker(struct report *report, const struct marker *marker, const json_t *mount)
+{
+	if (mount_uses_marker(mount, marker))
+		report_finding(report, "marker", FINDING_OK, "the mount uses this volume, service and kind of key");
+	else
+		report_finding(
+			report, "marker", FINDING_FAILED,
+			"the mount uses volume %s, service %s and %s keys, so a new mount would not share its locks",
+			text_of(mount, "volume"), text_of(mount, "service"), text_of(mount, "keys"));
+}
+
+/* `mount` is the status of the mount whose backing this is, or NULL. */
+static void examine_volume(struct report *report, const struct directory *directory, const json_t *mount)
 {
 	const struct backing *backing = &directory->backing;
 	struct found_marker found;
@@ -123,23 +150,29 @@ static void examine_volume(struct report *report, const struct directory *direct
 	else if (r != -ENOENT)
 		report_finding(report, "volume", FINDING_FAILED, "the marker %s/" MARKER_NAME " %s", found.root,
 			       found.error);
+	else if (mount)
+		report_finding(report, "volume", FINDING_FAILED,
+			       "the mount uses volume %s, but %s has no marker; put it back with latchctl init",
+			       text_of(mount, "volume"), directory->path);
 	else if (marker_exists_below(directory->path, found.root))
 		report_finding(report, "volume", FINDING_FAILED,
 			       "it holds the volume %s, and the two would not share locks; mount that one", found.root);
 	else
 		report_finding(report, "volume", FINDING_OK, "none yet: the first mount makes one");
+	if (r == 0 && mount)
+		compare_marker(report, &found.marker, mount);
 	if (r == 0 || r == -ENOENT)
 		examine_keys(report, backing, r == 0 ? found.marker.path_keys : !backing->inodes_agree);
 }
 
-static void examine_backing(struct report *report, const struct directory *directory)
+static void examine_backing(struct report *report, const struct directory *directory, const json_t *mount)
 {
 	examine_type(report, directory);
 	examine_options(report, &directory->backing);
-	examine_volume(report, directory);
+	examine_volume(report, directory, mount);
 }
 
-static void examine_mount(struct report *report, const struct mount_entry *mount)
+static void examine_mount(struct report *report, const struct mount_entry *mount, const json_t *status)
 {
 	struct directory backing;
 	report_fact(report, "backing", mount->source);
@@ -150,17 +183,32 @@ static void examine_mount(struct report *report, const struct mount_entry *mount
 	else if (backing.backing.family == BACKING_LATCHFS)
 		report_finding(report, "type", FINDING_OK, "the mount covers its backing, so nothing here bypasses it");
 	else
-		examine_backing(report, &backing);
+		examine_backing(report, &backing, status);
 	close_directory(&backing);
 }
 
-static void examine(struct report *report, const struct directory *directory)
+static void examine_health(struct report *report, const struct health *health)
 {
-	report_section(report, directory->path, NULL);
+	static const enum finding finding_of[] = {
+		[HEALTH_GOOD] = FINDING_OK,
+		[HEALTH_UNKNOWN] = FINDING_WARNING,
+		[HEALTH_BAD] = FINDING_FAILED,
+	};
+	report_finding(report, "health", finding_of[health->state], "%s", health->verdict);
+}
+
+static void examine(struct report *report, const struct patient *patient)
+{
+	const struct directory *directory = &patient->directory;
+	report_section(report, is_broken_mount(patient) ? patient->typed : directory->path, NULL);
+	if (patient->health.in_mount)
+		examine_health(report, &patient->health);
+	if (is_broken_mount(patient))
+		return;
 	if (directory->backing.family == BACKING_LATCHFS)
-		examine_mount(report, &directory->backing.mount);
+		examine_mount(report, &directory->backing.mount, patient->health.service.mount);
 	else
-		examine_backing(report, directory);
+		examine_backing(report, directory, NULL);
 	try_names(report, directory->fd);
 }
 
@@ -176,31 +224,43 @@ static void examine_pair(struct report *report, const struct directory *first, c
 	try_pair(report, first->fd, second->fd);
 }
 
-static enum exit_status examine_all(const struct directory *directories, size_t count, bool json)
+static enum exit_status examine_all(const struct patient *patients, size_t count, bool json)
 {
 	struct report report;
 	report_start(&report, json);
 	for (size_t i = 0; i < count; i++)
-		examine(&report, &directories[i]);
-	if (count == 2)
-		examine_pair(&report, &directories[0], &directories[1]);
+		examine(&report, &patients[i]);
+	if (count == 2 && !is_broken_mount(&patients[0]) && !is_broken_mount(&patients[1]))
+		examine_pair(&report, &patients[0].directory, &patients[1].directory);
 	return report_finish(&report);
+}
+
+static enum exit_status admit(struct patient *patient, const struct ctl_options *options, const char *typed)
+{
+	patient->typed = typed;
+	health_check(&patient->health, options, typed);
+	if (is_broken_mount(patient))
+		return EXIT_OK;
+	if (patient->health.path_error == -ETIMEDOUT)
+		return complain(EXIT_FAILED, "cannot examine %s: its file system does not answer", typed);
+	int r = open_directory(typed, &patient->directory);
+	if (r < 0)
+		return complain(EXIT_FAILED, "cannot examine %s: %s", typed, strerror(-r));
+	return EXIT_OK;
 }
 
 enum exit_status command_doctor(const struct ctl_options *options)
 {
-	struct directory directories[2] = { { .fd = -1 }, { .fd = -1 } };
-	char *const *paths = options->words + 1;
+	struct patient patients[2] = { { .directory.fd = -1 }, { .directory.fd = -1 } };
 	size_t count = options->word_count > 2 ? 2 : 1;
 	enum exit_status status = EXIT_OK;
-	for (size_t i = 0; status == EXIT_OK && i < count; i++) {
-		int r = open_directory(paths[i], &directories[i]);
-		if (r < 0)
-			status = complain(EXIT_FAILED, "cannot examine %s: %s", paths[i], strerror(-r));
-	}
+	for (size_t i = 0; status == EXIT_OK && i < count; i++)
+		status = admit(&patients[i], options, options->words[1 + i]);
 	if (status == EXIT_OK)
-		status = examine_all(directories, count, options->json);
-	close_directory(&directories[0]);
-	close_directory(&directories[1]);
+		status = examine_all(patients, count, options->json);
+	for (size_t i = 0; i < count; i++) {
+		close_directory(&patients[i].directory);
+		service_close(&patients[i].health.service);
+	}
 	return status;
 }

@@ -72,7 +72,8 @@ def test_the_exit_status_tells_absent_from_refused(world):
     assert failure(world.latchctl("--key-file", wrong, "sessions", server=server))[0] == DENIED
     assert locks(world, "--server", absent, "--server", server.address, "--key-file", key) == []
     server.pause()
-    assert failure(world.latchctl("--timeout", 0.1, "status", server=server))[0] == UNREACHABLE
+    result = world.latchctl("--timeout", 0.1, "status", server=server)
+    assert result.returncode == UNREACHABLE and result.stdout.startswith("Not healthy: a lock server is away")
 
 
 def test_a_full_output_is_a_failure(world, server):
@@ -86,7 +87,9 @@ def test_status_fails_while_the_server_grants_nothing(world):
     server.wait_for_log("is listening")
     result = world.latchctl("status", server=server)
     assert result.returncode == FAILED
-    assert re.match(rf"Service 1{{16}}\nSERVER +STATE .*\n{server.address} +recovering .* 10m00s ", result.stdout)
+    verdict, table = result.stdout.split("\n\n")
+    assert verdict.startswith(f"Not healthy: {server.address} is recovering")
+    assert re.match(rf"Service 1{{16}}\nSERVER +STATE .*\n{server.address} +recovering .* 10m00s ", table)
 
 
 def test_the_table_lines_up_and_shows_who_waits_for_whom(world, server):

@@ -1,0 +1,169 @@
+#include "server/ctl/mount.h"
+
+#include "server/ctl/output.h"
+#include "server/ctl/probe.h"
+#include "support/id.h"
+#include "support/mountinfo.h"
+#include "support/path.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+enum {
+	STATUS_VERSION = 1,
+	BACKING_CHECK_MS = 2000, /* how long a mount may wait for its backing before it gives its status */
+};
+
+struct status_text {
+	size_t length;
+	char text[XATTR_SIZE_MAX];
+};
+
+static int probe_status(const void *path, void *result)
+{
+	struct status_text *status = result;
+	ssize_t length = getxattr(path, "system.latchfs.status", status->text, sizeof status->text);
+	if (length < 0)
+		return errno == ENOTSUP ? -ENODATA : -errno;
+	status->length = length;
+	return 0;
+}
+
+int mount_read_status(const char *path, int64_t timeout_ms, json_t **ret_status, char error[ERROR_BYTES])
+{
+	static struct status_text status;
+	int r = probe_run(probe_status, path, &status, sizeof status, timeout_ms + BACKING_CHECK_MS);
+	if (r == -ENODATA)
+		return explain(error, r, "%s is not in a latchfs mount", path);
+	if (r == -ETIMEDOUT)
+		return explain(error, r, "%s does not answer: its file system is stopped or hung", path);
+	if (r == -ENOTCONN)
+		return explain(error, r, "the daemon of the mount at %s, or of its backing, has died", path);
+	if (r < 0)
+		return explain(error, r, "cannot examine %s: %s", path, strerror(-r));
+	json_auto_t *object = json_loadb(status.text, status.length, 0, NULL);
+	if (number_of(object, "version") != STATUS_VERSION)
+		return explain(error, -EPROTO, "the mount at %s is of another version than this latchctl", path);
+	*ret_status = json_incref(object);
+	return 0;
+}
+
+/* With O_PATH, the kernel sends a mount no request for its root. */
+static int mount_entry_of(const char *path, struct mount_entry *ret_entry)
+{
+	int fd = open(path, O_PATH | O_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	int r = mountinfo_of_fd(fd, ret_entry);
+	close(fd);
+	return r;
+}
+
+static bool is_latchfs(const struct mount_entry *entry)
+{
+	return strcmp(entry->type, "fuse.latchfs") == 0;
+}
+
+static int probe_root(const void *path, void *ret_root)
+{
+	char whole[PATH_MAX], prefix[PATH_MAX];
+	int r = path_make_absolute(path, whole);
+	if (r < 0)
+		return r;
+	for (const char *end = whole; *end;) {
+		struct mount_entry entry = { 0 };
+		end = strchrnul(end + 1, '/');
+		snprintf(prefix, sizeof prefix, "%.*s", (int)(end - whole), whole);
+		r = mount_entry_of(prefix, &entry);
+		if (r < 0)
+			return r;
+		if (is_latchfs(&entry)) {
+			memcpy(ret_root, entry.mountpoint, PATH_MAX);
+			return 0;
+		}
+	}
+	return -ENODATA;
+}
+
+int mount_find_root(const char *path, int64_t timeout_ms, char ret_root[PATH_MAX])
+{
+	return probe_run(probe_root, path, ret_root, PATH_MAX, timeout_ms + BACKING_CHECK_MS);
+}
+
+char *mount_file_name(const json_t *status, const char *field, char out[PATH_MAX])
+{
+	const char *escaped = text_of(status, field);
+	size_t length = 0;
+	while (*escaped && length < PATH_MAX - 1) {
+		bool coded = strncmp(escaped, "\\x", 2) == 0 && strnlen(escaped, 4) == 4;
+		out[length++] = coded ? (char)strtol((char[]){ escaped[2], escaped[3], '\0' }, NULL, 16) : *escaped;
+		escaped += coded ? 4 : 1;
+	}
+	out[length] = '\0';
+	return out;
+}
+
+const char *mount_service(const json_t *status)
+{
+	const char *service = text_of(status, "service");
+	bool is_unset = service[strspn(service, "0")] == '\0';
+	if (is_unset || json_is_true(json_object_get(status, "local")))
+		return NULL;
+	return service;
+}
+
+bool mount_uses_marker(const json_t *status, const struct marker *marker)
+{
+	char service[ID_DIGITS + 1];
+	snprintf(service, sizeof service, ID_FORMAT, marker->service);
+	if (mount_service(status) && strcmp(mount_service(status), service) != 0)
+		return false;
+	if (strcmp(text_of(status, "keys"), marker->path_keys ? "path" : "inode") != 0)
+		return false;
+	return strcmp(text_of(status, "volume"), marker->volume) == 0;
+}
+
+/* No cache answers statfs(2), so it reaches the backing. */
+static int probe_backing(const void *path, void *unused)
+{
+	struct statvfs space;
+	return statvfs(path, &space) < 0 ? -errno : 0;
+}
+
+/* Returns -ENOENT only if the backing is in view and has no marker. */
+static int probe_marker(const void *backing, void *ret_found)
+{
+	struct mount_entry entry = { 0 };
+	bool in_view = mount_entry_of(backing, &entry) == 0 && !is_latchfs(&entry);
+	return in_view ? marker_find(backing, entry.mountpoint, ret_found) : -ENODATA;
+}
+
+static const char *examine_marker(const json_t *status, int64_t timeout_ms)
+{
+	char backing[PATH_MAX];
+	struct found_marker found;
+	int r = probe_run(probe_marker, mount_file_name(status, "backing", backing), &found, sizeof found, timeout_ms);
+	if (r == 0)
+		return mount_uses_marker(status, &found.marker) ? "ok" : "changed";
+	if (r == -EBADMSG)
+		return "changed";
+	return r == -ENOENT ? "gone" : "unknown";
+}
+
+json_t *mount_examine_backing(const json_t *status, const char *path, int64_t timeout_ms)
+{
+	int r = probe_run(probe_backing, path, NULL, 0, timeout_ms + BACKING_CHECK_MS);
+	if (r == -ETIMEDOUT)
+		return json_pack("{ss sn ss}", "backing_state", "hung", "backing_error", "marker", "unknown");
+	if (r < 0)
+		return json_pack("{ss ss ss}", "backing_state", "failed", "backing_error", strerror(-r), "marker",
+				 "unknown");
+	return json_pack("{ss sn ss}", "backing_state", "ok", "backing_error", "marker",
+			 examine_marker(status, timeout_ms + BACKING_CHECK_MS));
+}
