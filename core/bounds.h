@@ -6,6 +6,7 @@ enum {
 	LIMIT_JSON_DEPTH = 8,
 	LIMIT_KEY_BYTES = 3 * 4096 + 64, /* a path of PATH_MAX bytes, each one escaped */
 	LIMIT_LABEL_BYTES = 255,	 /* a host name, command, path or address shown to people */
+	LIMIT_REASON_BYTES = 400,	 /* why a request was not served */
 	LIMIT_BATCH = 1024,		 /* ops in a request, events in a reply */
 	LIMIT_BATCH_TEXT = 256 << 10,	 /* keys and labels in a batch, so that its body fits however it is escaped */
 	LIMIT_MEMBERS = 64,

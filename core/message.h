@@ -113,6 +113,7 @@ struct request {
 	const struct op *ops;
 	uint64_t features;
 	int64_t round_trip_ms; /* to this server, lately */
+	bool recovering;       /* as the server last said; it parks no request that is behind on this */
 };
 
 enum reply_status {
@@ -143,4 +144,5 @@ struct reply {
 	size_t event_count;
 	const struct event *events;
 	uint64_t features;
+	bool recovering; /* it grants nothing yet in some of `slots` */
 };

@@ -17,6 +17,7 @@
 
 enum {
 	RECONNECT_MS = 100,
+	REFUSED_RETRY_MAX_MS = 2000,   /* a refused mount's pauses double up to this, or a quarter of the lease */
 	CLOSE_GRACE_MS = 100,	       /* how long a try waits for the RELEASE that may follow a FLUSH */
 	WAITING_PARK_MS = 250,	       /* a mount with waiters shows this often that it is alive */
 	WAITER_ABSENT_MS = 1000,       /* waiters of a mount silent for this long are passed over */

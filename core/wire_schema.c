@@ -25,8 +25,6 @@
 
 static_assert(sizeof(enum op_kind) == sizeof(unsigned), "WIRE_CHOICE stores an unsigned");
 
-enum { REASON_BYTES = 400 };
-
 static const char *const classes[] = {
 	[CLASS_FCNTL] = "fcntl",
 	[CLASS_FLOCK] = "flock",
@@ -170,6 +168,7 @@ static const struct wire_field request_fields[] = {
 	FIELD("marker_inode", introduction.marker_inode, WIRE_ID),
 	FIELD("features", features, NUMBER),
 	FIELD("round_trip_ms", round_trip_ms, NUMBER),
+	FIELD("recovering", recovering, WIRE_FLAG),
 	FIELD("park_ms", park_ms, WIRE_NUMBER, .limit = LIMIT_LEASE_MAX_MS),
 	FIELD("seen", seen, NUMBER),
 	FIELD("first_op", first_op, NUMBER),
@@ -218,7 +217,7 @@ static const struct wire_shape member_shape = SHAPE(member_fields, finish_member
 static const struct wire_field reply_fields[] = {
 	FIELD("version", service, WIRE_PROTOCOL, .required = true),
 	FIELD("status", status, CHOICE(statuses), .required = true),
-	FIELD("reason", reason, WIRE_LABEL, .limit = REASON_BYTES),
+	FIELD("reason", reason, WIRE_LABEL, .limit = LIMIT_REASON_BYTES),
 	FIELD("service", service, WIRE_ID),
 	FIELD("server", server, WIRE_ID),
 	FIELD("epoch", epoch, NUMBER),
@@ -227,6 +226,7 @@ static const struct wire_field reply_fields[] = {
 	FIELD("features", features, NUMBER),
 	FIELD("members", members, LIST(member_shape, member_count, LIMIT_MEMBERS)),
 	FIELD("slots", slots, WIRE_ID),
+	FIELD("recovering", recovering, WIRE_FLAG),
 	FIELD("applied", applied, NUMBER),
 	FIELD("first_event", first_event, NUMBER),
 	FIELD("events", events, LIST(event_shape, event_count, LIMIT_BATCH)),

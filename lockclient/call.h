@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/bounds.h"
+#include "core/error.h"
 #include "core/lock.h"
 #include "core/message.h"
 #include "core/queue.h"
@@ -110,6 +111,8 @@ struct session_report {
 	uint64_t session, service, epoch;
 	int64_t lease_ms;
 	size_t servers, locks, waiters, delegations;
+	char lock_error[ERROR_BYTES]; /* one line if a lock call could now fail or wait for a server; otherwise "" */
+	unsigned failing_link;	      /* whose last failure may say more than `lock_error`; LINK_COUNT if none */
 	struct session_counters {
 		uint64_t requests, failed_requests, grants, local_grants, conflicts, timeouts, deadlocks, recalls,
 			claims, lost_sessions, lost_locks;

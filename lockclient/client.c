@@ -243,5 +243,8 @@ void lock_client_report(struct lock_client *client, struct session_report *ret_r
 {
 	pthread_mutex_lock(&client->mutex);
 	session_report(client->session, clock_now_ms(), ret_report);
+	unsigned link = ret_report->failing_link;
+	if (link < LINK_COUNT && client->health[link].error[0])
+		(void)snprintf(ret_report->lock_error, sizeof ret_report->lock_error, "%s", client->health[link].error);
 	pthread_mutex_unlock(&client->mutex);
 }

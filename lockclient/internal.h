@@ -48,7 +48,8 @@ struct lock_client {
 
 	struct link_health {
 		uint64_t server;
-		unsigned failures; /* in a row */
+		unsigned failures;	 /* in a row */
+		char error[ERROR_BYTES]; /* why its last request failed; "" if it did not */
 	} health[LINK_COUNT];
 	bool was_connected, was_away;
 	uint64_t foreign_service; /* the last one that was complained of */

@@ -13,8 +13,10 @@ session_sources = files(
   'session/rename.c',
   'session/requests.c',
   'session/restart.c',
+  'session/retry.c',
   'session/slots.c',
   'session/stream.c',
+  'session/trouble.c',
 )
 transport_sources = files(
   'http/transport.c',

@@ -111,6 +111,7 @@ static void note_failure(struct lock_client *client, const struct ticket *ticket
 	struct link_health *health = &client->health[ticket->link];
 	if (health->server != ticket->server)
 		*health = (struct link_health){ .server = ticket->server };
+	(void)snprintf(health->error, sizeof health->error, "%s", error);
 	if (!ticket->link || !client->was_connected || client->stopping || ++health->failures != 2)
 		return;
 	client->was_away = true;
@@ -119,12 +120,13 @@ static void note_failure(struct lock_client *client, const struct ticket *ticket
 
 static void note_reply(struct lock_client *client, const struct ticket *ticket, const struct reply *reply)
 {
+	client->health[ticket->link].error[0] = '\0';
 	if (reply->status == STATUS_OK) {
 		client->health[ticket->link].failures = 0;
 	} else if (reply->status == STATUS_RETRY || reply->status == STATUS_REFUSED) {
 		char error[ERROR_BYTES];
 		bool refused = reply->status == STATUS_REFUSED;
-		(void)snprintf(error, sizeof error, "the lock server at %.200s %s: %.255s", ticket->address,
+		(void)snprintf(error, sizeof error, "the lock server at %.70s %s: %.400s", ticket->address,
 			       refused ? "refuses this mount" : "is not ready", reply->reason ? reply->reason : "");
 		if (refused && reply->service != client->config->service && client->was_connected &&
 		    client->foreign_service != reply->service)
@@ -160,7 +162,10 @@ int64_t client_round_trip(struct lock_client *client, unsigned link, enum lane l
 	now = clock_now_ms();
 	if (result < 0) {
 		note_failure(client, &ticket, result, error);
-		session_on_failure(client->session, &ticket, now);
+		if (result == -EACCES)
+			session_on_denial(client->session, &ticket, now);
+		else
+			session_on_failure(client->session, &ticket, now);
 	} else {
 		note_reply(client, &ticket, reply);
 		session_on_reply(client->session, &ticket, reply, now);

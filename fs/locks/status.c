@@ -94,6 +94,8 @@ static int add_session(json_t *status, struct locks *locks)
 		{ "fenced", locks->lost_holders }, { NULL, 0 },
 	};
 	int failed = json_object_set_new(status, "state", json_string(phases[report.phase]));
+	failed |=
+		json_object_set_new(status, "lock_error", text_or_null(*report.lock_error ? report.lock_error : NULL));
 	failed |= json_object_set_new(status, "session", json_sprintf("%016" PRIx64, report.session));
 	failed |= json_object_set_new(status, "service", json_sprintf("%016" PRIx64, report.service));
 	failed |= add_counts(status, counts);

@@ -82,7 +82,9 @@ struct link {
 		bool closes; /* the request in flight ends the session */
 		int64_t not_before_ms;
 	} lanes[LANE_COUNT];
-	bool in_touch; /* its last request was accepted */
+	bool in_touch;		  /* its last request was accepted */
+	bool recovering;	  /* the server said that it grants nothing yet in some of its slots */
+	int64_t refused_pause_ms; /* doubles with each refusal in a row; 0 after any other outcome */
 	int64_t failing_since_ms;
 	int64_t silent_since_ms; /* since when a reply has been owed, even if no request has failed yet; or 0 */
 
@@ -212,6 +214,16 @@ bool links_learn(struct session *session, const struct ticket *ticket, const str
 /* requests.c */
 /* How long a request that is not parked may take. */
 int64_t link_patience_ms(const struct link *link);
+
+/* retry.c */
+/* `lease_ms` is the refusing server's, or 0. */
+void retry_note_refusal(const struct session *session, struct link *link, int64_t lease_ms);
+/* How long to wait before a request that has failed is made again. */
+int64_t retry_pause_ms(const struct session *session, const struct link *link);
+
+/* trouble.c */
+/* Fills in `lock_error` and `failing_link`. */
+void trouble_describe(const struct session *session, int64_t now, struct session_report *report);
 
 /* stream.c */
 /* `key` may be NULL. Returns the op's number, or 0 if memory is short. */

@@ -60,6 +60,7 @@ static void fill_request(struct session *session, struct link *link, enum lane l
 	request->seen = link->stream.events_seen;
 	request->features = own_features(session);
 	request->round_trip_ms = link->round_trip_ms;
+	request->recovering = link->recovering;
 	if (!session->enrolled && !session->closing)
 		request->join = later(link->clock, 1);
 	if (!link->stream.introduced)
@@ -130,7 +131,7 @@ static struct link *redeem(struct session *session, const struct ticket *ticket)
 static void back_off(struct session *session, struct link *link, enum lane lane)
 {
 	bool waits = link->lanes[lane].failed || link->index == 0;
-	link->lanes[lane].not_before_ms = waits ? session->now + RECONNECT_MS : 0;
+	link->lanes[lane].not_before_ms = waits ? session->now + retry_pause_ms(session, link) : 0;
 	link->lanes[lane].failed = true;
 }
 
@@ -155,8 +156,21 @@ void session_on_failure(struct session *session, const struct ticket *ticket, in
 {
 	session_enter(session, now);
 	struct link *link = redeem(session, ticket);
-	if (link)
+	if (link) {
+		link->refused_pause_ms = 0;
 		fail(session, link, ticket->lane);
+	}
+	session_leave(session);
+}
+
+void session_on_denial(struct session *session, const struct ticket *ticket, int64_t now)
+{
+	session_enter(session, now);
+	struct link *link = redeem(session, ticket);
+	if (link) {
+		retry_note_refusal(session, link, 0);
+		fail(session, link, ticket->lane);
+	}
 	session_leave(session);
 }
 
@@ -165,6 +179,9 @@ static void accept_reply(struct session *session, struct link *link, const struc
 {
 	if (!link->in_touch)
 		session_notify(session, NOTICE_CONNECTED, link->address);
+	/* The two lanes' replies can overtake each other, so one lane keeps this up to date. */
+	if (!link->in_touch || ticket->lane == LANE_PARK)
+		link->recovering = reply->recovering;
 	session->enrolled = link->in_touch = link->stream.introduced = true;
 	session->lease_ms = link->lease_ms = reply->lease_ms;
 	link->failing_since_ms = link->silent_since_ms = 0;
@@ -187,7 +204,6 @@ static void accept_reply(struct session *session, struct link *link, const struc
 static void hear_from_owner(struct session *session, struct link *link, const struct ticket *ticket,
 			    const struct reply *reply)
 {
-	link->clock = reply->clock;
 	if ((reply->status == STATUS_LOST || reply->status == STATUS_STRANGER) && session->closing) {
 		link_retire(session, link);
 	} else if (reply->status == STATUS_LOST) {
@@ -208,6 +224,12 @@ static void hear(struct session *session, struct link *link, const struct ticket
 {
 	if (!session->service)
 		session->service = reply->service;
+	if (reply->server && reply->server == link->server)
+		link->clock = reply->clock;
+	if (reply->status == STATUS_REFUSED)
+		retry_note_refusal(session, link, reply->lease_ms);
+	else
+		link->refused_pause_ms = 0;
 	if (reply->status == STATUS_REFUSED || !reply->server || reply->service != session->service) {
 		fail(session, link, ticket->lane);
 		return;

@@ -224,4 +224,5 @@ void session_report(const struct session *session, int64_t now, struct session_r
 	};
 	FOR_EACH_LINK(link, session)
 		ret_report->servers += link->in_touch;
+	trouble_describe(session, now, ret_report);
 }

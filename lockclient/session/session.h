@@ -71,11 +71,13 @@ int64_t session_request_due(const struct session *session, unsigned link, enum l
 /* One more than the highest link that was ever used. */
 unsigned session_link_count(const struct session *session);
 /* Fills in the request, if one is due. It points into the session, and is good until the next call into that.
- * Each ticket must come back exactly once, through session_on_reply or session_on_failure. */
+ * Each ticket must come back exactly once, through session_on_reply, session_on_failure or session_on_denial. */
 bool session_next_request(struct session *session, unsigned link, enum lane lane, int64_t now,
 			  struct request *ret_request, struct ticket *ret_ticket);
 void session_on_reply(struct session *session, const struct ticket *ticket, const struct reply *reply, int64_t now);
 void session_on_failure(struct session *session, const struct ticket *ticket, int64_t now);
+/* A failure that will last until somebody acts: a key or a certificate was refused. */
+void session_on_denial(struct session *session, const struct ticket *ticket, int64_t now);
 
 /* The work that a hook started has ended. The call may have finished meanwhile. */
 void session_refreshed(struct session *session, struct lock_call *call, int64_t now);

@@ -62,6 +62,8 @@ static void write_counters(FILE *out, const struct authority_counters *counters)
 	counter(out, "grants_total", counters->grants, "Locks granted.");
 	counter(out, "conflicts_total", counters->conflicts, "Lock calls that met a conflicting lock.");
 	counter(out, "refusals_total", counters->refusals, "Locks and mounts refused, as at a limit.");
+	counter(out, "foreign_requests_total", counters->foreign_requests,
+		"Requests from mounts of another lock service, as after lost state.");
 	counter(out, "timeouts_total", counters->cancelled, "Waits given up after a timeout, a signal or a deadlock.");
 	counter(out, "delegation_grants_total", counters->delegations, "Delegations granted.");
 	counter(out, "recalls_total", counters->recalls, "Delegations recalled.");

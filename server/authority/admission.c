@@ -1,7 +1,11 @@
 /* Who may join: the limit of sessions, and one inode numbering for each volume. */
 #include "server/authority/internal.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
+
+enum { FOREIGN_NOTICE_INTERVAL_MS = 60 * 1000 };
 
 static bool shares_volume(const struct peer *peer, const char *volume)
 {
@@ -62,4 +66,21 @@ bool admission_allows(struct authority *authority, const struct introduction *in
 	authority->counters.refusals++;
 	authority_notify(authority, AUTHORITY_REFUSED, NULL, reason);
 	return false;
+}
+
+void admission_refuse_foreign(struct authority *authority, const struct request *request, struct reply *ret_refusal)
+{
+	*ret_refusal = (struct reply){ .status = STATUS_REFUSED, .reason = "this is another lock service" };
+	authority->counters.refusals++;
+	authority->counters.foreign_requests++;
+	if (authority->now < authority->next_foreign_notice_ms)
+		return;
+	authority->next_foreign_notice_ms = authority->now + FOREIGN_NOTICE_INTERVAL_MS;
+	char text[LIMIT_REASON_BYTES];
+	(void)snprintf(text, sizeof text,
+		       "it belongs to lock service %016" PRIx64 ", and this is service %016" PRIx64
+		       "; if this server's state was lost, restart it with an empty state directory and "
+		       "--adopt %016" PRIx64,
+		       request->service, authority->service, request->service);
+	authority_notify(authority, AUTHORITY_REFUSED, NULL, text);
 }

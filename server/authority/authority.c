@@ -84,6 +84,7 @@ void authority_enter(struct authority *authority, int64_t now)
 void authority_leave(struct authority *authority)
 {
 	slots_finish_recovery(authority);
+	stream_announce_recovered(authority);
 	for (struct peer *peer; (peer = LIST_FIRST(&authority->with_news));) {
 		LIST_REMOVE(peer, news_entry);
 		if (peer->events_sent < peer->events_made || peer->ended || peer->parked_epoch != authority->epoch ||

@@ -40,6 +40,7 @@ struct peer {
 	uint64_t parked_epoch;
 	int64_t parked_ms, parked_until_ms;
 	bool hung_up, has_news;
+	bool parked_in_recovery; /* the parked request's sender believes that this server is recovering */
 	LIST_ENTRY(peer) news_entry;
 
 	uint64_t features; /* that it and this server both have */
@@ -123,6 +124,8 @@ struct authority {
 
 	uint64_t owned, recovering, blind;
 	int64_t blind_until_ms;
+	bool has_parked_in_recovery; /* some peer may have */
+	int64_t next_foreign_notice_ms;
 	struct {
 		uint64_t epoch;
 		size_t awaited; /* sessions */
@@ -182,6 +185,8 @@ void event_post(struct authority *authority, struct peer *peer, struct queued_ev
 int event_send(struct authority *authority, struct peer *peer, struct event event);
 void stream_note_news(struct authority *authority, struct peer *peer);
 void stream_answer_parked(struct authority *authority, struct peer *peer);
+/* Answers the parked requests of the mounts that have yet to learn that a recovery is over. */
+void stream_announce_recovered(struct authority *authority);
 void stream_renew(struct authority *authority, struct peer *peer);
 void stream_tick(struct authority *authority, struct peer *peer);
 void stream_discard_events(struct peer *peer, uint64_t through);
@@ -189,6 +194,8 @@ void stream_discard_events(struct peer *peer, uint64_t through);
 /* admission.c */
 /* Judges a join. Fills in the refusal only if it returns false. */
 bool admission_allows(struct authority *authority, const struct introduction *introduction, struct reply *ret_refusal);
+/* Counts and reports a request that is meant for another service. */
+void admission_refuse_foreign(struct authority *authority, const struct request *request, struct reply *ret_refusal);
 /* Takes in what a request says about its mount. May revoke this session or another of its volume. */
 void admission_introduce(struct authority *authority, struct peer *peer, const struct introduction *introduction);
 

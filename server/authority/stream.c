@@ -100,6 +100,7 @@ static void answer(struct authority *authority, struct peer *peer, void *connect
 	} else {
 		reply.status = STATUS_OK;
 		reply.slots = authority->owned;
+		reply.recovering = authority->recovering != 0;
 		fill_events(authority, peer, &reply);
 	}
 	send_reply(authority, connection, known_epoch, &reply);
@@ -113,6 +114,16 @@ void stream_answer_parked(struct authority *authority, struct peer *peer)
 	if (connection)
 		answer(authority, peer, connection, peer->parked_epoch,
 		       peer->reported && peer->expires_ms >= peer->parked_ms + authority->lease_ms);
+}
+
+void stream_announce_recovered(struct authority *authority)
+{
+	if (authority->recovering || !authority->has_parked_in_recovery)
+		return;
+	authority->has_parked_in_recovery = false;
+	for (struct peer *peer = authority->peers; peer; peer = peer->hh.next)
+		if (peer->parked_in_recovery)
+			stream_answer_parked(authority, peer);
 }
 
 void stream_renew(struct authority *authority, struct peer *peer)
@@ -172,6 +183,8 @@ static bool may_park(const struct authority *authority, const struct peer *peer,
 		return false;
 	if (!peer->reported)
 		return true;
+	if (request->recovering && !authority->recovering)
+		return false;
 	return request->park_ms > 0 && STAILQ_EMPTY(&peer->events) && request->epoch == authority->epoch &&
 	       !peer->to_withdraw && !(authority->owned & ~peer->offered);
 }
@@ -185,6 +198,8 @@ static void park(struct authority *authority, struct peer *peer, const struct re
 	peer->parked = connection;
 	peer->park_serial = request->serial;
 	peer->parked_epoch = request->epoch;
+	peer->parked_in_recovery = request->recovering && authority->recovering;
+	authority->has_parked_in_recovery |= peer->parked_in_recovery;
 	peer->parked_ms = authority->now;
 	peer->parked_until_ms = authority->now + longest;
 }
@@ -219,7 +234,7 @@ static struct peer *route(struct authority *authority, const struct request *req
 		return NULL;
 	}
 	if (request->service && request->service != authority->service) {
-		*ret_refusal = (struct reply){ .status = STATUS_REFUSED, .reason = "this is another lock service" };
+		admission_refuse_foreign(authority, request, ret_refusal);
 		return NULL;
 	}
 	if (request->service && request->epoch > authority->epoch_shown)

@@ -33,15 +33,15 @@ static const struct op full_op = {
 	.epoch = 9,
 	.question = 10,
 };
-static const struct request full_request = {
-	1, 2, 3, { 4, [15] = 5 }, 6, 7, 8, { "host", "/mnt", "v", 9 }, 10, 11, 12, 1, &full_op, 13, 14,
-};
+static const struct request full_request = { 1,	 2,  3, { 4, [15] = 5 }, 6,  7,	 8,   { "host", "/mnt", "v", 9 }, 10,
+					     11, 12, 1, &full_op,	 13, 14, true };
 static const struct event full_event = {
 	EVENT_CONFLICT, 1, 2, "k", true, MODE_WRITE,	       { 0, { 3, 4 }, CLASS_TREE, MODE_READ, true },
 	true,		5, 6, 7,   true, { 8, 9, 10, 11, 12 }, 13,
 };
 static const struct member members[] = { { 1, "a:1" }, { 2, "" } };
-static const struct reply full_reply = { STATUS_LOST, "why", 1, 2, 3, 4000, 5, 2, members, 6, 7, 8, 1, &full_event, 9 };
+static const struct reply full_reply = { STATUS_LOST, "why", 1, 2, 3, 4000,	   5, 2,
+					 members,     6,     7, 8, 1, &full_event, 9, true };
 
 static char error[WIRE_ERROR_BYTES];
 
