@@ -9,13 +9,16 @@ enum key_scheme { KEYS_AUTO, KEYS_INODE, KEYS_PATH };
 enum onlost { ONLOST_HOLDER, ONLOST_MOUNT, ONLOST_KILL };
 
 struct backing;
+struct backing_root;
+struct found_marker;
 
 /* Constant once the mount has started. */
 struct filesystem_config {
-	int backing_fd;			       /* opened before mounting, so that a mount can cover its own backing */
+	struct backing_root *root;	       /* see fs/backing/root.h */
 	const char *backing_path, *mountpoint; /* absolute */
 	const struct backing *backing;	       /* its type and mount options; see support/backing.h */
 
+	const struct found_marker *marker; /* as it was when the mount began */
 	const char *volume;
 	const char *subdirectory; /* from the volume's root to the backing: "" or "/DIR/DIR" */
 	enum key_scheme keys;	  /* never KEYS_AUTO */

@@ -1,4 +1,5 @@
 /* latchfs: checks everything that could make a mount unsafe, mounts, and handles signals until it ends. */
+#include "fs/backing/root.h"
 #include "fs/cli/arguments.h"
 #include "fs/cli/daemonize.h"
 #include "fs/cli/volume.h"
@@ -30,6 +31,7 @@ struct program {
 	uint64_t service;
 	struct places places;
 	struct found_marker found;
+	struct backing_root root;
 	char *kernel_options;
 	struct filesystem_config config;
 	struct filesystem *filesystem;
@@ -170,10 +172,11 @@ static int configure(struct program *program)
 	program->kernel_options = options_for_kernel(options, places->backing_path);
 	if (!program->kernel_options)
 		return failure(-ENOMEM, "mount", places->mountpoint);
-	config->backing_fd = places->backing_fd;
+	config->root = &program->root;
 	config->backing_path = places->backing_path;
 	config->mountpoint = places->mountpoint;
 	config->backing = &places->backing;
+	config->marker = &program->found;
 	config->volume = program->found.marker.volume;
 	config->subdirectory = places->backing_path + strlen(program->found.root);
 	config->keys = program->found.marker.path_keys ? KEYS_PATH : KEYS_INODE;
@@ -186,6 +189,18 @@ static int configure(struct program *program)
 	return chdir("/") < 0 ? failure(-errno, "enter", "/") : 0;
 }
 
+static int hand_over_backing(struct program *program)
+{
+	struct places *places = &program->places;
+	struct root_directory *directory;
+	int r = root_directory_new(places->backing_fd, program->found.root, &directory);
+	places->backing_fd = -1;
+	if (r < 0)
+		return failure(r, "open the backing", places->backing_path);
+	backing_root_init(&program->root, directory);
+	return 0;
+}
+
 /* The server comes first: a dead mount that covers its backing is not cleared for a mount that cannot start. */
 static int prepare_mount(struct program *program)
 {
@@ -195,6 +210,8 @@ static int prepare_mount(struct program *program)
 		r = preflight_open(arguments->backing, arguments->mountpoint, &program->places);
 	if (r == 0)
 		r = volume_open(&program->places, &arguments->options, program->service, &program->found);
+	if (r == 0)
+		r = hand_over_backing(program);
 	if (r < 0)
 		return r;
 	struct backing_advice advice;
@@ -317,6 +334,7 @@ int main(int count, char **words)
 	int status = r == 0 ? run(&program) : r == ARGUMENTS_ANSWERED ? EXIT_SUCCESS : EXIT_USAGE;
 	if (program.places.backing_fd >= 0)
 		close(program.places.backing_fd);
+	backing_root_let_go(&program.root);
 	if (program.keys)
 		keyring_free(program.keys);
 	free(program.kernel_options);

@@ -2,6 +2,7 @@
 #include "support/syscall.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -25,6 +26,15 @@ struct policy policy_for(const struct backing *backing, bool inode_keys)
 	struct policy policy = policy_of_family(backing);
 	policy.has_identity = inode_keys || backing->inodes_agree;
 	return policy;
+}
+
+bool policy_carries_over(const struct backing *before, const struct backing *now)
+{
+	static const char *const relied_on[] = { "dir_cache=no", "lookupcache=none", NULL };
+	for (const char *const *option = relied_on; *option; option++)
+		if (backing_has_option(before, *option) && !backing_has_option(now, *option))
+			return false;
+	return strcmp(before->mount.type, now->mount.type) == 0 && before->inodes_agree == now->inodes_agree;
 }
 
 int policy_open_flags(const struct policy *policy, int flags)

@@ -45,6 +45,8 @@ struct policy {
 
 /* `inode_keys`: the volume's hosts agree on inode numbers. */
 struct policy policy_for(const struct backing *backing, bool inode_keys);
+/* Whether the policy for one mount of a backing is safe for a later one. */
+bool policy_carries_over(const struct backing *before, const struct backing *now);
 
 /* The flags with which to open a regular file for an application that gave `flags`. They never create or truncate. */
 int policy_open_flags(const struct policy *policy, int flags);

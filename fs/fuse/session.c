@@ -148,13 +148,14 @@ static int attach(struct mount *mount, char error[ERROR_BYTES])
 	return r;
 }
 
-static int check_kernel(const struct filesystem_config *config)
+static int check_kernel(void)
 {
-	int fd = descriptor_open(NULL, config->backing_fd, ".", O_PATH | O_CLOEXEC, 0);
+	int fd = descriptor_open(NULL, AT_FDCWD, "/", O_PATH | O_CLOEXEC, 0);
 	if (fd < 0)
 		return fd;
+	int r = or_errno(access(descriptor_path(fd).text, F_OK));
 	close(fd);
-	return or_errno(access(descriptor_path(config->backing_fd).text, F_OK));
+	return r;
 }
 
 static void init_layers(struct mount *mount, const struct filesystem_config *config)
@@ -178,7 +179,7 @@ static void init_layers(struct mount *mount, const struct filesystem_config *con
 
 static int start_layers(struct filesystem *filesystem, char error[ERROR_BYTES])
 {
-	int r = check_kernel(filesystem->config);
+	int r = check_kernel();
 	if (r < 0)
 		return explain(error, r, "latchfs needs Linux 5.13 or later, and /proc: %s", strerror(-r));
 	r = credentials_init(filesystem->config->allow_other);
@@ -196,9 +197,11 @@ static int start_layers(struct filesystem *filesystem, char error[ERROR_BYTES])
 	if (r < 0)
 		return explain(error, r, "cannot read the backing directory: %s", strerror(-r));
 	r = pool_start(&filesystem->pool, "pool", MOST_POOL_THREADS);
+	if (r == 0)
+		r = health_start(&filesystem->cache, &filesystem->health);
 	if (r < 0)
 		return explain(error, r, "cannot start a thread: %s", strerror(-r));
-	return locks_start(&filesystem->cache, &filesystem->locks, error);
+	return locks_start(&filesystem->cache, filesystem->health, &filesystem->locks, error);
 }
 
 /* No request is in progress, and the locks, if any, are closed. */
@@ -206,6 +209,10 @@ static void free_mount(struct mount *mount)
 {
 	struct filesystem *filesystem = &mount->filesystem;
 	pool_stop(&filesystem->pool);
+	if (filesystem->health) {
+		health_stop(filesystem->health);
+		health_free(filesystem->health);
+	}
 	if (filesystem->locks)
 		locks_free(filesystem->locks);
 	if (mount->session) {

@@ -65,6 +65,7 @@ static void run_steps(struct task *task)
 	locks_finish_jobs(filesystem->locks);
 	pool_stop(&filesystem->pool);
 	open_release_all(filesystem);
+	health_finish(filesystem->health);
 }
 
 static uint64_t progress_of(const struct stop *stop)

@@ -58,6 +58,7 @@ struct locks {
 	const atomic_mount_phase *phase;
 	struct tree *tree;
 	struct cache *cache;
+	struct health *health;
 	struct lock_client *client;
 	struct lock_client_hooks hooks;
 

@@ -47,7 +47,7 @@ static void on_entered_doubt(void *locks)
 	publish_start_doubt(locks);
 }
 
-static struct locks *locks_new(struct cache *cache)
+static struct locks *locks_new(struct cache *cache, struct health *health)
 {
 	struct locks *locks = calloc(1, sizeof *locks);
 	if (!locks)
@@ -56,6 +56,7 @@ static struct locks *locks_new(struct cache *cache)
 	locks->phase = cache->setup.phase;
 	locks->tree = cache->setup.tree;
 	locks->cache = cache;
+	locks->health = health;
 	locks->hooks = (struct lock_client_hooks){
 		.context = locks,
 		.describe = on_describe,
@@ -90,9 +91,9 @@ static int start_threads(struct locks *locks)
 	return lock_client_start(&config->session, &config->transport, &locks->hooks, &locks->client);
 }
 
-int locks_start(struct cache *cache, struct locks **ret_locks, char error[ERROR_BYTES])
+int locks_start(struct cache *cache, struct health *health, struct locks **ret_locks, char error[ERROR_BYTES])
 {
-	struct locks *locks = locks_new(cache);
+	struct locks *locks = locks_new(cache, health);
 	int r = locks ? start_threads(locks) : -ENOMEM;
 	if (r < 0)
 		explain(error, r, "cannot start the lock client: %s", strerror(-r));
@@ -103,6 +104,7 @@ int locks_start(struct cache *cache, struct locks **ret_locks, char error[ERROR_
 		return 0;
 	}
 	if (locks) {
+		health_stop(health);
 		if (locks->client)
 			lock_client_close(locks->client);
 		locks_finish_jobs(locks);
@@ -115,6 +117,7 @@ void locks_close(struct locks *locks)
 {
 	assert(*locks->phase >= MOUNT_RELEASING);
 	fence_wake(locks);
+	health_stop(locks->health);
 	lock_client_close(locks->client);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/cache/cache.h"
+#include "fs/health/health.h"
 #include "fs/locks/process.h"
 
 #define STATUS_XATTR "system.latchfs.status"
@@ -50,7 +51,7 @@ static inline struct handle_locks *handle_locks_of(struct handle *handle)
 }
 
 /* Starts the lock client and waits for a server. Returns 0, or -errno with one line in `error` and nothing to free. */
-int locks_start(struct cache *cache, struct locks **ret_locks, char error[ERROR_BYTES]);
+int locks_start(struct cache *cache, struct health *health, struct locks **ret_locks, char error[ERROR_BYTES]);
 /* Once the mount is releasing, and while replies can still be sent: ends every wait, and releases every lock. */
 void locks_close(struct locks *locks);
 /* Once it is closed and no worker runs: waits for its own jobs. */
@@ -65,7 +66,7 @@ void locks_setlk(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 void locks_flock(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, int operation);
 /* The last step of FLUSH. `result`, 0 or -errno, is that of the steps before. */
 void locks_flush(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, int result);
-/* For a getxattr of STATUS_XATTR. */
+/* For a getxattr of STATUS_XATTR. It waits for a check of the backing. */
 void locks_reply_status(struct locks *locks, fuse_req_t request, struct node *node, size_t size);
 
 /* For each new handle of a regular file, once it is attached and before the reply. `thread` has opened it. */

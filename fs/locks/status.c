@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <limits.h>
+#include <string.h>
 
 enum {
 	STATUS_VERSION = 1,
@@ -102,6 +103,24 @@ static int add_session(json_t *status, struct locks *locks)
 	return failed | add_counters(status, locks, &report.counters);
 }
 
+static int add_health(json_t *status, const struct health_report *health)
+{
+	static const struct {
+		const char *backing, *marker;
+	} words[] = {
+		[HEALTH_OK] = { "ok", "ok" },
+		[BACKING_HUNG] = { "hung", "unknown" },
+		[BACKING_FAILED] = { "failed", "unknown" },
+		[MARKER_GONE] = { "ok", "gone" },
+		[MARKER_CHANGED] = { "ok", "changed" },
+	};
+	const char *error = health->error ? strerror(-health->error) : NULL;
+	int failed = json_object_set_new(status, "backing_state", json_string(words[health->state].backing));
+	failed |= json_object_set_new(status, "backing_error", text_or_null(error));
+	failed |= json_object_set_new(status, "marker", json_string(words[health->state].marker));
+	return failed;
+}
+
 static int add_file(json_t *status, struct locks *locks, struct node *node)
 {
 	char *path = node_volume_path(locks->tree, node), *key = NULL;
@@ -115,9 +134,10 @@ static int add_file(json_t *status, struct locks *locks, struct node *node)
 
 void locks_reply_status(struct locks *locks, fuse_req_t request, struct node *node, size_t size)
 {
+	struct health_report health = health_check(locks->health);
 	json_t *status = json_pack("{si}", "version", STATUS_VERSION);
 	bool failed = !status || add_settings(status, locks->config) || add_session(status, locks) ||
-		      add_file(status, locks, node);
+		      add_health(status, &health) || add_file(status, locks, node);
 	char *text = failed ? NULL : json_dumps(status, JSON_COMPACT);
 	if (!text)
 		fuse_reply_err(request, ENOMEM);

@@ -183,8 +183,12 @@ static void on_readlink(fuse_req_t request, fuse_ino_t ino)
 static int read_space(fuse_req_t request, struct node *node, struct statvfs *ret_space)
 {
 	AUTO_BACKING_FD(file);
-	bool found = request_resolve(request, node, &file) == 0;
-	return or_errno(fstatvfs(found ? file.fd : filesystem_of(request)->config->backing_fd, ret_space));
+	int r = request_resolve(request, node, &file);
+	if (r < 0) {
+		backing_fd_done(&file);
+		r = backing_fd_of_root(&filesystem_of(request)->tree, &file);
+	}
+	return r < 0 ? r : or_errno(fstatvfs(file.fd, ret_space));
 }
 
 static void on_statfs(fuse_req_t request, fuse_ino_t ino)

@@ -15,6 +15,7 @@ struct filesystem {
 	struct pool pool;
 	struct tree tree;
 	struct cache cache;
+	struct health *health;
 	struct locks *locks;
 	struct retries retries;
 	struct detours detours;

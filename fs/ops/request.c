@@ -31,6 +31,8 @@ void reply_status(fuse_req_t request, int result)
 	assert(result <= 0);
 	if (result == -ESTALE)
 		detour_note_estale(request);
+	if (result == -ENOTCONN)
+		health_suspect(filesystem_of(request)->health);
 	/* ENOSYS from the backing would make the kernel stop sending that kind of request. */
 	fuse_reply_err(request, result == -ENOSYS ? EOPNOTSUPP : -result);
 }

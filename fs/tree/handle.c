@@ -65,7 +65,7 @@ int handle_reserve(struct tree *tree, uid_t uid, struct handle **ret_handle)
 	struct handle *handle = calloc(1, tree->setup.handle_bytes);
 	if (!handle)
 		return -ENOMEM;
-	*handle = (struct handle){ .fd = -1, .uid = uid, .references = 1 };
+	*handle = (struct handle){ .fd = -1, .epoch = tree->setup.config->root->epoch, .uid = uid, .references = 1 };
 	bool is_rationed = tree->setup.config->allow_other && uid != 0;
 
 	pthread_mutex_lock(&table->mutex);
@@ -108,9 +108,10 @@ static bool try_ref(struct handle *handle)
 
 struct handle *handle_latest(struct tree *tree, struct node *node)
 {
+	unsigned epoch = tree->setup.config->root->epoch;
 	pthread_mutex_lock(&tree->handles.mutex);
 	struct handle *handle = LIST_FIRST(&node->handles);
-	while (handle && !try_ref(handle))
+	while (handle && (handle->epoch != epoch || !try_ref(handle)))
 		handle = LIST_NEXT(handle, node_entry);
 	pthread_mutex_unlock(&tree->handles.mutex);
 	return handle;

@@ -8,7 +8,8 @@ struct handle {
 	uint64_t id; /* never 0 and never reused; constant once it is attached, like all down to `uid` */
 	struct node *node;
 	int fd;
-	int flags; /* that the backing was opened with */
+	int flags;	/* that the backing was opened with */
+	unsigned epoch; /* the backing root's, from before it was opened */
 	uid_t uid;
 
 	atomic_uint references;
@@ -33,7 +34,7 @@ int handle_reserve(struct tree *tree, uid_t uid, struct handle **ret_handle);
 void handle_attach(struct tree *tree, struct handle *handle, struct node *node);
 
 /* Each returns a new reference, which keeps the descriptor open and the node alive, or NULL. */
-struct handle *handle_latest(struct tree *tree, struct node *node);
+struct handle *handle_latest(struct tree *tree, struct node *node); /* never one of an earlier backing root */
 struct handle *handle_any(struct tree *tree);
 
 void handle_ref(struct handle *handle);

@@ -59,9 +59,10 @@ static struct node *create(struct tree *tree, struct file_identity identity, con
 	return node;
 }
 
-static struct file_identity identity_of(const struct attributes *attributes)
+static struct file_identity identity_of(const struct tree *tree, const struct attributes *attributes)
 {
-	return (struct file_identity){ attributes->stat.st_dev, attributes->stat.st_ino };
+	dev_t device = backing_root_steady_device(tree->setup.config->root, attributes->stat.st_dev);
+	return (struct file_identity){ device, attributes->stat.st_ino };
 }
 
 int tree_init(struct tree *tree, const struct tree_setup *setup)
@@ -74,12 +75,15 @@ int tree_init(struct tree *tree, const struct tree_setup *setup)
 	};
 	handles_init(tree);
 	struct attributes attributes;
-	int r = setup->policy->stat(setup->policy, setup->config->backing_fd, "", &attributes);
+	struct root_directory *directory = backing_root_get(setup->config->root);
+	assert(directory);
+	int r = setup->policy->stat(setup->policy, directory->fd, "", &attributes);
+	root_directory_unref(directory);
 	if (r < 0)
 		return r;
 	if (!tree->setup.policy->has_identity)
 		attributes.stat.st_ino = FUSE_ROOT_ID;
-	tree->root = create(tree, identity_of(&attributes), &attributes, is_one_per_inode(tree));
+	tree->root = create(tree, identity_of(tree, &attributes), &attributes, is_one_per_inode(tree));
 	if (!tree->root)
 		return -ENOMEM;
 	tree->root->references = UINT64_MAX / 2; /* the kernel forgets it without having looked it up */
@@ -141,11 +145,11 @@ void node_unref(struct tree *tree, struct node *node)
 
 bool node_matches(const struct tree *tree, const struct node *node, const struct attributes *attributes)
 {
-	const struct stat *found = &attributes->stat;
-	if (node->type != (found->st_mode & S_IFMT))
+	if (node->type != (attributes->stat.st_mode & S_IFMT))
 		return false;
+	struct file_identity found = identity_of(tree, attributes);
 	return !tree->setup.policy->has_identity ||
-	       (node->identity.device == found->st_dev && node->identity.inode == found->st_ino &&
+	       (node->identity.device == found.device && node->identity.inode == found.inode &&
 		node->birth == attributes->birth);
 }
 
@@ -167,7 +171,7 @@ static struct node *find(struct tree *tree, const struct finding *finding, const
 {
 	struct node *node = name ? name->node : NULL;
 	if (is_one_per_inode(tree))
-		node = find_by_identity(tree, identity_of(&finding->attributes));
+		node = find_by_identity(tree, identity_of(tree, &finding->attributes));
 	return node && node_matches(tree, node, &finding->attributes) ? node : NULL;
 }
 
@@ -196,10 +200,10 @@ static struct node *create_for(struct tree *tree, const struct finding *finding)
 		return create_link(tree, finding);
 	if (!tree->setup.policy->has_identity)
 		return create(tree, invent_identity(tree, finding->parent, finding->name), attributes, true);
-	struct node *earlier = find_by_identity(tree, identity_of(attributes));
+	struct node *earlier = find_by_identity(tree, identity_of(tree, attributes));
 	if (earlier)
 		name_unhash_node(tree, earlier);
-	return create(tree, identity_of(attributes), attributes, is_one_per_inode(tree));
+	return create(tree, identity_of(tree, attributes), attributes, is_one_per_inode(tree));
 }
 
 static int bind_name(struct tree *tree, const struct finding *finding, struct name *name, struct node *node)

@@ -58,13 +58,17 @@ static int verify(struct tree *tree, struct node *node, int fd, struct attribute
 static int open_latest_name(struct tree *tree, fuse_req_t request, struct node *node, int flags,
 			    struct attributes *ret_attributes)
 {
+	AUTO_BACKING_FD(root);
+	int r = backing_fd_of_root(tree, &root);
+	if (r < 0)
+		return r;
 	char *path;
-	int r = node_backing_path(tree, node, &path);
+	r = node_backing_path(tree, node, &path);
 	if (r < 0)
 		return r == -ESTALE ? -ENOENT : r;
 	if (S_ISDIR(node->type))
 		flags |= O_DIRECTORY;
-	int fd = descriptor_open_path(request, tree->setup.config->backing_fd, path, flags);
+	int fd = descriptor_open_path(request, root.fd, path, flags);
 	free(path);
 	bool is_other_type = fd == -ELOOP || fd == -ENOTDIR || fd == -EISDIR || fd == -ENXIO;
 	if (is_other_type)
@@ -210,8 +214,8 @@ int resolve_node(struct tree *tree, fuse_req_t request, struct node *node, struc
 {
 	const struct policy *policy = tree->setup.policy;
 	if (node == tree->root) {
-		*ret_file = (struct backing_fd){ .fd = tree->setup.config->backing_fd };
-		return ret_attributes ? policy->stat(policy, ret_file->fd, "", ret_attributes) : 0;
+		int r = backing_fd_of_root(tree, ret_file);
+		return r == 0 && ret_attributes ? policy->stat(policy, ret_file->fd, "", ret_attributes) : r;
 	}
 	struct handle *handle = handle_latest(tree, node);
 	if (!prefers_handle(tree, request, handle)) {
@@ -233,11 +237,19 @@ struct backing_fd backing_fd_of_handle(struct tree *tree, struct handle *handle)
 	return (struct backing_fd){ .fd = handle->fd, .tree = tree, .handle = handle };
 }
 
+int backing_fd_of_root(struct tree *tree, struct backing_fd *ret_file)
+{
+	struct root_directory *root = backing_root_get(tree->setup.config->root);
+	*ret_file = root ? (struct backing_fd){ .fd = root->fd, .root = root } : BACKING_FD_NONE;
+	return root ? 0 : -ENOTCONN;
+}
+
 void backing_fd_done(struct backing_fd *file)
 {
 	if (file->owned)
 		close(file->fd);
 	if (file->handle)
 		handle_unref(file->tree, file->handle);
+	root_directory_unref(file->root);
 	*file = BACKING_FD_NONE;
 }

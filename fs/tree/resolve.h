@@ -12,7 +12,8 @@
 struct backing_fd {
 	int fd;
 	struct tree *tree;
-	struct handle *handle; /* if it is an open file's; otherwise it may be O_PATH */
+	struct handle *handle;	     /* if it is an open file's; otherwise it may be O_PATH */
+	struct root_directory *root; /* if it is the backing directory's */
 	bool owned;
 };
 
@@ -22,6 +23,8 @@ struct backing_fd {
 
 /* Borrows an open file's descriptor. */
 struct backing_fd backing_fd_of_handle(struct tree *tree, struct handle *handle);
+/* Borrows the backing directory's. Returns 0, or -ENOTCONN while a dead backing is let go. */
+int backing_fd_of_root(struct tree *tree, struct backing_fd *ret_file);
 void backing_fd_done(struct backing_fd *file);
 
 /* Opens the node by its name. `ret_attributes` may be NULL. Returns a descriptor or -errno. */

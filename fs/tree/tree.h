@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/backing/policy.h"
+#include "fs/backing/root.h"
 #include "fs/config.h"
 
 #include <pthread.h>

@@ -146,7 +146,7 @@ int rig_told(enum notice_kind kind, const struct node *node, const char *name)
 
 void rig_write(const char *path, const char *text)
 {
-	int fd = openat(rig.config.backing_fd, path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	int fd = openat(rig.backing_fd, path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 	assert_true(fd >= 0);
 	assert_int_equal(write(fd, text, strlen(text)), strlen(text));
 	assert_int_equal(close(fd), 0);
@@ -154,7 +154,7 @@ void rig_write(const char *path, const char *text)
 
 void rig_move(const char *from, const char *to)
 {
-	assert_int_equal(renameat(rig.config.backing_fd, from, rig.config.backing_fd, to), 0);
+	assert_int_equal(renameat(rig.backing_fd, from, rig.backing_fd, to), 0);
 }
 
 struct finding rig_finding(struct node *parent, const char *name)
@@ -267,8 +267,9 @@ void rig_start(enum rig_scheme scheme)
 	told.count = 0;
 
 	rig = (struct rig){
+		.backing_fd = make_directory(),
 		.config = {
-			.backing_fd = make_directory(),
+			.root = &rig.root,
 			.backing_path = own.directory,
 			.mountpoint = own.directory,
 			.volume = "v",
@@ -278,6 +279,9 @@ void rig_start(enum rig_scheme scheme)
 		.policy = policy_for(&(struct backing){ .family = BACKING_LOCAL }, scheme != NO_IDENTITY),
 		.awake_ms = START_MS,
 	};
+	struct root_directory *directory;
+	assert_int_equal(root_directory_new(rig.backing_fd, own.directory, &directory), 0);
+	backing_root_init(&rig.root, directory);
 	struct tree_setup tree_setup = {
 		.config = &rig.config,
 		.policy = &rig.policy,
@@ -322,7 +326,7 @@ void rig_stop(void)
 		node_unref(&rig.tree, own.nodes[--own.node_count]);
 	bool only_root_is_left = LIST_FIRST(&rig.tree.all) == rig.tree.root;
 	tree_free(&rig.tree);
-	assert_int_equal(close(rig.config.backing_fd), 0);
+	backing_root_let_go(&rig.root);
 	assert_int_equal(nftw(own.directory, remove_one, 8, FTW_DEPTH | FTW_PHYS), 0);
 
 	assert_true(only_root_is_left);

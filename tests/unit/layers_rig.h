@@ -16,6 +16,8 @@ enum rig_scheme { INODE_KEYS, PATH_KEYS, NO_IDENTITY, RIG_SCHEMES };
 enum notice_kind { NAME_EXPIRED, NAME_DETACHED, ATTRIBUTES_DROPPED, PAGES_DROPPED, NOTICE_KINDS };
 
 struct rig {
+	int backing_fd; /* the root's, which closes it */
+	struct backing_root root;
 	struct filesystem_config config;
 	struct policy policy; /* a local one, which a test may change */
 	atomic_mount_phase phase;

@@ -27,19 +27,19 @@ static void no_symbolic_link_is_followed_even_to_the_same_file(void **state)
 {
 	struct node *file = rig_file(rig_directory(rig.tree.root, "d"), "f");
 	rig_move("d/f", "d/g");
-	assert_int_equal(symlinkat("g", rig.config.backing_fd, "d/f"), 0);
+	assert_int_equal(symlinkat("g", rig.backing_fd, "d/f"), 0);
 	assert_int_equal(try_open(file, O_RDONLY), -ESTALE);
 	assert_int_equal(try_open(file, O_PATH), -ESTALE);
 	rig_move("d/g", "d/f");
 	rig_move("d", "e");
-	assert_int_equal(symlinkat("e", rig.config.backing_fd, "d"), 0);
+	assert_int_equal(symlinkat("e", rig.backing_fd, "d"), 0);
 	assert_int_equal(try_open(file, O_RDONLY), -ESTALE);
 }
 
 static void another_link_serves_only_a_descriptor_that_opens_nothing(void **state)
 {
 	struct node *file = rig_file(rig.tree.root, "f");
-	assert_int_equal(linkat(rig.config.backing_fd, "f", rig.config.backing_fd, "g", 0), 0);
+	assert_int_equal(linkat(rig.backing_fd, "f", rig.backing_fd, "g", 0), 0);
 	assert_ptr_equal(rig_look_up(rig.tree.root, "g"), file);
 	rig_move("g", "h");
 	assert_int_equal(try_open(file, O_PATH), 0);
@@ -87,7 +87,7 @@ static void an_open_file_is_found_without_its_name(void **state)
 		struct node *file = rig_file(rig.tree.root, "f");
 		struct handle *handle = rig_open(file, O_RDONLY);
 		rig_write("f", "four");
-		assert_int_equal(unlinkat(rig.config.backing_fd, "f", 0), 0);
+		assert_int_equal(unlinkat(rig.backing_fd, "f", 0), 0);
 		struct backing_fd found;
 		struct attributes attributes;
 		assert_int_equal(resolve_node(&rig.tree, NULL, file, &found, &attributes), 0);
@@ -125,7 +125,7 @@ static void an_open_follows_a_rename_in_progress(void **state)
 		struct tree_rename rename = { .from = { root, "d" }, .to = { root, "e" } };
 		tree_rename_begin(&rig.tree, &rename);
 		rig_move("d", "e");
-		assert_int_equal(mkdirat(rig.config.backing_fd, "d", 0700), 0);
+		assert_int_equal(mkdirat(rig.backing_fd, "d", 0700), 0);
 		rig_write("d/f", "the decoy");
 
 		struct background opener;

@@ -79,7 +79,7 @@ static void a_rename_of_any_link_overtakes_a_walk(void **state)
 {
 	root = rig.tree.root;
 	f = rig_file(root, "f");
-	assert_int_equal(linkat(rig.config.backing_fd, "f", rig.config.backing_fd, "link", 0), 0);
+	assert_int_equal(linkat(rig.backing_fd, "f", rig.backing_fd, "link", 0), 0);
 	assert_ptr_equal(rig_look_up(root, "link"), f);
 	struct walk walk = walk_begin(&rig.tree, f, NULL);
 	run_rename(&(struct tree_rename){ .from = { root, "f" }, .to = { root, "g" } });
