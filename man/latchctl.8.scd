@@ -27,8 +27,13 @@ prints nothing.
 	It fails whenever a lock or a read would: if a server is away, does not
 	grant or refuses the mount, if the backing is dead or hangs, and if the mount
 	is dead or stopped. It also fails if the volume's marker is gone or changed,
-	and if _PATH_ is in no latchfs mount. It waits for a mount for *--timeout*
-	plus two seconds, and as long again for the root if _PATH_ is below it.
+	and if _PATH_ is in no latchfs mount.
+
+	A server also fails while it cannot write its state, and if it has met only
+	mounts of another service, as after lost state.
+
+	It waits for a mount for *--timeout* plus two seconds, and as long again for
+	the root if _PATH_ is below it.
 
 	The verdict begins with "Healthy", "Not healthy" or "Cannot tell". The last
 	means that nothing is known to be wrong, but *latchctl* has no key that the

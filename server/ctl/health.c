@@ -2,6 +2,7 @@
  * blamed for its server. */
 #include "server/ctl/health.h"
 
+#include "server/ctl/metrics.h"
 #include "server/ctl/mount.h"
 #include "server/ctl/output.h"
 
@@ -130,6 +131,25 @@ static const char *cure_for_server(const char *state)
 	return "read its log";
 }
 
+/* A server may be granting, and yet be of no use to a mount. */
+static bool judge_metrics(struct health *health, const json_t *member)
+{
+	const char *address = text_of(member, "address");
+	struct server_metrics metrics = metrics_fetch(&health->service, address);
+	if (metrics.state_unwritable)
+		return conclude(health, HEALTH_BAD,
+				"%s cannot write its state, so no mount joins and no dead host's locks pass on; "
+				"free space on its disk",
+				address);
+	bool has_own_mounts = metrics.joins > 0 || number_of(member, "sessions") > 0;
+	if (metrics.foreign_requests > 0 && !has_own_mounts)
+		return conclude(health, HEALTH_BAD,
+				"%s has met only mounts of another lock service; if its state was lost, "
+				"start it with an empty state directory and --adopt, as its log says",
+				address);
+	return false;
+}
+
 static bool judge_member(struct health *health, const json_t *member)
 {
 	const char *address = text_of(member, "address"), *state = text_of(member, "state");
@@ -143,7 +163,7 @@ static bool judge_member(struct health *health, const json_t *member)
 	if (!field_is(member, "state", "granting"))
 		return conclude(health, HEALTH_BAD, "%s is %s, and does not grant locks; %s", address, state,
 				cure_for_server(state));
-	return false;
+	return judge_metrics(health, member);
 }
 
 /* `asked` is the outcome of service_find_members. */

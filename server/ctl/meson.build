@@ -6,6 +6,7 @@ latchctl_sources = files(
   'health.c',
   'locks.c',
   'main.c',
+  'metrics.c',
   'mount.c',
   'options.c',
   'output.c',
