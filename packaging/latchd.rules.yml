@@ -17,10 +17,22 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "{{ $labels.instance }} cannot write its state directory"}
+      - alert: LatchdForeignMounts
+        expr: increase(latchd_foreign_requests_total[5m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.instance }} refuses mounts of another service, as after lost state"}
       - alert: LatchdLocksLost
         expr: increase(latchd_lost_locks_total[10m]) > 0
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} took locks from a host"}
+      - alert: LatchdHostLost
+        expr: increase(latchd_expiries_total[10m]) > 0 unless increase(latchd_lost_locks_total[10m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} gave up on a silent host, which may have held locks"}
+      - alert: LatchdRestarted
+        expr: changes(latchd_epoch[15m]) > 0 unless changes(latchd_epoch[15m]) > 10
+        labels: {severity: info}
+        annotations: {summary: "{{ $labels.instance }} restarted, or its cluster changed members"}
       - alert: LatchdRecoveringOften
         expr: changes(latchd_epoch[15m]) > 10
         labels: {severity: warning}
@@ -53,3 +65,7 @@ groups:
         expr: increase(latchd_failed_reloads_total[1h]) > 0
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} could not reread a key or its certificate"}
+      - alert: LatchdLogBlocked
+        expr: increase(latchd_dropped_log_lines_total[10m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is dropping log lines"}
