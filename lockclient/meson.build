@@ -19,6 +19,8 @@ session_sources = files(
   'session/trouble.c',
 )
 transport_sources = files(
+  'http/destination.c',
+  'http/resolver.c',
   'http/transport.c',
   'http/transport_loop.c',
 )

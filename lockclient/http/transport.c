@@ -2,13 +2,18 @@
 
 #include "core/bounds.h"
 #include "core/text.h"
+#include "core/timing.h"
+#include "lockclient/http/destination.h"
 #include "lockclient/http/transport_loop.h"
+#include "support/clock.h"
 #include "support/keyring.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
+#include <limits.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,12 +24,16 @@
 
 enum { MAX_HEADERS = 16, MAX_HEADER_BYTES = 64 << 10, USUAL_REPLY_BYTES = 4096, QUOTE_BYTES = 256 };
 
+/* How often a request that waits for a name's addresses, or for a connection to one, looks up from that. */
+enum { GLANCE_MS = 100 };
+
 struct transport {
 	const struct transport_config *config;
 	struct transport_loop *loop;
 	CURL *easy;
 	CURLU *url;	      /* parsed once */
 	char *address, *path; /* what the URL was last made of */
+	struct destination destination;
 
 	/* The reply that is coming in. */
 	char *body;
@@ -74,6 +83,25 @@ int transport_check_address(const char *address, char error[ERROR_BYTES])
 			       "bad server address \"%.255s\" (%s): write HOST:PORT or https://HOST:PORT", address,
 			       fault);
 	return 0;
+}
+
+static bool is_loopback_host(const char *host)
+{
+	struct in_addr address;
+	if (inet_pton(AF_INET, host, &address) == 1)
+		return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+	return strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
+}
+
+bool transport_is_loopback(const char *address)
+{
+	char *host = NULL;
+	CURLU *url = curl_url();
+	bool has_host = url && !address_fault(url, address) && !curl_url_get(url, CURLUPART_HOST, &host, 0);
+	bool is_loopback = has_host && is_loopback_host(host);
+	curl_free(host);
+	curl_url_cleanup(url);
+	return is_loopback;
 }
 
 static size_t reply_limit(const struct transport *transport)
@@ -136,7 +164,15 @@ static bool set_up_tls(CURL *easy, const struct transport_config *config)
 			return false;
 		/* Trust that CA alone. This fails only with a TLS library that reads no directory. */
 		curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
+		/* Each new connection is judged by the file as it is now. libcurl would keep it for a day, and a
+		 * resumed session shows no certificate. These fail only where there is no such cache. */
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+		curl_easy_setopt(easy, CURLOPT_CA_CACHE_TIMEOUT, 0L);
+#endif
+		curl_easy_setopt(easy, CURLOPT_SSL_SESSIONID_CACHE, 0L);
 	}
+	if (config->any_issuer && curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L))
+		return false;
 	return !curl_easy_setopt(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2) &&
 	       !curl_easy_setopt(easy, CURLOPT_SSLCERT, config->certificate_file) &&
 	       !curl_easy_setopt(easy, CURLOPT_SSLKEY, config->private_key_file);
@@ -188,6 +224,7 @@ void transport_free(struct transport *transport)
 		return;
 	curl_easy_cleanup(transport->easy);
 	transport_loop_free(transport->loop);
+	destination_done(&transport->destination);
 	curl_url_cleanup(transport->url);
 	free(transport->address);
 	free(transport->path);
@@ -216,7 +253,7 @@ static int set_url(struct transport *transport, const char *address, const char 
 		   !curl_easy_setopt(transport->easy, CURLOPT_CURLU, has_zone ? NULL : transport->url) &&
 		   (!has_zone || !curl_easy_setopt(transport->easy, CURLOPT_URL, url));
 	free(url);
-	return set ? 0 : -ENOMEM;
+	return set ? destination_set(&transport->destination, transport->url) : -ENOMEM;
 }
 
 static int aim(struct transport *transport, const struct transport_request *request, char error[ERROR_BYTES])
@@ -300,6 +337,90 @@ static int explain_transfer(const struct transport *transport, CURLcode code, ch
 	}
 }
 
+static int run_by_address(struct transport *transport, int64_t deadline_ms, CURLcode *ret_code)
+{
+	/* An earlier request may have been by name. */
+	if (curl_easy_setopt(transport->easy, CURLOPT_FRESH_CONNECT, 0L) ||
+	    curl_easy_setopt(transport->easy, CURLOPT_CONNECTTIMEOUT_MS, 0L))
+		return -ENOMEM;
+	int r = transport_loop_begin(transport->loop, transport->easy);
+	if (r < 0)
+		return r;
+	r = transport_loop_run(transport->loop, deadline_ms, ret_code);
+	transport_loop_end(transport->loop, transport->easy);
+	return r;
+}
+
+/* Returns -ENOENT, with the cause in `detail`, if the name has never had an address. */
+static int await_addresses(struct transport *transport, int64_t deadline_ms)
+{
+	const char *cause = NULL;
+	int r = -EINPROGRESS;
+	while (r == -EINPROGRESS) {
+		int64_t left_ms = deadline_ms - clock_now_ms();
+		if (transport_loop_is_aborted(transport->loop))
+			return -ECANCELED;
+		r = destination_prepare(&transport->destination, transport->easy, earlier(later(left_ms, 0), GLANCE_MS),
+					&cause);
+		if (r == -EINPROGRESS && left_ms <= 0) {
+			cause = "the resolver has not answered";
+			r = -ENOENT;
+		}
+	}
+	if (r == -ENOENT)
+		snprintf(transport->detail, sizeof transport->detail, "%s", cause);
+	return r;
+}
+
+/* Returns -ESTALE, with nothing sent, if the name moves while its old address keeps the connection waiting. */
+static int run_unless_moved(struct transport *transport, int64_t deadline_ms, CURLcode *ret_code)
+{
+	int r = transport_loop_begin(transport->loop, transport->easy);
+	if (r < 0)
+		return r;
+	for (;;) {
+		int64_t glance_ms = clock_now_ms() + GLANCE_MS;
+		bool is_last = glance_ms >= deadline_ms;
+		r = transport_loop_run(transport->loop, is_last ? deadline_ms : glance_ms, ret_code);
+		if (r != -ETIMEDOUT || is_last)
+			break;
+		if (destination_is_connected(transport->easy)) {
+			r = transport_loop_run(transport->loop, deadline_ms, ret_code);
+			break;
+		}
+		if (destination_has_moved(&transport->destination)) {
+			r = -ESTALE;
+			break;
+		}
+	}
+	transport_loop_end(transport->loop, transport->easy);
+	return r;
+}
+
+static int run_by_name(struct transport *transport, int64_t deadline_ms, CURLcode *ret_code)
+{
+	int r = -ESTALE;
+	while (r == -ESTALE) {
+		r = await_addresses(transport, deadline_ms);
+		if (r < 0)
+			return r;
+		/* Only with this does libcurl leave a silent address for the next: after half of what is left. */
+		long connect_ms = (long)earlier(later(deadline_ms - clock_now_ms(), 1), INT_MAX);
+		if (curl_easy_setopt(transport->easy, CURLOPT_CONNECTTIMEOUT_MS, connect_ms))
+			return -ENOMEM;
+		r = run_unless_moved(transport, deadline_ms, ret_code);
+	}
+	return r == 0 && *ret_code == CURLE_OPERATION_TIMEDOUT ? -ETIMEDOUT : r;
+}
+
+static int run(struct transport *transport, int64_t timeout_ms, CURLcode *ret_code)
+{
+	int64_t now = clock_now_ms(), deadline_ms = now + earlier(timeout_ms, NEVER - now);
+	if (transport->destination.host)
+		return run_by_name(transport, deadline_ms, ret_code);
+	return run_by_address(transport, deadline_ms, ret_code);
+}
+
 static int transfer(struct transport *transport, const struct transport_request *request, const char *seal_line,
 		    char error[ERROR_BYTES])
 {
@@ -308,13 +429,14 @@ static int transfer(struct transport *transport, const struct transport_request 
 	transport->length = transport->header_bytes = 0;
 	transport->failure = 0;
 	transport->seal[0] = transport->detail[0] = '\0';
-	int r = set_request(transport->easy, request, seal_line, &headers)
-			? transport_loop_run(transport->loop, transport->easy, request->timeout_ms, &code)
-			: -ENOMEM;
+	int r = set_request(transport->easy, request, seal_line, &headers) ? run(transport, request->timeout_ms, &code)
+									   : -ENOMEM;
 	transport->body[transport->length] = '\0';
 	switch (r < 0 ? r : transport->failure) {
 	case 0:
 		return code == CURLE_OK ? 0 : explain_transfer(transport, code, error);
+	case -ENOENT:
+		return explain_transfer(transport, CURLE_COULDNT_RESOLVE_HOST, error);
 	case -ETIMEDOUT:
 		return explain(error, r, "no reply from %s within %" PRId64 " ms", request->address,
 			       request->timeout_ms);
@@ -327,11 +449,13 @@ static int transfer(struct transport *transport, const struct transport_request 
 	}
 }
 
-/* The reply's "error" field as ": TEXT", or "". */
+/* The reply's "error" field as ": TEXT", or "". etcd 3.6 has only "message". */
 static const char *quote_error(const struct transport_reply *reply, char quote[QUOTE_BYTES])
 {
 	json_t *root = reply->length <= MAX_HEADER_BYTES ? json_loadb(reply->body, reply->length, 0, NULL) : NULL;
 	const char *text = json_string_value(json_object_get(root, "error"));
+	if (!text)
+		text = json_string_value(json_object_get(root, "message"));
 	snprintf(quote, QUOTE_BYTES, "%s%s", text ? ": " : "", text ? text : "");
 	json_decref(root);
 	return quote;
@@ -372,20 +496,15 @@ static int check_seal(const struct transport *transport, const struct seal_conte
 		       transport->address);
 }
 
-int transport_post(struct transport *transport, const struct transport_request *request,
-		   struct transport_reply *ret_reply)
+static int post(struct transport *transport, const struct transport_request *request, struct transport_reply *ret_reply)
 {
 	struct keyring *keys = transport->config->keys;
 	struct seal_context context;
 	char seal_line[sizeof SEAL_PREFIX + SEAL_BYTES];
-	*ret_reply = (struct transport_reply){ .body = "" };
-	int r = aim(transport, request, ret_reply->error);
-	if (r < 0)
-		return r;
 	if (keys)
 		seal_request(keys, request->path, request->body, request->body ? request->length : 0, &context,
 			     stpcpy(seal_line, SEAL_PREFIX " "));
-	r = transfer(transport, request, keys ? seal_line : NULL, ret_reply->error);
+	int r = transfer(transport, request, keys ? seal_line : NULL, ret_reply->error);
 	if (r < 0)
 		return r;
 	ret_reply->body = transport->body;
@@ -393,4 +512,17 @@ int transport_post(struct transport *transport, const struct transport_request *
 	if (curl_easy_getinfo(transport->easy, CURLINFO_RESPONSE_CODE, &ret_reply->status) || ret_reply->status != 200)
 		return explain_status(transport, ret_reply);
 	return keys ? check_seal(transport, &context, ret_reply) : 0;
+}
+
+int transport_post(struct transport *transport, const struct transport_request *request,
+		   struct transport_reply *ret_reply)
+{
+	*ret_reply = (struct transport_reply){ .body = "" };
+	int r = aim(transport, request, ret_reply->error);
+	if (r < 0)
+		return r;
+	r = post(transport, request, ret_reply);
+	if (transport->destination.host && r != -ECANCELED)
+		destination_learn(&transport->destination, transport->easy, r == 0);
+	return r;
 }

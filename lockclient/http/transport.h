@@ -14,7 +14,8 @@ struct transport_config {
 	struct keyring *keys; /* signs requests and checks replies; NULL for neither */
 	const char *ca_file;
 	const char *certificate_file, *private_key_file; /* for a server that wants a client certificate */
-	size_t max_reply_bytes;				 /* 0: LIMIT_BODY_BYTES */
+	bool any_issuer; /* checks a certificate's name alone, for a caller that has other proof of who answers */
+	size_t max_reply_bytes; /* 0: LIMIT_BODY_BYTES */
 };
 
 struct transport_request {
@@ -39,11 +40,15 @@ int transport_global_init(void);
 /* Returns 0, or -EINVAL with the cause. */
 int transport_check_address(const char *address, char error[ERROR_BYTES]);
 
+/* Whether a good address is localhost or a numeric loopback one, and so means another machine to each host. */
+bool transport_is_loopback(const char *address);
+
 /* `config` must outlive the transport. Returns NULL if memory is short. */
 struct transport *transport_new(const struct transport_config *config);
 void transport_free(struct transport *transport);
 
-/* Blocks; one thread at a time. Returns 0 only for a whole reply with status 200, authentic if there are keys.
+/* Blocks; one thread at a time, which is not acting for a user.
+ * Returns 0 only for a whole reply with status 200, authentic if there are keys.
  * -EACCES: a key or certificate was missing or refused, on either side. -EPROTO: another status; `status` and `body`
  * are set. -ETIMEDOUT, -ECONNREFUSED (any failure to reach the server), -ECANCELED, -EMSGSIZE, -ENOMEM. */
 int transport_post(struct transport *transport, const struct transport_request *request,

@@ -93,15 +93,20 @@ static int step(struct transport_loop *loop, int64_t left_ms)
 	return 0;
 }
 
-static int drive(struct transport_loop *loop, int64_t timeout_ms, CURLcode *ret_code)
+int transport_loop_begin(struct transport_loop *loop, CURL *easy)
 {
-	int64_t now = clock_now_ms(), deadline = now + earlier(timeout_ms, NEVER - now);
-	for (;; now = clock_now_ms()) {
+	return curl_multi_add_handle(loop->multi, easy) == CURLM_OK ? 0 : -ENOMEM;
+}
+
+int transport_loop_run(struct transport_loop *loop, int64_t deadline_ms, CURLcode *ret_code)
+{
+	for (;;) {
+		int64_t now = clock_now_ms();
 		if (atomic_load(&loop->aborted))
 			return -ECANCELED;
-		if (now >= deadline)
+		if (now >= deadline_ms)
 			return -ETIMEDOUT;
-		int queued, r = step(loop, deadline - now);
+		int queued, r = step(loop, deadline_ms - now);
 		if (r < 0)
 			return r;
 		const CURLMsg *message = curl_multi_info_read(loop->multi, &queued);
@@ -112,14 +117,15 @@ static int drive(struct transport_loop *loop, int64_t timeout_ms, CURLcode *ret_
 	}
 }
 
-int transport_loop_run(struct transport_loop *loop, CURL *easy, int64_t timeout_ms, CURLcode *ret_code)
+/* This closes the connection of an unfinished transfer, so a late reply cannot answer the next request. */
+void transport_loop_end(struct transport_loop *loop, CURL *easy)
 {
-	if (curl_multi_add_handle(loop->multi, easy) != CURLM_OK)
-		return -ENOMEM;
-	int r = drive(loop, timeout_ms, ret_code);
-	/* This closes the connection of an unfinished transfer, so a late reply cannot answer the next request. */
 	curl_multi_remove_handle(loop->multi, easy);
-	return r;
+}
+
+bool transport_loop_is_aborted(const struct transport_loop *loop)
+{
+	return atomic_load(&loop->aborted);
 }
 
 void transport_loop_abort(struct transport_loop *loop)

@@ -169,6 +169,21 @@ static void other_statuses_quote_the_server(void **state)
 	assert_post(-EPROTO, "redirect");
 }
 
+static void an_error_of_etcd_3_6_keeps_its_text(void **state)
+{
+	START(0, REPLY("503 Service Unavailable", 46, "{\"code\":14, \"message\":\"etcdserver: no leader\"}"));
+	assert_post(-EPROTO, "HTTP 503: etcdserver: no leader");
+}
+
+static void loopback_addresses_are_told_from_others(void **state)
+{
+	assert_true(transport_is_loopback("127.0.1.1:1"));
+	assert_true(transport_is_loopback("https://LocalHost"));
+	assert_true(transport_is_loopback("[::1]:1"));
+	assert_false(transport_is_loopback("127.example:1"));
+	assert_false(transport_is_loopback("10.0.0.1:1"));
+}
+
 static void broken_replies_fail(void **state)
 {
 	START(.max_reply_bytes = 2, REPLY("200 OK", 9, "{}"), hang_up, "garbage\r\n\r\n", hang_up,
@@ -247,7 +262,9 @@ int main(void)
 		cmocka_unit_test_teardown(a_timeout_drops_its_connection, finish),
 		cmocka_unit_test_teardown(an_abort_ends_this_post_and_the_next, finish),
 		cmocka_unit_test_teardown(only_a_reply_sealed_for_this_request_counts, finish),
+		cmocka_unit_test_teardown(an_error_of_etcd_3_6_keeps_its_text, finish),
 		cmocka_unit_test(addresses_are_checked),
+		cmocka_unit_test(loopback_addresses_are_told_from_others),
 	};
 	int failures = cmocka_run_group_tests(tests, open_keys, NULL);
 	keyring_free(keys);
