@@ -96,7 +96,13 @@ They keep the service's state in etcd. Give each the same lease and keys.
 
 *--advertise* _HOST_:_PORT_
 	Where mounts reach this member. It may be an https URL. Required with
-	*--etcd*. No two members may share it.
+	*--etcd*. No two members may share it. The member joins only once it has
+	reached itself there; until then it logs why, and is not healthy. A loopback
+	address is refused if another member has one that is not.
+
+*--trust-advertise*
+	Join without those checks, as on a host that cannot reach its own public
+	address. A mount that cannot reach a member loses its locks.
 
 *--etcd-prefix* _PREFIX_
 	Where in etcd the service lives; /latchfs by default. Services with different

@@ -6,6 +6,7 @@
 #include "server/http/certificate.h"
 #include "server/http/listener.h"
 #include "server/notify.h"
+#include "server/self_check.h"
 #include "support/clock.h"
 #include "support/id.h"
 
@@ -27,7 +28,8 @@ enum {
 struct daemon {
 	const struct server_options *options;
 	struct api api;
-	int signals; /* a signalfd */
+	struct self_check *self_check; /* NULL once it has passed, or if none is needed */
+	int signals;		       /* a signalfd */
 	bool signalled, store_readable;
 	int64_t stop_by_ms; /* NEVER until a signal asks it to stop */
 };
@@ -119,13 +121,23 @@ static bool is_finished(struct daemon *daemon, int64_t now)
 	return true;
 }
 
+/* A member joins its cluster in its store's first steps, so those wait for the self-check. */
+static int step_store(struct daemon *daemon, int64_t now, char error[ERROR_BYTES])
+{
+	if (daemon->self_check && !self_check_has_passed(daemon->self_check, now))
+		return 0;
+	self_check_free(daemon->self_check);
+	daemon->self_check = NULL;
+	return daemon->api.store->ops->step(daemon->api.store, daemon->api.authority, now, error);
+}
+
 static int serve(struct daemon *daemon, char error[ERROR_BYTES])
 {
 	struct api *api = &daemon->api;
 	for (;;) {
 		int64_t now = clock_now_ms();
 		authority_tick(api->authority, now);
-		int r = api->store->ops->step(api->store, api->authority, now, error);
+		int r = step_store(daemon, now, error);
 		if (r < 0 || is_finished(daemon, now))
 			return r;
 		int64_t idle_ms = earlier(authority_tick_due(api->authority) - now, STORE_STEP_MS);
@@ -205,6 +217,15 @@ static int open_authority(struct daemon *daemon, char error[ERROR_BYTES])
 	return r < 0 ? explain(error, r, "cannot watch a descriptor: %s", strerror(-r)) : 0;
 }
 
+static int open_self_check(struct daemon *daemon, char error[ERROR_BYTES])
+{
+	const struct etcd_options *etcd = &daemon->options->store.etcd;
+	if (!etcd->urls || etcd->trust_advertise)
+		return 0;
+	daemon->self_check = self_check_new(daemon->options, &daemon->api);
+	return daemon->self_check ? 0 : explain(error, -ENOMEM, "out of memory");
+}
+
 /* The store comes last, so that a mistake in the options leaves the state untouched. */
 static int start(struct daemon *daemon, char error[ERROR_BYTES])
 {
@@ -227,6 +248,9 @@ static int start(struct daemon *daemon, char error[ERROR_BYTES])
 	r = open_authority(daemon, error);
 	if (r < 0)
 		return r;
+	r = open_self_check(daemon, error);
+	if (r < 0)
+		return r;
 	log_info("version " LATCHFS_VERSION " is listening on %s://%s, with %s and a lease of %g s",
 		 options->tls_certificate_file ? "https" : "http", address, daemon->api.keys ? "a key" : "no key",
 		 options->store.lease_ms / 1000.0);
@@ -245,6 +269,7 @@ int daemon_run(const struct server_options *options, char error[ERROR_BYTES])
 	int r = start(&daemon, error);
 	if (r == 0)
 		r = serve(&daemon, error);
+	self_check_free(daemon.self_check);
 	drain_abandon(&daemon.api);
 	authority_free(daemon.api.authority);
 	http_stop(daemon.api.http);

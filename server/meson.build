@@ -43,6 +43,7 @@ latchd_sources = files(
   'main.c',
   'notify.c',
   'options.c',
+  'self_check.c',
   'store/directory/store.c',
 )
 latchd = executable(

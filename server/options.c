@@ -34,6 +34,7 @@ const char server_usage[] =
 	"In a cluster:\n"
 	"  --etcd URL[,URL...]        etcd's client URLs\n"
 	"  --advertise HOST:PORT      where mounts reach this member; may be an https URL\n"
+	"  --trust-advertise          join without checking that address\n"
 	"  --etcd-prefix PREFIX       where in etcd the service lives\n"
 	"  --etcd-cacert FILE         the CA of etcd's certificate\n"
 	"  --etcd-cert FILE           a client certificate for etcd\n"
@@ -65,6 +66,7 @@ static const struct option long_options[] = {
 	{ "syslog", no_argument, NULL, 's' },
 	{ "tls-cert", required_argument, NULL, 'c' },
 	{ "tls-key", required_argument, NULL, 'y' },
+	{ "trust-advertise", no_argument, NULL, 'r' },
 	{ "version", no_argument, NULL, 'V' },
 	{ 0 },
 };
@@ -145,6 +147,8 @@ static int check_cluster(const struct etcd_options *etcd, char error[ERROR_BYTES
 	if (!etcd->urls && (etcd->advertise || etcd->prefix || etcd->ca_file || etcd->certificate_file ||
 			    etcd->private_key_file || etcd->user || etcd->password_file || etcd->ttl_ms))
 		return explain(error, -EINVAL, "--advertise and the --etcd-* options need --etcd");
+	if (etcd->trust_advertise && !etcd->advertise)
+		return explain(error, -EINVAL, "--trust-advertise needs --advertise");
 	if (etcd->urls && !etcd->advertise)
 		return explain(error, -EINVAL,
 			       "--etcd needs --advertise, the address at which mounts reach this member");
@@ -167,6 +171,7 @@ static int read_arguments(int count, char **arguments, struct server_options *op
 		options->version |= code == 'V';
 		options->insecure |= code == 'i';
 		options->syslog |= code == 's';
+		options->store.etcd.trust_advertise |= code == 'r';
 		if (optarg && apply_value(options, &long_options[index], optarg, error) < 0)
 			return -EINVAL;
 	}

@@ -97,6 +97,12 @@ struct tenure {
 void authority_take_slots(struct authority *authority, const struct tenure *tenure, int64_t now);
 /* Stops serving slots at once. Only then may the store let another member take them. */
 void authority_drop_slots(struct authority *authority, uint64_t slots, int64_t now);
+/* Just before `slots` are dropped: visits each session that has no lease here, with those in which it surely has
+ * nothing. */
+void authority_each_absentee(const struct authority *authority, uint64_t slots, int64_t now,
+			     void (*visit)(void *context, uint64_t session, uint64_t slots), void *context);
+/* Just after `slots` are taken: their last owner found the session so, and their recovery need not wait for it. */
+void authority_excuse(struct authority *authority, uint64_t session, uint64_t slots, int64_t now);
 uint64_t authority_owned_slots(const struct authority *authority);
 uint64_t authority_recovering_slots(const struct authority *authority);
 /* The highest epoch that a mount of this service has shown. Above the store's own, the store has lost history. */

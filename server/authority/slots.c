@@ -71,6 +71,29 @@ void authority_drop_slots(struct authority *authority, uint64_t slots, int64_t n
 	authority_leave(authority);
 }
 
+/* A server never believes that a mount holds less than it does, once the slot has recovered. */
+void authority_each_absentee(const struct authority *authority, uint64_t slots, int64_t now,
+			     void (*visit)(void *context, uint64_t session, uint64_t slots), void *context)
+{
+	uint64_t known = slots & authority->owned & ~authority->recovering;
+	for (const struct peer *peer = authority->peers; known && peer; peer = peer->hh.next) {
+		bool is_on_roster = peer->reported && peer->roster != ROSTER_ABSENT;
+		bool has_nothing = !peer->party.span_count && !peer->reservation_count;
+		if (is_on_roster && has_nothing && now >= peer->expires_ms)
+			visit(context, peer->party.id, known);
+	}
+}
+
+void authority_excuse(struct authority *authority, uint64_t session, uint64_t slots, int64_t now)
+{
+	struct peer *peer = peer_find(authority, session);
+	if (!peer)
+		return;
+	authority_enter(authority, now);
+	slots_await(authority, peer, peer->awaited & ~slots);
+	authority_leave(authority);
+}
+
 void slots_finish_recovery(struct authority *authority)
 {
 	if (!authority->recovering || !is_valid(authority))

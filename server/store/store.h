@@ -26,7 +26,8 @@ struct store {
 struct etcd_options {
 	const char *urls; /* separated by commas */
 	const char *advertise;
-	const char *prefix; /* NULL: the default */
+	bool trust_advertise; /* it is not checked */
+	const char *prefix;   /* NULL: the default */
 	const char *ca_file, *certificate_file, *private_key_file;
 	const char *user, *password_file;
 	int64_t ttl_ms; /* 0: the default */

@@ -4,7 +4,7 @@
 #include "server/store/cluster/cluster.h"
 #include "tests/unit/unit.h"
 
-enum { OTHER = 1000, VALIDITY_MS = 2000, START_MS = 5000, STEP_MS = 250 };
+enum { OTHER = 1000, ABSENTEE = 2000, VALIDITY_MS = 2000, START_MS = 5000, STEP_MS = 250 };
 
 static const struct cluster_config config = {
 	.address = "self", .lease_ms = 10000, .validity_ms = VALIDITY_MS, .patience_ms = 9000
@@ -165,6 +165,68 @@ static void the_last_write_takes_pending_tasks_along(void **state)
 	assert_int_equal(bucket_get(&sent->writes.buckets[bucket_of(SESSION)], SESSION), ROSTER_REVOKED);
 }
 
+static void publish_map(void)
+{
+	etcd.revision++;
+	etcd.records.head.serial++;
+	etcd.records.map.epoch++;
+	send_after(STEP_MS);
+	answer_after(0);
+}
+
+/* The member joins, and is handed its share with word that the one session on the roster has nothing there. */
+static struct map_member *receive_share_with_an_absentee(void)
+{
+	struct cluster_map *map = &etcd.records.map;
+	exchange(0, 0);
+	exchange(STEP_MS, 0);
+	assert_int_equal(authority_roster(authority, ABSENTEE, ROSTER_LISTED, now), 0);
+	struct map_member *self = map_find(map, sent->server);
+	map_hand_over(map, map_find(map, OTHER), self->share);
+	absentees_add(&map->absentees, ABSENTEE, self->share);
+	publish_map();
+	assert_int_not_equal(authority_owned_slots(authority), 0);
+	assert_int_equal(authority_recovering_slots(authority), 0);
+	return self;
+}
+
+static void an_absentee_is_awaited_in_slots_that_were_served_since(void **state)
+{
+	struct map_member *self = receive_share_with_an_absentee(), *other = map_find(&etcd.records.map, OTHER);
+	uint64_t slots = self->owned;
+	self->share = 0;
+	other->share = ALL_SLOTS;
+	other->ready = true;
+	publish_map();
+	assert_int_equal(authority_owned_slots(authority), 0);
+	self->share = slots;
+	other->share = ~slots;
+	publish_map();
+	assert_int_equal(authority_recovering_slots(authority), slots);
+}
+
+static void absentees_end_with_their_slots_owner(void **state)
+{
+	map_remove(&etcd.records.map, receive_share_with_an_absentee());
+	assert_int_equal(etcd.records.map.absentees.count, 0);
+}
+
+static void absentees_are_not_passed_on_after_a_write_of_unknown_outcome(void **state)
+{
+	receive_share_with_an_absentee();
+	assert_true(cluster_drain(cluster));
+	exchange(STEP_MS, 0);
+	map_find(&etcd.records.map, OTHER)->ready = true;
+	publish_map();
+	send_after(STEP_MS);
+	assert_int_equal(sent->writes.map.absentees.count, 1);
+	cluster_on_failure(cluster, now);
+	publish_map();
+	send_after(STEP_MS);
+	assert_true(sent->writes.has_map);
+	assert_int_equal(sent->writes.map.absentees.count, 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -176,6 +238,11 @@ int main(void)
 		cmocka_unit_test_setup_teardown(a_member_that_was_taken_for_dead_stops_using_its_id, set_up, tear_down),
 		cmocka_unit_test_setup_teardown(a_drain_whose_heir_dies_is_called_off, set_up, tear_down),
 		cmocka_unit_test_setup_teardown(the_last_write_takes_pending_tasks_along, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(an_absentee_is_awaited_in_slots_that_were_served_since, set_up,
+						tear_down),
+		cmocka_unit_test_setup_teardown(absentees_end_with_their_slots_owner, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(absentees_are_not_passed_on_after_a_write_of_unknown_outcome, set_up,
+						tear_down),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

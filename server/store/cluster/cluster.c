@@ -68,7 +68,8 @@ static void retire(struct cluster *cluster, struct authority *authority, int64_t
 	cluster->former = cluster->server;
 	cluster->server = cluster->hooks->new_id(cluster->hooks->context);
 	cluster->serving = cluster->announced = false;
-	cluster->told_epoch = cluster->released = cluster->recovered = 0;
+	cluster->told_epoch = cluster->released = cluster->recovered = cluster->assigned = 0;
+	absentees_forget(&cluster->absentees, ALL_SLOTS);
 	cluster->due = cluster->valid_until = 0;
 }
 
@@ -126,6 +127,8 @@ static void end_transaction(struct cluster *cluster, bool failed, int64_t not_be
 
 void cluster_on_failure(struct cluster *cluster, int64_t now)
 {
+	/* The slots may pass on unseen, be served there, and be back by the next snapshot. */
+	absentees_forget(&cluster->absentees, ALL_SLOTS);
 	end_transaction(cluster, true, later(now, cluster->sent_at + RECONNECT_MS));
 	cluster->barred_since = NEVER;
 }
@@ -261,6 +264,27 @@ static void take_slots(const struct cluster_map *map, struct authority *authorit
 		authority_take_slots(authority, &unsettled, now);
 }
 
+static void note_absentee(void *context, uint64_t session, uint64_t slots)
+{
+	absentees_add(context, session, slots);
+}
+
+static void drop_slots(struct cluster *cluster, struct authority *authority, uint64_t slots, int64_t now)
+{
+	authority_each_absentee(authority, slots, now, note_absentee, &cluster->absentees);
+	authority_drop_slots(authority, slots, now);
+}
+
+/* What the map says of a slot holds only until it is served again, so not for one that was dropped and is taken back.
+ */
+static void excuse_absentees(const struct cluster *cluster, struct authority *authority, uint64_t taken, int64_t now)
+{
+	const struct absentees *absentees = &cluster->map.absentees;
+	uint64_t arrived = taken & ~cluster->assigned;
+	for (size_t i = 0; arrived && i < absentees->count; i++)
+		authority_excuse(authority, absentees->entries[i].session, absentees->entries[i].slots & arrived, now);
+}
+
 /* A slot that was dropped comes back only with a newer map, whose head no earlier write of this member can match. */
 static void serve_slots(struct cluster *cluster, struct authority *authority, const struct map_member *self,
 			int64_t now)
@@ -271,8 +295,11 @@ static void serve_slots(struct cluster *cluster, struct authority *authority, co
 	cluster->released = map_awaited(&cluster->map, self) & ~kept;
 	uint64_t after = self->owned & ~cluster->released;
 	if (before & ~after)
-		authority_drop_slots(authority, before & ~after, now);
+		drop_slots(cluster, authority, before & ~after, now);
+	absentees_forget(&cluster->absentees, ~cluster->released);
 	take_slots(&cluster->map, authority, after & ~before, now);
+	excuse_absentees(cluster, authority, after & ~before, now);
+	cluster->assigned = self->owned;
 	cluster->recovered = after & ~authority_recovering_slots(authority);
 	if (after != before)
 		notice(cluster, false, "owning %d of %d slots at epoch %" PRIu64, __builtin_popcountll(after),
@@ -329,6 +356,12 @@ static int check_obstacle(struct cluster *cluster, int64_t now, char error[ERROR
 			(double)map->lease_ms / 1000, (double)cluster->config->lease_ms / 1000);
 	if (map->count == LIMIT_MEMBERS)
 		return explain(error, -EBUSY, "the cluster is full, with %d members", LIMIT_MEMBERS);
+	if (proposal_is_out_of_reach(cluster, member))
+		return explain(
+			error, -EBUSY,
+			"--advertise %s is a loopback address, but another member is at %s; give the address that "
+			"mounts reach, or --trust-advertise if all are on this host",
+			cluster->config->address, member->address);
 	return explain(error, -EBUSY, "a running member already advertises %s; give each its own --advertise",
 		       member->address);
 }

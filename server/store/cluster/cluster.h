@@ -30,6 +30,8 @@ struct cluster_config {
 	int64_t date;	     /* in seconds; likely above every epoch of a history that is lost */
 	uint64_t adopt;	     /* a service id, or 0 */
 	const struct cluster_import *import;
+	/* Whether only its own host can reach an address. NULL: addresses are not compared. */
+	bool (*is_loopback)(const char *address);
 };
 
 struct cluster_hooks {

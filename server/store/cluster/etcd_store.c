@@ -273,6 +273,7 @@ static int configure(struct etcd_store *store, const struct store_options *optio
 		.date = time(NULL),
 		.adopt = options->adopt,
 		.import = import->service ? import : NULL,
+		.is_loopback = options->etcd.trust_advertise ? NULL : transport_is_loopback,
 	};
 	return check_advertised(options->etcd.advertise, error);
 }

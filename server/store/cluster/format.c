@@ -96,15 +96,23 @@ static json_t *member_json(const struct map_member *member)
 			 member->gone);
 }
 
+static json_t *absentees_json(const struct absentees *absentees)
+{
+	json_t *pairs = json_array();
+	for (const struct absentee *each = absentees->entries; each < absentees->entries + absentees->count; each++)
+		append(&pairs, json_pack("[oo]", id_json(each->session), id_json(each->slots)));
+	return pairs;
+}
+
 char *map_format(const struct cluster_map *map)
 {
 	json_t *members = json_array();
 	for (size_t i = 0; i < map->count; i++)
 		append(&members, member_json(&map->members[i]));
-	return dump(json_pack("{so sI sI so sI sb so}", "service", id_json(map->service), "epoch",
+	return dump(json_pack("{so sI sI so sI sb so so}", "service", id_json(map->service), "epoch",
 			      (json_int_t)map->epoch, "lease_ms", (json_int_t)map->lease_ms, "unsettled",
 			      id_json(map->unsettled), "former_lease_ms", (json_int_t)map->former_lease_ms, "blind",
-			      map->blind, "members", members));
+			      map->blind, "members", members, "absentees", absentees_json(&map->absentees)));
 }
 
 static bool read_member(json_t *object, struct map_member *member)
@@ -138,6 +146,25 @@ static bool read_members(json_t *members, struct cluster_map *map)
 	return true;
 }
 
+static bool id_at(json_t *array, size_t index, uint64_t *ret_id)
+{
+	return id_parse(json_string_value(json_array_get(array, index)), ret_id);
+}
+
+/* `pairs` is NULL in a map that latchd 0.1.0 wrote. */
+static bool read_absentees(json_t *pairs, struct absentees *absentees)
+{
+	absentees->count = 0;
+	for (size_t i = 0; i < json_array_size(pairs); i++) {
+		json_t *pair = json_array_get(pairs, i);
+		uint64_t session, slots;
+		if (!id_at(pair, 0, &session) || !id_at(pair, 1, &slots))
+			return false;
+		absentees_add(absentees, session, slots);
+	}
+	return true;
+}
+
 static bool read_map(json_t *root, struct cluster_map *map)
 {
 	const char *service, *unsettled;
@@ -153,7 +180,8 @@ static bool read_map(json_t *root, struct cluster_map *map)
 	map->former_lease_ms = former_lease_ms;
 	map->blind = blind;
 	return id_parse(service, &map->service) && slots_parse(unsettled, &map->unsettled) && is_count(epoch) &&
-	       is_duration(lease_ms) && is_duration(former_lease_ms) && read_members(members, map);
+	       is_duration(lease_ms) && is_duration(former_lease_ms) && read_members(members, map) &&
+	       read_absentees(json_object_get(root, "absentees"), &map->absentees);
 }
 
 int map_parse(const char *text, size_t length, struct cluster_map *ret_map)
@@ -177,11 +205,6 @@ char *bucket_format(const struct bucket *bucket)
 		append(&removed, id_json(bucket->removed[i]));
 	return dump(json_pack("{so so so sI so}", "listed", listed, "revoked", revoked, "idle", idle, "removals",
 			      (json_int_t)bucket->removals, "removed", removed));
-}
-
-static bool id_at(json_t *array, size_t index, uint64_t *ret_id)
-{
-	return id_parse(json_string_value(json_array_get(array, index)), ret_id);
 }
 
 static int read_entries(json_t *sessions, enum roster_state state, unsigned index, struct bucket *bucket)

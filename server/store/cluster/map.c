@@ -33,6 +33,7 @@ void map_add(struct cluster_map *map, const struct map_member *member)
 
 void map_remove(struct cluster_map *map, struct map_member *member)
 {
+	absentees_forget(&map->absentees, member->owned);
 	map->count--;
 	memmove(member, member + 1, (size_t)(map->members + map->count - member) * sizeof *member);
 	map_rebalance(map);
@@ -121,6 +122,7 @@ uint64_t map_incoming(const struct cluster_map *map, const struct map_member *me
 
 void map_hand_over(struct cluster_map *map, struct map_member *member, uint64_t slots)
 {
+	absentees_forget(&map->absentees, slots);
 	member->owned &= ~slots;
 	assign_unowned(map);
 }

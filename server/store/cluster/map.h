@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/bounds.h"
+#include "server/store/cluster/absentees.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -28,6 +29,8 @@ struct cluster_map {
 	uint64_t unsettled;	 /* slots not yet recovered since an import, a change of lease or a loss of history */
 	int64_t former_lease_ms; /* the longest that was given for those */
 	bool blind;		 /* their roster was lost */
+	/* As each slot's last owner left it. A latchd 0.1.0 drops this whenever it writes the map, which is safe. */
+	struct absentees absentees;
 	size_t count;
 	struct map_member members[LIMIT_MEMBERS];
 };

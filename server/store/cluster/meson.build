@@ -1,5 +1,6 @@
 # The decisions alone, for the simulation.
 cluster_logic_sources = files(
+  'absentees.c',
   'bucket.c',
   'census.c',
   'cluster.c',

@@ -9,13 +9,19 @@
 /* After a loss of history, epochs that this member never heard of may have been in use. */
 enum { EPOCH_LEAP = 1000 };
 
+bool proposal_is_out_of_reach(const struct cluster *cluster, const struct map_member *member)
+{
+	const struct cluster_config *config = cluster->config;
+	return config->is_loopback && config->is_loopback(config->address) && !config->is_loopback(member->address);
+}
+
 const struct map_member *proposal_obstacle(const struct cluster *cluster, const struct cluster_map *map)
 {
 	for (const struct map_member *member = map->members; member < map->members + map->count; member++) {
 		if (member->gone || member->server == cluster->former)
 			continue;
 		if (map->count == LIMIT_MEMBERS || map->lease_ms != cluster->config->lease_ms ||
-		    strcmp(member->address, cluster->config->address) == 0)
+		    strcmp(member->address, cluster->config->address) == 0 || proposal_is_out_of_reach(cluster, member))
 			return member;
 	}
 	return NULL;
@@ -69,6 +75,10 @@ static bool report_progress(const struct cluster *cluster, struct cluster_map *m
 {
 	bool changed = cluster->released || (map->unsettled & cluster->recovered);
 	map_hand_over(map, self, cluster->released);
+	for (size_t i = 0; i < cluster->absentees.count; i++) {
+		const struct absentee *absentee = &cluster->absentees.entries[i];
+		absentees_add(&map->absentees, absentee->session, absentee->slots & cluster->released);
+	}
 	map->unsettled &= ~cluster->recovered;
 	if (!map->unsettled) {
 		map->former_lease_ms = 0;

@@ -23,6 +23,8 @@ struct cluster {
 	uint64_t told_epoch;		  /* of the member list that the authority has */
 	uint64_t released;		  /* slots that the map says it owns, and that the authority does not serve */
 	uint64_t recovered;		  /* slots that the authority grants */
+	uint64_t assigned;		  /* slots that the last map said it owns */
+	struct absentees absentees;	  /* of `released`, as the authority left them */
 	int64_t valid_since, valid_until; /* it has been answering mounts all that time */
 	int64_t census_due;
 
@@ -62,6 +64,8 @@ static inline uint64_t cluster_wanted_service(const struct cluster *cluster)
 void proposal_make(struct cluster *cluster, const struct authority *authority, int64_t now);
 /* Whether it would change the map or its sign of life now. Not while a transaction is out. */
 bool proposal_is_pending(struct cluster *cluster, int64_t now);
+/* Whether this member advertises a loopback address, while `member` may have mounts on other hosts. */
+bool proposal_is_out_of_reach(const struct cluster *cluster, const struct map_member *member);
 /* The running member that keeps this one from joining, or NULL. */
 const struct map_member *proposal_obstacle(const struct cluster *cluster, const struct cluster_map *map);
 

@@ -1,6 +1,7 @@
 """Locks on several owners: routing, failover, join, drain and import."""
 
 import json
+import time
 
 import pytest
 
@@ -180,6 +181,27 @@ def test_a_dead_mount_that_held_nothing_leaves_the_roster_and_a_holder_stays(wor
     wait_until(lambda: len(cluster.roster()["listed"]) == 1, "the dead mount to be revoked")
     holder.resume()
     assert p.pwrite(f, b"kept", 0) == 4
+
+
+@pytest.mark.parametrize("held", ["nothing", pytest.param("a lock", marks=pytest.mark.plain_only)])
+def test_a_drain_waits_for_a_silent_mount_only_if_it_held_something(world, held):
+    lease = 3
+    cluster = Cluster(world, members=2, lease=lease)
+    leaver, heir = cluster.members
+    silent, other = world.pair(server=cluster.members)
+    files = cluster.files()
+    p, f = opened(silent / files[heir if held == "nothing" else leaver])
+    assert p.lock(f, WRITE) == OK
+    silent.pause()
+    time.sleep(lease + 0.2)  # nothing shows the end of a lease
+    assert leaver.stop() == 0
+    cluster.settle([heir])
+    wait_until(lambda: heir.metric("members") == 1, "the heir to see that it is alone")
+    q, g = opened(other / files[leaver])
+    assert q.lock(g, WRITE, wait=True) == OK
+    silent.resume()
+    # A recovery that waits for a silent mount ends by revoking it, with its locks on every member.
+    assert p.pwrite(f, b"late", 0) == (4 if held == "nothing" else "EIO")
 
 
 def test_a_single_server_imports_with_its_locks(world):

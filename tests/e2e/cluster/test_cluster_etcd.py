@@ -79,7 +79,8 @@ def test_a_member_that_does_not_fit_is_told_why(world):
     first = cluster.members[0]
     misfits = {
         "runs with --lease 10, not 5": cluster.member("--etcd-ttl", 0.5, lease=5),
-        f"already advertises {first.address}": cluster.member("--etcd-ttl", 0.5, "--advertise", first.address),
+        f"already advertises {first.address}": cluster.member("--etcd-ttl", 0.5, "--advertise", first.address,
+                                                              "--trust-advertise"),
         "but --adopt names 00000000000000ff": cluster.member("--adopt", "00000000000000ff"),
     }
     for misfit in misfits.values():

@@ -81,6 +81,18 @@ def test_bash_completes(world, prefix, line, words, expected):
     assert (result.stdout.split(), result.stderr) == (expected, "")
 
 
+def test_the_service_makes_no_ordering_cycle_with_etcds_upstream_unit(world, prefix):
+    need("systemd-analyze")
+    units = world.directory("units")
+    (units / "latchd.service").write_text((prefix / "lib/systemd/system/latchd.service").read_text())
+    (units / "etcd.service").write_text("[Unit]\nAfter=remote-fs.target\nWants=remote-fs.target\n"
+                                        "[Service]\nExecStart=/bin/true\n")
+    (units / "srv.mount").write_text("[Mount]\nWhat=server:/srv\nWhere=/srv\nType=nfs\n")
+    (units / "site.target").write_text("[Unit]\nWants=latchd.service etcd.service srv.mount\n")
+    result = world.run("systemd-analyze", "verify", "--man=no", units / "site.target")
+    assert result.returncode == 0 and "ordering cycle" not in result.stderr, result.stderr
+
+
 def test_systemd_finds_the_service_confined(world, prefix):
     need("systemd-analyze")
     unit = prefix / "lib/systemd/system/latchd.service"
