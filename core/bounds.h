@@ -10,6 +10,7 @@ enum {
 	LIMIT_BATCH = 1024,		 /* ops in a request, events in a reply */
 	LIMIT_BATCH_TEXT = 256 << 10,	 /* keys and labels in a batch, so that its body fits however it is escaped */
 	LIMIT_MEMBERS = 64,
+	LIMIT_WITNESSES = 32, /* in the reply to a roll call */
 	LIMIT_SESSIONS = 16384,
 	LIMIT_LOCKS_PER_SESSION = 1 << 20,
 	LIMIT_LOCKS_PER_USER = LIMIT_LOCKS_PER_SESSION / 8, /* on one mount; root has only the session's limit */

@@ -16,8 +16,27 @@ enum { PROOF_BYTES = 16 };
  * message, and one is used only if both do. */
 enum feature {
 	FEATURE_QUESTIONS = 1 << 0, /* EVENT_QUESTION, OP_GOING and OP_ANSWER, in place of OP_CLOSING */
-	ALL_FEATURES = FEATURE_QUESTIONS,
+	FEATURE_MARKERS = 1 << 1,   /* roll calls, with EVENT_CHECK_MARKER and OP_MARKER */
+	ALL_FEATURES = FEATURE_QUESTIONS | FEATURE_MARKERS,
 };
+
+/* What a mount found when it looked for its volume's marker. */
+enum sighting {
+	SIGHTING_UNKNOWN, /* it could not look, as its backing hangs or has failed; or it cannot be asked */
+	SIGHTING_PRESENT,
+	SIGHTING_GONE,
+	SIGHTING_CHANGED, /* it is damaged, or is not the one that was mounted */
+};
+
+struct marker_look {
+	enum sighting sighting;
+	uint64_t inode; /* with SIGHTING_PRESENT */
+};
+
+static inline bool sighting_is_bad(enum sighting sighting)
+{
+	return sighting == SIGHTING_GONE || sighting == SIGHTING_CHANGED;
+}
 
 enum wait_style {
 	WAIT_NONE, /* a try: it waits only for a recall, a recovery, a holder's answer or a close */
@@ -40,6 +59,7 @@ enum op_kind {
 	OP_CLOSE,     /* ends the session */
 	OP_GOING,     /* key, lock (owner, class), question: these locks go as soon as their data is published */
 	OP_ANSWER,    /* key, question: the session's other locks there stand */
+	OP_MARKER,    /* question, marker: from a look that began after the event came */
 };
 
 struct op {
@@ -58,19 +78,21 @@ struct op {
 	enum lock_mode delegation; /* what the session keeps after the last assert */
 	uint64_t slots, epoch;
 	uint64_t question;
+	struct marker_look marker;
 };
 
 enum event_kind {
-	EVENT_GRANTED,	/* call, key, stale, delegation */
-	EVENT_CONFLICT, /* call, lock, own, pid */
-	EVENT_FREE,	/* call: a query found nothing in the way */
-	EVENT_REFUSED,	/* call: a limit was reached */
-	EVENT_RECALL,	/* key */
-	EVENT_OFFER,	/* slots, epoch, blind: this server owns the slots, and awaits a claim */
-	EVENT_WITHDRAW, /* slots */
-	EVENT_EDGE,	/* edge */
-	EVENT_ONEHOST,	/* call: it waits because another host uses a onehost file */
-	EVENT_QUESTION, /* key, question: do the session's locks there still stand? */
+	EVENT_GRANTED,	    /* call, key, stale, delegation */
+	EVENT_CONFLICT,	    /* call, lock, own, pid */
+	EVENT_FREE,	    /* call: a query found nothing in the way */
+	EVENT_REFUSED,	    /* call: a limit was reached */
+	EVENT_RECALL,	    /* key */
+	EVENT_OFFER,	    /* slots, epoch, blind: this server owns the slots, and awaits a claim */
+	EVENT_WITHDRAW,	    /* slots */
+	EVENT_EDGE,	    /* edge */
+	EVENT_ONEHOST,	    /* call: it waits because another host uses a onehost file */
+	EVENT_QUESTION,	    /* key, question: do the session's locks there still stand? */
+	EVENT_CHECK_MARKER, /* question: the number of a roll call */
 };
 
 struct event {
@@ -94,7 +116,8 @@ struct introduction {
 	const char *host;
 	const char *mountpoint;
 	const char *volume;
-	uint64_t marker_inode; /* 0 with path keys */
+	uint64_t marker_inode; /* names the volume's inode numbering; 0 with path keys */
+	uint64_t marker_seen;  /* the marker's inode number now; 0 with path keys, or without FEATURE_MARKERS */
 };
 
 struct request {
@@ -114,6 +137,8 @@ struct request {
 	uint64_t features;
 	int64_t round_trip_ms; /* to this server, lately */
 	bool recovering;       /* as the server last said; it parks no request that is behind on this */
+	bool calls_roll;       /* with no `server`: have the mounts, or those of `volume`, check their markers */
+	uint64_t roll_call;    /* with that or `join`: the number that this server gave, or 0 to start one */
 };
 
 enum reply_status {
@@ -130,6 +155,13 @@ struct member {
 	const char *address; /* HOST:PORT or a URL; "" for a single server, meaning the address just used */
 };
 
+/* A mount that stands for all those of its volume with the same sighting. */
+struct witness {
+	const char *host, *mountpoint, *volume;
+	bool path_keys;
+	struct marker_look marker;
+};
+
 struct reply {
 	enum reply_status status;
 	const char *reason; /* for people; with any status but STATUS_OK */
@@ -144,5 +176,10 @@ struct reply {
 	size_t event_count;
 	const struct event *events;
 	uint64_t features;
-	bool recovering; /* it grants nothing yet in some of `slots` */
+	bool recovering;     /* it grants nothing yet in some of `slots` */
+	uint64_t roll_call;  /* the number to ask again with; 0 if none was held */
+	uint64_t unanswered; /* live mounts that have yet to answer it */
+	size_t witness_count;
+	const struct witness *witnesses;
+	uint64_t numbering; /* to a join: its inode numbers are the volume's, so join with this `marker_inode` */
 };

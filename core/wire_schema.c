@@ -37,13 +37,26 @@ static const char *const op_kinds[] = {
 	[OP_LOCK] = "lock",	[OP_QUERY] = "query",	      [OP_RETRY] = "retry",	[OP_CANCEL] = "cancel",
 	[OP_UNLOCK] = "unlock", [OP_DOWNGRADE] = "downgrade", [OP_CLOSING] = "closing", [OP_ASSERT] = "assert",
 	[OP_CLAIM] = "claim",	[OP_CLAIMED] = "claimed",     [OP_WAITS] = "waits",	[OP_CLOSE] = "close",
-	[OP_GOING] = "going",	[OP_ANSWER] = "answer",
+	[OP_GOING] = "going",	[OP_ANSWER] = "answer",	      [OP_MARKER] = "marker",
 };
 static const char *const event_kinds[] = {
-	[EVENT_GRANTED] = "granted",   [EVENT_CONFLICT] = "conflict", [EVENT_FREE] = "free",
-	[EVENT_REFUSED] = "refused",   [EVENT_RECALL] = "recall",     [EVENT_OFFER] = "offer",
-	[EVENT_WITHDRAW] = "withdraw", [EVENT_EDGE] = "edge",	      [EVENT_ONEHOST] = "onehost",
+	[EVENT_GRANTED] = "granted",
+	[EVENT_CONFLICT] = "conflict",
+	[EVENT_FREE] = "free",
+	[EVENT_REFUSED] = "refused",
+	[EVENT_RECALL] = "recall",
+	[EVENT_OFFER] = "offer",
+	[EVENT_WITHDRAW] = "withdraw",
+	[EVENT_EDGE] = "edge",
+	[EVENT_ONEHOST] = "onehost",
 	[EVENT_QUESTION] = "question",
+	[EVENT_CHECK_MARKER] = "check_marker",
+};
+static const char *const sightings[] = {
+	[SIGHTING_UNKNOWN] = "unknown",
+	[SIGHTING_PRESENT] = "present",
+	[SIGHTING_GONE] = "gone",
+	[SIGHTING_CHANGED] = "changed",
 };
 static const char *const statuses[] = {
 	[STATUS_RETRY] = "retry",	  [STATUS_OK] = "ok",
@@ -110,6 +123,16 @@ static const char *finish_member(void *decoded)
 	return member->server ? NULL : "\"server\" is missing";
 }
 
+static const char *finish_witness(void *decoded)
+{
+	struct witness *witness = decoded;
+	if (!witness->host)
+		witness->host = "";
+	if (!witness->mountpoint)
+		witness->mountpoint = "";
+	return witness->volume ? NULL : "\"volume\" is missing";
+}
+
 static const char *finish_reply(void *decoded)
 {
 	struct reply *reply = decoded;
@@ -148,6 +171,8 @@ static const struct wire_field op_fields[] = {
 	FIELD("slots", slots, WIRE_ID),
 	FIELD("epoch", epoch, NUMBER),
 	FIELD("question", question, NUMBER),
+	FIELD("sighting", marker.sighting, CHOICE(sightings)),
+	FIELD("inode", marker.inode, WIRE_ID),
 };
 static const struct wire_shape op_shape = SHAPE(op_fields, finish_op);
 #undef MESSAGE
@@ -166,6 +191,9 @@ static const struct wire_field request_fields[] = {
 	FIELD("mountpoint", introduction.mountpoint, LABEL),
 	FIELD("volume", introduction.volume, LABEL),
 	FIELD("marker_inode", introduction.marker_inode, WIRE_ID),
+	FIELD("marker_seen", introduction.marker_seen, WIRE_ID),
+	FIELD("calls_roll", calls_roll, WIRE_FLAG),
+	FIELD("roll_call", roll_call, NUMBER),
 	FIELD("features", features, NUMBER),
 	FIELD("round_trip_ms", round_trip_ms, NUMBER),
 	FIELD("recovering", recovering, WIRE_FLAG),
@@ -213,6 +241,18 @@ static const struct wire_field member_fields[] = {
 static const struct wire_shape member_shape = SHAPE(member_fields, finish_member);
 #undef MESSAGE
 
+#define MESSAGE struct witness
+static const struct wire_field witness_fields[] = {
+	FIELD("host", host, LABEL),
+	FIELD("mountpoint", mountpoint, LABEL),
+	FIELD("volume", volume, LABEL),
+	FIELD("path_keys", path_keys, WIRE_FLAG),
+	FIELD("sighting", marker.sighting, CHOICE(sightings)),
+	FIELD("inode", marker.inode, WIRE_ID),
+};
+static const struct wire_shape witness_shape = SHAPE(witness_fields, finish_witness);
+#undef MESSAGE
+
 #define MESSAGE struct reply
 static const struct wire_field reply_fields[] = {
 	FIELD("version", service, WIRE_PROTOCOL, .required = true),
@@ -230,6 +270,10 @@ static const struct wire_field reply_fields[] = {
 	FIELD("applied", applied, NUMBER),
 	FIELD("first_event", first_event, NUMBER),
 	FIELD("events", events, LIST(event_shape, event_count, LIMIT_BATCH)),
+	FIELD("roll_call", roll_call, NUMBER),
+	FIELD("unanswered", unanswered, NUMBER),
+	FIELD("witnesses", witnesses, LIST(witness_shape, witness_count, LIMIT_WITNESSES)),
+	FIELD("numbering", numbering, WIRE_ID),
 };
 const struct wire_shape wire_reply_shape = SHAPE(reply_fields, finish_reply);
 #undef MESSAGE

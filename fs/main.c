@@ -209,7 +209,8 @@ static int prepare_mount(struct program *program)
 	if (r == 0)
 		r = preflight_open(arguments->backing, arguments->mountpoint, &program->places);
 	if (r == 0)
-		r = volume_open(&program->places, &arguments->options, program->service, &program->found);
+		r = volume_open(&program->places, &arguments->options, program->service, &program->config.transport,
+				&program->found);
 	if (r == 0)
 		r = hand_over_backing(program);
 	if (r < 0)

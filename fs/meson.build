@@ -34,6 +34,7 @@ layer_sources = files(
   'locks/keys.c',
   'locks/lifecycle.c',
   'locks/loss.c',
+  'locks/marker.c',
   'locks/process.c',
   'locks/publish.c',
   'locks/request.c',

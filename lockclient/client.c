@@ -50,6 +50,12 @@ static int start_publish(void *context, const char *key)
 	return client->hooks.start_publish(client->hooks.context, key);
 }
 
+static uint64_t check_marker(void *context)
+{
+	struct lock_client *client = context;
+	return client->hooks.check_marker(client->hooks.context);
+}
+
 static void hear_notice(void *context, enum session_notice notice, const char *text)
 {
 	struct lock_client *client = context;
@@ -91,6 +97,7 @@ int lock_client_start(const struct session_config *config, const struct transpor
 		.notice = hear_notice,
 		.admit = admit,
 		.start_publish = start_publish,
+		.check_marker = hooks->check_marker ? check_marker : NULL,
 	};
 	client->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	atomic_init(&client->safe_until_ms, NEVER);
@@ -210,6 +217,14 @@ void lock_client_published(struct lock_client *client, const char *key)
 	pthread_mutex_lock(&client->mutex);
 	int64_t now = clock_now_ms();
 	session_published(client->session, key, now);
+	client_deliver_and_unlock(client, now, NULL);
+}
+
+void lock_client_marker_checked(struct lock_client *client, uint64_t check, struct marker_look marker)
+{
+	pthread_mutex_lock(&client->mutex);
+	int64_t now = clock_now_ms();
+	session_marker_checked(client->session, check, marker, now);
 	client_deliver_and_unlock(client, now, NULL);
 }
 

@@ -27,6 +27,9 @@ struct lock_client_hooks {
 	 * lock_client_published must follow, exactly once, and `key` is good until then. After -errno it is asked again
 	 * shortly. */
 	int (*start_publish)(void *context, const char *key);
+	/* May be NULL. Starts a look at the volume's marker. Returns the least `check` with which
+	 * lock_client_marker_checked can report a look that began after this call. */
+	uint64_t (*check_marker)(void *context);
 
 	/* Publish what lock_client_each_in_doubt names. It runs on a thread of its own, and may call the client. */
 	void (*entered_doubt)(void *context);
@@ -62,6 +65,8 @@ void lock_client_cancel(struct lock_client *client, struct lock_call *call, int 
 /* Safe after `done` too, for as long as the call's memory lives. */
 void lock_client_refreshed(struct lock_client *client, struct lock_call *call);
 void lock_client_published(struct lock_client *client, const char *key);
+/* Reports each look at the marker, asked for or not. */
+void lock_client_marker_checked(struct lock_client *client, uint64_t check, struct marker_look marker);
 
 /* The fence's fast path, with no mutex: nothing that this mount holds is in doubt at this instant.
  * Check this first and the marks left by `lost` second. */

@@ -9,6 +9,7 @@ session_sources = files(
   'session/grant.c',
   'session/keys.c',
   'session/links.c',
+  'session/marker.c',
   'session/release.c',
   'session/rename.c',
   'session/requests.c',
@@ -29,6 +30,7 @@ client_sources = files(
   'rename.c',
   'threads.c',
   'exchange.c',
+  'roll_call.c',
 )
 transport = declare_dependency(
   link_with: static_library('transport', transport_sources, dependencies: [support, curl]),

@@ -7,6 +7,7 @@ authority_sources = files(
   'authority/keys.c',
   'authority/ops.c',
   'authority/questions.c',
+  'authority/roll_call.c',
   'authority/roster.c',
   'authority/slots.c',
   'authority/stream.c',
@@ -55,4 +56,4 @@ latchd = executable(
 )
 
 subdir('ctl')
-latchctl = executable('latchctl', latchctl_sources, dependencies: transport, install: true)
+latchctl = executable('latchctl', latchctl_sources, dependencies: lockclient, install: true)

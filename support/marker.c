@@ -129,15 +129,12 @@ int marker_find(const char *directory, const char *top, struct found_marker *ret
 	}
 }
 
-static char *format_marker(bool path_keys, uint64_t service)
+static char *format_marker(const struct marker *marker)
 {
-	unsigned char random[VOLUME_ID_DIGITS / 2];
-	char volume[VOLUME_ID_DIGITS + 1], digits[SERVICE_ID_DIGITS + 1];
-	randombytes_buf(random, sizeof random);
-	sodium_bin2hex(volume, sizeof volume, random, sizeof random);
-	snprintf(digits, sizeof digits, "%016" PRIx64, service);
-	json_t *object = json_pack("{s:i, s:s, s:s, s:s?}", "format", MARKER_FORMAT, "volume", volume, "keys",
-				   path_keys ? "path" : "inode", "service", service ? digits : NULL);
+	char digits[SERVICE_ID_DIGITS + 1];
+	snprintf(digits, sizeof digits, "%016" PRIx64, marker->service);
+	json_t *object = json_pack("{s:i, s:s, s:s, s:s?}", "format", MARKER_FORMAT, "volume", marker->volume, "keys",
+				   marker->path_keys ? "path" : "inode", "service", marker->service ? digits : NULL);
 	char *text = json_dumps(object, 0);
 	json_decref(object);
 	return text;
@@ -166,12 +163,18 @@ static void sync_directory(const char *directory)
 	}
 }
 
+static int make_hidden_path(const char *directory, char ret_path[PATH_MAX])
+{
+	char name[32];
+	snprintf(name, sizeof name, MARKER_NAME ".%08" PRIx32 "%08" PRIx32, randombytes_random(), randombytes_random());
+	return path_join(directory, name, ret_path);
+}
+
 /* A link never replaces a name and never shows half a file. O_EXCL serves where there are no links. */
 static int place_marker(const char *root, const char *line)
 {
-	char name[32], draft[PATH_MAX], path[PATH_MAX];
-	snprintf(name, sizeof name, MARKER_NAME ".%08" PRIx32 "%08" PRIx32, randombytes_random(), randombytes_random());
-	if (path_join(root, name, draft) < 0 || path_join(root, MARKER_NAME, path) < 0)
+	char draft[PATH_MAX], path[PATH_MAX];
+	if (make_hidden_path(root, draft) < 0 || path_join(root, MARKER_NAME, path) < 0)
 		return -ENAMETOOLONG;
 	int r = write_new_file(draft, line);
 	if (r < 0)
@@ -181,10 +184,10 @@ static int place_marker(const char *root, const char *line)
 	return r;
 }
 
-int marker_create(const char *directory, bool path_keys, uint64_t service, struct found_marker *ret_found)
+int marker_restore(const char *directory, const struct marker *marker, struct found_marker *ret_found)
 {
 	start_at(ret_found, directory);
-	char *line = format_marker(path_keys, service);
+	char *line = format_marker(marker);
 	int placed = line ? place_marker(ret_found->root, line) : -ENOMEM;
 	free(line);
 	sync_directory(directory);
@@ -193,9 +196,61 @@ int marker_create(const char *directory, bool path_keys, uint64_t service, struc
 	if (r != -ENOENT || placed == 0)
 		return r;
 	snprintf(ret_found->error, sizeof ret_found->error,
-		 "cannot be created: %s; make the first mount as a user and on a host that can write there",
+		 "cannot be created: %s; make the volume with `latchctl init`, on a host that can write there",
 		 strerror(-placed));
 	return placed;
+}
+
+int marker_create(const char *directory, bool path_keys, uint64_t service, struct found_marker *ret_found)
+{
+	struct marker marker = { .path_keys = path_keys, .service = service };
+	unsigned char random[VOLUME_ID_DIGITS / 2];
+	randombytes_buf(random, sizeof random);
+	sodium_bin2hex(marker.volume, sizeof marker.volume, random, sizeof random);
+	return marker_restore(directory, &marker, ret_found);
+}
+
+int marker_try_directory(const char *directory)
+{
+	char path[PATH_MAX];
+	if (make_hidden_path(directory, path) < 0)
+		return -ENAMETOOLONG;
+	int r = write_new_file(path, "");
+	if (r < 0)
+		return r;
+	return unlink(path) < 0 ? -errno : 0;
+}
+
+int marker_remove(const char *directory)
+{
+	char path[PATH_MAX];
+	if (path_join(directory, MARKER_NAME, path) < 0)
+		return -ENAMETOOLONG;
+	return unlink(path) < 0 ? -errno : 0;
+}
+
+int marker_set_aside(const char *directory, char ret_path[PATH_MAX])
+{
+	char path[PATH_MAX];
+	if (path_join(directory, MARKER_NAME, path) < 0 || make_hidden_path(directory, ret_path) < 0)
+		return -ENAMETOOLONG;
+	return rename(path, ret_path) < 0 ? -errno : 0;
+}
+
+int marker_put_back(const char *directory, const char *path)
+{
+	char marker_path[PATH_MAX];
+	if (path_join(directory, MARKER_NAME, marker_path) < 0)
+		return -ENAMETOOLONG;
+	if (rename(path, marker_path) < 0)
+		return -errno;
+	sync_directory(directory);
+	return 0;
+}
+
+bool marker_is_volume_id(const char *text)
+{
+	return is_hex(text, VOLUME_ID_DIGITS);
 }
 
 static bool search_at_depth(const char *directory, unsigned depth, unsigned *budget, char ret_root[PATH_MAX])

@@ -39,5 +39,19 @@ int marker_find(const char *directory, const char *top, struct found_marker *ret
  * -errno with `root` and `error` set. */
 int marker_create(const char *directory, bool path_keys, uint64_t service, struct found_marker *ret_found);
 
+/* The same with a given id. */
+int marker_restore(const char *directory, const struct marker *marker, struct found_marker *ret_found);
+
+/* Each of these returns 0 or -errno. */
+
+/* Makes and removes a hidden file, as only that shows whether a file server lets this user write there. */
+int marker_try_directory(const char *directory);
+int marker_remove(const char *directory);
+/* Gives the marker another hidden name, for the caller to unlink or to put back with its inode number intact. */
+int marker_set_aside(const char *directory, char ret_path[PATH_MAX]);
+int marker_put_back(const char *directory, const char *path);
+
+bool marker_is_volume_id(const char *text);
+
 /* Looks for a marker in the first few thousand entries below `directory`, nearest first. */
 bool marker_exists_below(const char *directory, char ret_root[PATH_MAX]);

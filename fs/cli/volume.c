@@ -1,5 +1,7 @@
 #include "fs/cli/volume.h"
 
+#include "lockclient/roll_call.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -13,11 +15,38 @@ static int refuse_marker(const struct found_marker *found, int r)
 	return r;
 }
 
+/* A directory with no marker may be a volume that has lost it, and that other hosts still hold locks in. */
+static int check_live_markers(const struct places *places, const struct options *options,
+			      const struct transport_config *transport)
+{
+	const struct roll_call_setup setup = {
+		.servers = options->servers,
+		.server_count = options->server_count,
+		.transport = transport,
+		.timeout_ms = options->timeout_ms,
+	};
+	struct roll_call call;
+	char error[ERROR_BYTES];
+	int r = roll_call_hold(&setup, &call, error);
+	if (r < 0) {
+		log_error("cannot make %s a volume without its lock server: %s", places->backing_path, error);
+		return r;
+	}
+	r = roll_call_allow_new_volume(&call, places->backing_path, error);
+	if (r < 0)
+		log_error("%s", error);
+	else if (call.held && !call.complete)
+		log_warning("making %s a volume, though not every mount of the lock service has checked its marker",
+			    places->backing_path);
+	return r;
+}
+
 static int create_volume(const struct places *places, const struct options *options, uint64_t service,
-			 struct found_marker *found)
+			 const struct transport_config *transport, struct found_marker *found)
 {
 	if (options->volume) {
-		log_error("%s is not volume %s, as it has no marker; mount the shared file system first",
+		log_error("%s is not volume %s, as it has no marker; mount the shared file system first or, if the "
+			  "marker was removed, put it back with `latchctl init --restore`",
 			  places->backing_path, options->volume);
 		return -ENOENT;
 	}
@@ -32,8 +61,11 @@ static int create_volume(const struct places *places, const struct options *opti
 			  places->backing_path, found->root);
 		return -EEXIST;
 	}
+	int r = options->local ? 0 : check_live_markers(places, options, transport);
+	if (r < 0)
+		return r;
 	bool path_keys = options->keys == KEYS_AUTO ? !places->backing.inodes_agree : options->keys == KEYS_PATH;
-	int r = marker_create(places->backing_path, path_keys, service, found);
+	r = marker_create(places->backing_path, path_keys, service, found);
 	return r < 0 ? refuse_marker(found, r) : 0;
 }
 
@@ -99,13 +131,13 @@ static int check_not_nested(const struct found_marker *found, const char *top, c
 }
 
 int volume_open(const struct places *places, const struct options *options, uint64_t service,
-		struct found_marker *ret_found)
+		const struct transport_config *transport, struct found_marker *ret_found)
 {
 	/* What lies above the backing's own file system differs from host to host. */
 	const char *top = places->backing.mount.mountpoint;
 	int r = marker_find(places->backing_path, top, ret_found);
 	if (r == -ENOENT)
-		r = create_volume(places, options, service, ret_found);
+		r = create_volume(places, options, service, transport, ret_found);
 	else if (r < 0)
 		refuse_marker(ret_found, r);
 	if (r < 0)

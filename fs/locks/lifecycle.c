@@ -3,6 +3,7 @@
 #include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
 #include "fs/locks/loss.h"
+#include "fs/locks/marker.h"
 #include "fs/locks/publish.h"
 #include "fs/locks/request.h"
 
@@ -42,6 +43,11 @@ static int on_start_publish(void *locks, const char *key)
 	return publish_start_key(locks, key);
 }
 
+static uint64_t on_check_marker(void *locks)
+{
+	return marker_start_check(locks);
+}
+
 static void on_entered_doubt(void *locks)
 {
 	publish_start_doubt(locks);
@@ -65,6 +71,7 @@ static struct locks *locks_new(struct cache *cache, struct health *health)
 		.standing_changed = on_standing_changed,
 		.admit = on_admit,
 		.start_publish = on_start_publish,
+		.check_marker = on_check_marker,
 		.entered_doubt = on_entered_doubt,
 	};
 	locks->lineages.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
@@ -88,7 +95,11 @@ static int start_threads(struct locks *locks)
 		if (r < 0)
 			return r;
 	}
-	return lock_client_start(&config->session, &config->transport, &locks->hooks, &locks->client);
+	r = lock_client_start(&config->session, &config->transport, &locks->hooks, &locks->client);
+	if (r < 0)
+		return r;
+	marker_report_checks(locks);
+	return 0;
 }
 
 int locks_start(struct cache *cache, struct health *health, struct locks **ret_locks, char error[ERROR_BYTES])

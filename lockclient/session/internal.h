@@ -83,6 +83,7 @@ struct link {
 		int64_t not_before_ms;
 	} lanes[LANE_COUNT];
 	bool in_touch;		  /* its last request was accepted */
+	uint64_t roll_call;	  /* that this mount's join waits for, or 0 */
 	bool recovering;	  /* the server said that it grants nothing yet in some of its slots */
 	int64_t refused_pause_ms; /* doubles with each refusal in a row; 0 after any other outcome */
 	int64_t failing_since_ms;
@@ -93,9 +94,11 @@ struct link {
 	struct lock_call *calls;	     /* hash, by the number of the op that each waits on */
 	struct stream_state {
 		uint64_t ops_made, ops_applied, events_seen;
-		uint64_t batch_first; /* the first op of the request in flight, or 0 */
-		uint64_t waits_op;    /* the OP_WAITS that the deadlock probe awaits, or 0 */
-		uint64_t features;    /* that this mount and the server both have */
+		uint64_t batch_first;	  /* the first op of the request in flight, or 0 */
+		uint64_t waits_op;	  /* the OP_WAITS that the deadlock probe awaits, or 0 */
+		uint64_t features;	  /* that this mount and the server both have */
+		uint64_t marker_question; /* the roll call that this mount has yet to answer, or 0 */
+		uint64_t marker_check;	  /* the first check that may answer it */
 		bool introduced;
 		struct lease lease;
 		uint64_t offered, blind, bound, claimed; /* slots */
@@ -119,7 +122,8 @@ struct session {
 	struct lock_party party;
 	uint8_t proof[PROOF_BYTES];
 	uint64_t service, epoch, serial;
-	int64_t lease_ms; /* the last one heard of */
+	int64_t lease_ms;		 /* the last one heard of */
+	uint64_t numbering, marker_seen; /* see struct introduction */
 	bool enrolled, closing, closed_with_locks;
 	char doom[LIMIT_LABEL_BYTES + 1]; /* if not empty, why the session must be given up */
 
@@ -214,6 +218,11 @@ bool links_learn(struct session *session, const struct ticket *ticket, const str
 /* requests.c */
 /* How long a request that is not parked may take. */
 int64_t link_patience_ms(const struct link *link);
+
+/* marker.c */
+void marker_on_question(struct session *session, struct link *link, const struct event *event);
+/* Call with each reply of the link's own server. */
+void marker_on_reply(struct session *session, struct link *link, const struct reply *reply);
 
 /* retry.c */
 /* `lease_ms` is the refusing server's, or 0. */

@@ -51,7 +51,17 @@ static int64_t park_time(const struct session *session, const struct link *link)
 
 static uint64_t own_features(const struct session *session)
 {
-	return ALL_FEATURES & ~session->config->withheld_features;
+	uint64_t features = ALL_FEATURES & ~session->config->withheld_features;
+	return session->hooks.check_marker ? features : features & ~(uint64_t)FEATURE_MARKERS;
+}
+
+static struct introduction own_introduction(const struct session *session)
+{
+	struct introduction introduction = session->config->introduction;
+	introduction.marker_inode = session->numbering;
+	if (own_features(session) & FEATURE_MARKERS)
+		introduction.marker_seen = session->marker_seen;
+	return introduction;
 }
 
 static void fill_request(struct session *session, struct link *link, enum lane lane, struct request *request)
@@ -61,10 +71,12 @@ static void fill_request(struct session *session, struct link *link, enum lane l
 	request->features = own_features(session);
 	request->round_trip_ms = link->round_trip_ms;
 	request->recovering = link->recovering;
-	if (!session->enrolled && !session->closing)
+	if (!session->enrolled && !session->closing) {
 		request->join = later(link->clock, 1);
+		request->roll_call = link->roll_call;
+	}
 	if (!link->stream.introduced)
-		request->introduction = session->config->introduction;
+		request->introduction = own_introduction(session);
 	if (lane == LANE_PARK) {
 		request->park_ms = link->in_touch ? park_time(session, link) : 0;
 	} else if (session->closing) {
@@ -224,11 +236,13 @@ static void hear(struct session *session, struct link *link, const struct ticket
 {
 	if (!session->service)
 		session->service = reply->service;
-	if (reply->server && reply->server == link->server)
+	if (reply->server && reply->server == link->server) {
 		link->clock = reply->clock;
+		marker_on_reply(session, link, reply);
+	}
 	if (reply->status == STATUS_REFUSED)
 		retry_note_refusal(session, link, reply->lease_ms);
-	else
+	else if (!reply->roll_call) /* which comes before each refusal of a copy */
 		link->refused_pause_ms = 0;
 	if (reply->status == STATUS_REFUSED || !reply->server || reply->service != session->service) {
 		fail(session, link, ticket->lane);

@@ -20,6 +20,7 @@ struct session *session_new(const struct session_config *config, const struct se
 	session->hooks = *hooks;
 	session->now = now;
 	session->service = config->service;
+	session->numbering = session->marker_seen = config->introduction.marker_inode;
 	session->calls_due_ms = session->repair_due_ms = session->probe.due_ms = NEVER;
 	for (unsigned slot = 0; slot < SLOT_COUNT; slot++)
 		session->slots[slot].unbound_ms = now;

@@ -37,6 +37,8 @@ struct session_hooks {
 	int (*start_publish)(void *context, const char *key);
 	/* May be NULL. The lock is in the mirror; a call that also weakens one finishes later. */
 	void (*granted)(void *context, struct lock_call *call);
+	/* As in struct lock_client_hooks, and answered by session_marker_checked. May be NULL. */
+	uint64_t (*check_marker)(void *context);
 };
 
 /* Says which request a reply or a failure belongs to. */
@@ -82,6 +84,8 @@ void session_on_denial(struct session *session, const struct ticket *ticket, int
 /* The work that a hook started has ended. The call may have finished meanwhile. */
 void session_refreshed(struct session *session, struct lock_call *call, int64_t now);
 void session_published(struct session *session, const char *key, int64_t now);
+/* See lock_client_marker_checked. */
+void session_marker_checked(struct session *session, uint64_t check, struct marker_look marker, int64_t now);
 
 int64_t session_tick_due(const struct session *session);
 void session_tick(struct session *session, int64_t now);

@@ -114,6 +114,9 @@ static void handle_event(struct session *session, struct link *link, const struc
 	case EVENT_QUESTION:
 		closing_on_question(session, link, event);
 		break;
+	case EVENT_CHECK_MARKER:
+		marker_on_question(session, link, event);
+		break;
 	case EVENT_EDGE:
 		probe_on_edge(session, link, event);
 		break;

@@ -7,26 +7,16 @@
 
 enum { FOREIGN_NOTICE_INTERVAL_MS = 60 * 1000 };
 
-static bool shares_volume(const struct peer *peer, const char *volume)
-{
-	return !peer->ended && peer->volume && volume && strcmp(peer->volume, volume) == 0;
-}
-
-static bool is_silent(const struct authority *authority, const struct peer *peer)
-{
-	return authority->now >= later(peer->heard_ms + authority->lease_ms, authority->no_revoke_before_ms);
-}
-
 /* Hosts that number a volume's files differently would lock different keys, so all its sessions must agree. A join is
  * checked only against those that this server has just heard from. One that is awaited was there first. */
 static void keep_one_numbering(struct authority *authority, struct peer *peer)
 {
 	for (struct peer *other = authority->peers; other && !peer->ended; other = other->hh.next) {
-		if (other == peer || !shares_volume(other, peer->volume))
+		if (other == peer || !peer_is_of_volume(other, peer->volume))
 			continue;
 		if (other->marker_inode == peer->marker_inode)
 			return;
-		peer_revoke(authority, peer->awaited || is_silent(authority, other) ? other : peer,
+		peer_revoke(authority, peer->awaited || peer_is_silent(authority, other) ? other : peer,
 			    "it sees other inode numbers than another host of its volume");
 	}
 }
@@ -44,16 +34,90 @@ void admission_introduce(struct authority *authority, struct peer *peer, const s
 	}
 }
 
-static const char *reason_to_refuse(const struct authority *authority, const struct introduction *introduction)
+static bool differs(const struct authority *authority, const struct peer *other,
+		    const struct introduction *introduction)
+{
+	return other->marker_inode != introduction->marker_inode && peer_is_of_volume(other, introduction->volume) &&
+	       !peer_is_silent(authority, other);
+}
+
+static const char *host_of(const struct peer *peer)
+{
+	return peer->host ? peer->host : "another host";
+}
+
+/* A marker that was put back or rewritten has a new inode number. The live mounts must go on naming the old one:
+ *   mount A   sees the new number, and would name it
+ *   latchd    restarts, as any release
+ *   mount B   is an older one, names the old number, and one of the two is revoked
+ * So it is the newcomer that takes their number, once one of them sees the marker just as it does. */
+bool admission_defers(struct authority *authority, const struct request *request, struct reply *ret_reply)
+{
+	const struct peer *known = peer_find(authority, request->session);
+	bool can_take_number =
+		request->features & authority->features & FEATURE_MARKERS && request->introduction.marker_seen;
+	if (!can_take_number || (known && (known->volume || known->ended)))
+		return false;
+	uint64_t number = 0;
+	const struct peer *awaited = NULL;
+	for (struct peer *other = authority->peers; other; other = other->hh.next) {
+		if (!other->marker_inode || !differs(authority, other, &request->introduction))
+			continue;
+		if (!number)
+			number = roll_call_number(authority, request);
+		if (roll_call_ask(authority, other, number)) {
+			awaited = other;
+		} else if (other->marker.sighting == SIGHTING_PRESENT &&
+			   other->marker.inode == request->introduction.marker_seen) {
+			*ret_reply = (struct reply){
+				.status = STATUS_RETRY,
+				.reason = "the volume's marker has been rewritten",
+				.numbering = other->marker_inode,
+			};
+			return true;
+		}
+	}
+	if (!awaited)
+		return false;
+	(void)snprintf(authority->reason, sizeof authority->reason,
+		       "the volume's marker has another inode number on %.64s, which has yet to look at it again",
+		       host_of(awaited));
+	*ret_reply = (struct reply){ .status = STATUS_RETRY, .reason = authority->reason, .roll_call = number };
+	return true;
+}
+
+/* Older mounts show only the first 255 bytes of it. */
+static const char *explain_difference(struct authority *authority, const struct peer *other, uint64_t marker_seen)
+{
+	const char *host = host_of(other);
+	bool has_looked = marker_seen && other->features & FEATURE_MARKERS;
+	if (has_looked && other->marker.sighting == SIGHTING_PRESENT)
+		(void)snprintf(authority->reason, sizeof authority->reason,
+			       "this is a copy of the volume that %.64s has mounted, or this host sees other inode "
+			       "numbers; give a copy its own id with `latchctl init --copy`, or else mount the backing "
+			       "as that host does, or make a new volume with keys=path",
+			       host);
+	else
+		(void)snprintf(authority->reason, sizeof authority->reason,
+			       "%.64s has this volume with other inode numbers; if this is a copy, run `latchctl init "
+			       "--copy` on it; if the marker was rewritten, %s; or else mount the backing as that host "
+			       "does",
+			       host, marker_seen ? "remount there" : "upgrade latchfs here");
+	return authority->reason;
+}
+
+static const char *reason_to_refuse(struct authority *authority, const struct introduction *introduction)
 {
 	size_t live = 0;
+	const struct peer *differing = NULL;
 	for (const struct peer *other = authority->peers; other; other = other->hh.next) {
 		live += !other->ended;
-		if (other->marker_inode != introduction->marker_inode && shares_volume(other, introduction->volume) &&
-		    !is_silent(authority, other))
-			return "this host sees other inode numbers than the volume's other hosts; "
-			       "mount the backing as they do, or make a new volume with keys=path";
+		bool tells_more = !differing || other->marker.sighting == SIGHTING_PRESENT;
+		if (tells_more && differs(authority, other, introduction))
+			differing = other;
 	}
+	if (differing)
+		return explain_difference(authority, differing, introduction->marker_seen);
 	return live < LIMIT_SESSIONS ? NULL : "the server has reached its limit of sessions";
 }
 

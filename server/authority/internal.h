@@ -8,6 +8,8 @@
 #include "core/timing.h"
 #include "server/authority/inspect.h"
 
+#include <string.h>
+
 struct queued_event {
 	STAILQ_ENTRY(queued_event) entry;
 	struct event event;
@@ -49,6 +51,10 @@ struct peer {
 	LIST_HEAD(, question) questions;
 	int64_t round_trip_ms;
 	int64_t unheard_since_ms; /* when it was first asked one since its last request, or 0 */
+
+	/* Roll calls. It is asked one at a time. */
+	uint64_t roll_call_asked, roll_call_answered;
+	struct marker_look marker; /* its last answer */
 
 	/* Slots. */
 	uint64_t offered, claiming, claimed, to_withdraw;
@@ -143,7 +149,12 @@ struct authority {
 	struct key *listed_last; /* where the last page of a listing ended */
 
 	struct authority_counters counters;
+	uint64_t roll_calls; /* counts them, and so numbers them */
+
+	/* Room for the reply that is being made. Only what comes before `batch` starts as zero. */
 	struct event batch[LIMIT_BATCH];
+	struct witness witnesses[LIMIT_WITNESSES];
+	char reason[LIMIT_REASON_BYTES];
 };
 
 static inline struct peer *peer_of(const struct lock_party *party)
@@ -173,6 +184,16 @@ static inline bool peer_is_absent(const struct authority *authority, const struc
 	       authority->now - peer->heard_ms > WAITER_ABSENT_MS;
 }
 
+static inline bool peer_is_silent(const struct authority *authority, const struct peer *peer)
+{
+	return authority->now >= later(peer->heard_ms + authority->lease_ms, authority->no_revoke_before_ms);
+}
+
+static inline bool peer_is_of_volume(const struct peer *peer, const char *volume)
+{
+	return !peer->ended && peer->volume && volume && strcmp(peer->volume, volume) == 0;
+}
+
 /* authority.c: every entry point starts and ends with these. */
 void authority_enter(struct authority *authority, int64_t now);
 void authority_leave(struct authority *authority);
@@ -192,12 +213,24 @@ void stream_tick(struct authority *authority, struct peer *peer);
 void stream_discard_events(struct peer *peer, uint64_t through);
 
 /* admission.c */
+/* Comes before a join is judged. If its marker has another inode number than the volume's mounts gave, they look at
+ * theirs again. Returns true, with the reply, while the join must wait for that or be made anew. */
+bool admission_defers(struct authority *authority, const struct request *request, struct reply *ret_reply);
 /* Judges a join. Fills in the refusal only if it returns false. */
 bool admission_allows(struct authority *authority, const struct introduction *introduction, struct reply *ret_refusal);
 /* Counts and reports a request that is meant for another service. */
 void admission_refuse_foreign(struct authority *authority, const struct request *request, struct reply *ret_refusal);
 /* Takes in what a request says about its mount. May revoke this session or another of its volume. */
 void admission_introduce(struct authority *authority, struct peer *peer, const struct introduction *introduction);
+
+/* roll_call.c */
+/* The number that the request quotes, or that of a new roll call. */
+uint64_t roll_call_number(struct authority *authority, const struct request *request);
+/* Asks the mount, if it can be asked and has not been. Returns whether its answer is still to come. */
+bool roll_call_ask(struct authority *authority, struct peer *peer, uint64_t number);
+void roll_call_take_answer(struct peer *peer, const struct op *op);
+/* Adds the progress of the request's roll call to the reply. */
+void roll_call_serve(struct authority *authority, const struct request *request, struct reply *reply);
 
 /* roster.c */
 struct peer *peer_find(const struct authority *authority, uint64_t session);

@@ -180,6 +180,9 @@ int op_apply(struct authority *authority, struct peer *peer, const struct op *op
 	case OP_ANSWER:
 		question_take_answer(authority, peer, op);
 		break;
+	case OP_MARKER:
+		roll_call_take_answer(peer, op);
+		break;
 	case OP_WAITS:
 		send_edges(authority, peer);
 		break;

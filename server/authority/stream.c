@@ -241,8 +241,12 @@ static struct peer *route(struct authority *authority, const struct request *req
 		authority->epoch_shown = request->epoch;
 	if (request->server != authority->server) {
 		*ret_refusal = (struct reply){ .status = STATUS_ELSEWHERE, .reason = "see the list of members" };
+		if (request->calls_roll)
+			roll_call_serve(authority, request, ret_refusal);
 		return NULL;
 	}
+	if (request->join && admission_defers(authority, request, ret_refusal))
+		return NULL;
 	return peer_admit(authority, request, ret_refusal);
 }
 

@@ -1,5 +1,6 @@
 #include "server/ctl/commands.h"
 #include "server/ctl/doctor/doctor.h"
+#include "server/ctl/init.h"
 #include "server/ctl/output.h"
 #include "support/keyring.h"
 
@@ -32,6 +33,7 @@ static const struct command commands[] = {
 	{ "sessions", " [PATH]", 0, 1, .remote = command_sessions },
 	{ "evict", " HOST [PATH]", 1, 1, .remote = command_evict },
 	{ "drain", "", 0, 0, .remote = command_drain },
+	{ "init", " [--restore | --copy] DIR", 1, 0, .local = command_init },
 	{ "keygen", " FILE", 1, 0, .local = command_keygen },
 	{ "doctor", " DIR [DIR]", 1, 1, .local = command_doctor },
 };
@@ -42,6 +44,8 @@ static enum exit_status run_command(const struct command *command, const struct 
 	if (count < command->required || count > command->required + command->optional)
 		return complain(EXIT_USAGE, "the usage is: latchctl [OPTION]... %s%s", command->name,
 				command->operands);
+	if (command->local != command_init && init_options_given(&options->init))
+		return complain(EXIT_USAGE, "--restore, --copy, --keys, --local and --volume are only for init");
 	if (command->local)
 		return command->local(options);
 	struct service service;

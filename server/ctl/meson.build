@@ -4,6 +4,7 @@ latchctl_sources = files(
   'doctor/scratch.c',
   'doctor/trials.c',
   'health.c',
+  'init.c',
   'locks.c',
   'main.c',
   'metrics.c',

@@ -18,6 +18,9 @@ const char ctl_usage[] =
 	"  sessions [PATH]      the mounts that the service knows\n"
 	"  evict HOST [PATH]    fence a host's mounts, or one session, and pass their locks on\n"
 	"  drain                hand the slots of --server to the other members, and stop it\n"
+	"  init DIR             make a backing directory a volume, without mounting it\n"
+	"  init --restore DIR   put back the marker that a mounted volume has lost\n"
+	"  init --copy DIR      give a copy of a volume its own id\n"
 	"  keygen FILE          write a new key\n"
 	"  doctor DIR [DIR]     check a backing directory, or two mounts of one volume\n"
 	"\n"
@@ -26,6 +29,9 @@ const char ctl_usage[] =
 	"  --ca-file FILE       the CA of an https server\n"
 	"  --timeout SECONDS    how long to wait for each reply (10)\n"
 	"  --no-recall          list delegations themselves, instead of the locks under them\n"
+	"  --keys inode|path    how init's volume names its files; by default, as suits the backing\n"
+	"  --local              init's volume is for -o local, with no server\n"
+	"  --volume ID          the volume that init --restore means, if no mount can say\n"
 	"  --json               print JSON\n"
 	"  -h, --help           show this text\n"
 	"  -V, --version        show the version\n"
@@ -34,13 +40,24 @@ const char ctl_usage[] =
 
 static const struct option long_options[] = {
 	{ "ca-file", required_argument, NULL, 'c' },
+	{ "copy", no_argument, NULL, 'C' },
 	{ "help", no_argument, NULL, 'h' },
 	{ "json", no_argument, NULL, 'j' },
 	{ "key-file", required_argument, NULL, 'k' },
+	{ "keys", required_argument, NULL, 'K' },
+	{ "local", no_argument, NULL, 'L' },
 	{ "no-recall", no_argument, NULL, 'n' },
+	{ "restore", no_argument, NULL, 'R' },
 	{ "server", required_argument, NULL, 's' },
 	{ "timeout", required_argument, NULL, 't' },
 	{ "version", no_argument, NULL, 'V' },
+	{ "volume", required_argument, NULL, 'I' },
+	/* Abbreviations that scripts may use, and that init's options would make ambiguous. */
+	{ "c", required_argument, NULL, 'c' },
+	{ "k", required_argument, NULL, 'k' },
+	{ "ke", required_argument, NULL, 'k' },
+	{ "key", required_argument, NULL, 'k' },
+	{ "v", no_argument, NULL, 'V' },
 	{ 0 },
 };
 
@@ -76,6 +93,11 @@ int ctl_options_parse(int count, char **arguments, struct ctl_options *ret_optio
 			return -EINVAL;
 		options.key_file = code == 'k' ? optarg : options.key_file;
 		options.ca_file = code == 'c' ? optarg : options.ca_file;
+		options.init.keys = code == 'K' ? optarg : options.init.keys;
+		options.init.volume = code == 'I' ? optarg : options.init.volume;
+		options.init.restore |= code == 'R';
+		options.init.copy |= code == 'C';
+		options.init.local |= code == 'L';
 		options.json |= code == 'j';
 		options.no_recall |= code == 'n';
 		options.help |= code == 'h';

@@ -25,6 +25,10 @@ struct ctl_options {
 	const char *key_file, *ca_file;
 	int64_t timeout_ms;
 	bool json, no_recall, help, version;
+	struct init_options {
+		bool restore, copy, local;
+		const char *volume, *keys; /* NULL unless given */
+	} init;
 	char **words; /* the command and its operands, ending in NULL */
 	size_t word_count;
 };

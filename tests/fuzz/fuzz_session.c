@@ -52,6 +52,11 @@ static void notice(void *context, enum session_notice what, const char *text)
 	REQUIRE(fuzz_is_printable(text));
 }
 
+static uint64_t check_marker(void *context)
+{
+	return 1;
+}
+
 static void settle(struct scene *scene)
 {
 	for (const struct lock_call *call; (call = session_next_finished(scene->session)); scene->finished++)
@@ -106,6 +111,7 @@ static void step(struct scene *scene, const char *line, size_t length)
 	} else {
 		scene->now += PAUSE_MS;
 		session_tick(scene->session, scene->now);
+		session_marker_checked(scene->session, 1, (struct marker_look){ SIGHTING_PRESENT, 2 }, scene->now);
 	}
 }
 
@@ -143,6 +149,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		.describe = describe,
 		.lost = lost,
 		.notice = notice,
+		.check_marker = check_marker,
 	};
 	scene.session = session_new(&config, &hooks, scene.now);
 	REQUIRE(scene.session);

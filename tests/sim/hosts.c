@@ -3,6 +3,7 @@
 #include "core/timing.h"
 #include "tests/sim/callers.h"
 #include "tests/sim/calls.h"
+#include "tests/sim/markers.h"
 #include "tests/sim/messages.h"
 #include "tests/sim/network.h"
 #include "tests/sim/weather.h"
@@ -123,6 +124,8 @@ static void run_lane(struct host *host, unsigned link, enum lane lane, int64_t n
 		network_abandon(flight->exchange);
 		host_on_outcome(host, link, lane, NULL);
 	} else if (session_next_request(host->session, link, lane, now, &request, &flight->ticket)) {
+		/* Whoever asks who is there may be about to make a volume. */
+		request.calls_roll = link == 0 && chance(30);
 		flight->exchange = network_send(host, &flight->ticket, &request);
 	}
 	host_collect(host);
@@ -186,7 +189,7 @@ static void configure(struct host *host)
 		.servers = addresses[host->index],
 		.server_count = server_count,
 		.service = SERVICE_ID,
-		.introduction = { host->machine.name, "/mnt", VOLUME_ID, volume.by_path ? 0 : 2 },
+		.introduction = { host->machine.name, "/mnt", VOLUME_ID, markers_inode_at_mount(), 0 },
 		.timeout_ms = world.weather == WEATHER_STORM ? random_scale(50, 5000) : 20000,
 		.backoff_min_ms = 20,
 		.backoff_max_ms = 200,
@@ -209,6 +212,7 @@ static void configure(struct host *host)
 		.admit = calls_admit,
 		.start_publish = start_publish,
 		.granted = calls_on_granted,
+		.check_marker = markers_start_check,
 	};
 }
 

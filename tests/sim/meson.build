@@ -10,6 +10,7 @@ simulate = executable(
   'hosts.c',
   'ledger.c',
   'main.c',
+  'markers.c',
   'messages.c',
   'network.c',
   'renames.c',

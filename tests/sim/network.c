@@ -1,5 +1,6 @@
 #include "tests/sim/network.h"
 
+#include "tests/sim/markers.h"
 #include "tests/sim/messages.h"
 
 #include <string.h>
@@ -119,8 +120,11 @@ static void check_events_are_known(const struct server *server, const struct req
 				   const struct reply *reply)
 {
 	bool both_are_new = !server->is_old && request->features;
-	for (size_t i = 0; i < reply->event_count; i++)
-		CHECK(both_are_new || reply->events[i].kind != EVENT_QUESTION, "a question involves an old party");
+	for (size_t i = 0; i < reply->event_count; i++) {
+		enum event_kind kind = reply->events[i].kind;
+		CHECK(both_are_new || kind != EVENT_QUESTION, "a question involves an old party");
+		CHECK(both_are_new || kind != EVENT_CHECK_MARKER, "a roll call involves an old party");
+	}
 }
 
 static void check_ops_are_known(const struct server *server, const struct request *request, uint64_t incarnation)
@@ -129,6 +133,7 @@ static void check_ops_are_known(const struct server *server, const struct reques
 	for (size_t i = 0; i < request->op_count && request->server == incarnation; i++) {
 		enum op_kind kind = request->ops[i].kind;
 		CHECK(both_are_new || (kind != OP_GOING && kind != OP_ANSWER), "an answer involves an old party");
+		CHECK(both_are_new || kind != OP_MARKER, "a marker's check involves an old party");
 		CHECK(!both_are_new || kind != OP_CLOSING, "a close that released nothing cost a request");
 	}
 }
@@ -142,6 +147,7 @@ void network_reply(void *context, void *connection, const struct reply *reply)
 	      server->machine.name);
 	check_ops_are_known(server, delivery->exchange->request, reply->server);
 	check_events_are_known(server, delivery->exchange->request, reply);
+	markers_check_reply(server, reply);
 	delivery->waiting = false;
 	DL_DELETE(server->unanswered, delivery);
 	if (server->machine.up) {

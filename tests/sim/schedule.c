@@ -5,6 +5,7 @@
 #include "tests/sim/callers.h"
 #include "tests/sim/freshness.h"
 #include "tests/sim/limits_override.h"
+#include "tests/sim/markers.h"
 #include "tests/sim/network.h"
 #include "tests/sim/renames.h"
 #include "tests/sim/verdicts.h"
@@ -74,6 +75,7 @@ static void set_up(uint64_t seed, const struct store_model *store)
 	freshness_setup();
 	verdicts_setup();
 	renames_setup();
+	markers_setup();
 	network_setup();
 	servers_setup(store);
 	callers_setup();

@@ -32,16 +32,20 @@ static const struct op full_op = {
 	.slots = 8,
 	.epoch = 9,
 	.question = 10,
+	.marker = { SIGHTING_CHANGED, 11 },
 };
-static const struct request full_request = { 1,	 2,  3, { 4, [15] = 5 }, 6,  7,	 8,   { "host", "/mnt", "v", 9 }, 10,
-					     11, 12, 1, &full_op,	 13, 14, true };
+static const struct request full_request = {
+	1,    2,    3,	{ 4, [15] = 5 }, 6, 7, 8, { "host", "/mnt", "v", 9, 15 }, 10, 11, 12, 1, &full_op, 13, 14,
+	true, true, 16,
+};
 static const struct event full_event = {
 	EVENT_CONFLICT, 1, 2, "k", true, MODE_WRITE,	       { 0, { 3, 4 }, CLASS_TREE, MODE_READ, true },
 	true,		5, 6, 7,   true, { 8, 9, 10, 11, 12 }, 13,
 };
 static const struct member members[] = { { 1, "a:1" }, { 2, "" } };
-static const struct reply full_reply = { STATUS_LOST, "why", 1, 2, 3, 4000,	   5, 2,
-					 members,     6,     7, 8, 1, &full_event, 9, true };
+static const struct witness full_witness = { "host", "/mnt", "v", true, { SIGHTING_GONE, 1 } };
+static const struct reply full_reply = { STATUS_LOST, "why", 1,		  2, 3,	   4000, 5,  2, members,       6, 7,
+					 8,	      1,     &full_event, 9, true, 10,	 11, 1, &full_witness, 12 };
 
 static char error[WIRE_ERROR_BYTES];
 
@@ -92,6 +96,12 @@ static void every_reply_field_survives(void **state)
 		match(&((struct member *)reply->members)[i].address, members[i].address);
 	assert_memory_equal(reply->members, members, sizeof members);
 	match(&reply->reason, full_reply.reason);
+	struct witness *witness = (struct witness *)reply->witnesses;
+	match(&witness->host, full_witness.host);
+	match(&witness->mountpoint, full_witness.mountpoint);
+	match(&witness->volume, full_witness.volume);
+	assert_memory_equal(witness, &full_witness, sizeof *witness);
+	reply->witnesses = &full_witness;
 	reply->members = members;
 	reply->events = &full_event;
 	assert_memory_equal(reply, &full_reply, sizeof *reply);

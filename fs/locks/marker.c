@@ -1,0 +1,36 @@
+#include "fs/locks/marker.h"
+
+static enum sighting sighting_of(enum health_state state)
+{
+	switch (state) {
+	case HEALTH_OK:
+		return SIGHTING_PRESENT;
+	case MARKER_GONE:
+		return SIGHTING_GONE;
+	case MARKER_CHANGED:
+		return SIGHTING_CHANGED;
+	case BACKING_HUNG:
+	case BACKING_FAILED:
+		break;
+	}
+	return SIGHTING_UNKNOWN;
+}
+
+static void on_report(void *context, const struct health_report *report)
+{
+	struct locks *locks = context;
+	struct marker_look marker = { .sighting = sighting_of(report->state) };
+	if (marker.sighting == SIGHTING_PRESENT)
+		marker.inode = report->marker_inode;
+	lock_client_marker_checked(locks->client, report->check, marker);
+}
+
+void marker_report_checks(struct locks *locks)
+{
+	health_listen(locks->health, on_report, locks);
+}
+
+uint64_t marker_start_check(struct locks *locks)
+{
+	return health_request_check(locks->health);
+}

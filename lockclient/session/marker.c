@@ -1,0 +1,40 @@
+/* The volume's marker: answering roll calls, and joining a volume whose marker has a new inode number. */
+#include "lockclient/session/internal.h"
+
+void marker_on_question(struct session *session, struct link *link, const struct event *event)
+{
+	if (!(link->stream.features & FEATURE_MARKERS))
+		return;
+	link->stream.marker_question = event->question;
+	link->stream.marker_check = session->hooks.check_marker(session->hooks.context);
+}
+
+/* With no memory for the op, the next check answers. */
+static void answer(struct link *link, uint64_t check, struct marker_look marker)
+{
+	struct stream_state *stream = &link->stream;
+	if (!stream->marker_question || check < stream->marker_check)
+		return;
+	struct op op = { .kind = OP_MARKER, .question = stream->marker_question, .marker = marker };
+	if (op_push(link, NULL, &op))
+		stream->marker_question = 0;
+}
+
+void session_marker_checked(struct session *session, uint64_t check, struct marker_look marker, int64_t now)
+{
+	session_enter(session, now);
+	bool has_inode_keys = session->numbering != 0;
+	if (has_inode_keys && marker.sighting == SIGHTING_PRESENT)
+		session->marker_seen = marker.inode;
+	FOR_EACH_LINK(link, session)
+		answer(link, check, marker);
+	session_leave(session);
+}
+
+/* Once a server has accepted the session, every other must hear the same number. */
+void marker_on_reply(struct session *session, struct link *link, const struct reply *reply)
+{
+	link->roll_call = reply->roll_call;
+	if (reply->numbering && session->numbering && !session->enrolled)
+		session->numbering = reply->numbering;
+}
