@@ -63,6 +63,15 @@ prints nothing.
 	Make the cluster member named by *--server* hand its slots to the others and
 	exit. Returns when it has. A single server, or the last member, refuses.
 
+*init* _DIR_
+	Make the backing directory _DIR_ a volume of the service that *--server*
+	names, without mounting it. It first has the service's live mounts check
+	their markers, and refuses if one finds its own gone or changed. That
+	normally takes no time, and at most a lease. It also refuses a directory that
+	is a volume, is inside one or holds one. If root may not write in _DIR_, as on
+	an export with root_squash, it writes as the directory's owner. On a server
+	with keys it needs the shared key. See also *--restore* and *--copy*.
+
 *keygen* _FILE_
 	Write a new key, with mode 0600. It never overwrites a file.
 
@@ -94,6 +103,28 @@ prints nothing.
 	Make *locks* leave delegations alone, and list them instead of the locks
 	under them. Use it in a script that polls: a recall slows the mounts down
 	for two seconds.
+
+*--restore*
+	Make *init* put back the marker that a mounted volume has lost. The mounts
+	say what the marker was, and keep their locks. If they do not see the new
+	marker, _DIR_ was the wrong directory, and the marker is taken away again. It
+	never replaces a marker.
+
+*--copy*
+	Make *init* give _DIR_, a copy of a volume, its own id. It refuses if a host
+	has that very directory mounted, or if a mount of the volume cannot say.
+
+*--keys* *inode*|*path*
+	The key scheme of the volume that *init* makes. By default a new volume gets
+	what *keys=auto* would choose, and any other keeps its own.
+
+*--local*
+	Make *init* write a marker for *-o local*. No server or mount is asked.
+
+*--volume* _ID_
+	The volume that *init --restore* means. It is needed if several volumes miss
+	their markers, or if no mount can report it. If the server cannot name a
+	mount of the volume, *--keys* is needed too.
 
 *--json*
 	Print one JSON object. Later versions add fields, and keep those that
@@ -147,5 +178,5 @@ latchctl --json sessions /mnt/shared | jq -r '.sessions[] | select(.waiters > 0)
 
 # SEE ALSO
 
-*latchd*(8), *latchfs*(8), *lslocks*(8), and monitoring.md in the latchfs
-documentation.
+*latchd*(8), *latchfs*(8), *lslocks*(8), and monitoring.md and backups.md in
+the latchfs documentation.
