@@ -188,7 +188,7 @@ def test_a_drain_waits_for_a_silent_mount_only_if_it_held_something(world, held)
     lease = 3
     cluster = Cluster(world, members=2, lease=lease)
     leaver, heir = cluster.members
-    silent, other = world.pair(server=cluster.members)
+    silent, other = world.pair("nodelegate", server=cluster.members)
     files = cluster.files()
     p, f = opened(silent / files[heir if held == "nothing" else leaver])
     assert p.lock(f, WRITE) == OK
@@ -199,6 +199,7 @@ def test_a_drain_waits_for_a_silent_mount_only_if_it_held_something(world, held)
     wait_until(lambda: heir.metric("members") == 1, "the heir to see that it is alone")
     q, g = opened(other / files[leaver])
     assert q.lock(g, WRITE, wait=True) == OK
+    assert q.lock(g, UNLOCK) == OK  # so that no conflict would expose a lock that is wrongly handed in
     silent.resume()
     # A recovery that waits for a silent mount ends by revoking it, with its locks on every member.
     assert p.pwrite(f, b"late", 0) == (4 if held == "nothing" else "EIO")
