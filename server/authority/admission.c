@@ -8,15 +8,23 @@
 enum { FOREIGN_NOTICE_INTERVAL_MS = 60 * 1000 };
 
 /* Hosts that number a volume's files differently would lock different keys, so all its sessions must agree. A join is
- * checked only against those that this server has just heard from. One that is awaited was there first. */
+ * checked only against those that this server has just heard from. One that is awaited was there first. So is one
+ * that was overtaken at a new member of a cluster:
+ *   member    reads the roster, which lists mount A but not its volume
+ *   mount B   joins there, with nobody to differ from
+ *   mount A   learns of the member, and introduces itself */
 static void keep_one_numbering(struct authority *authority, struct peer *peer)
 {
+	bool was_listed_first = false; /* the hash keeps the order in which this server learnt of them */
 	for (struct peer *other = authority->peers; other && !peer->ended; other = other->hh.next) {
+		was_listed_first |= other == peer;
 		if (other == peer || !peer_is_of_volume(other, peer->volume))
 			continue;
 		if (other->marker_inode == peer->marker_inode)
 			return;
-		peer_revoke(authority, peer->awaited || peer_is_silent(authority, other) ? other : peer,
+		bool was_overtaken = authority->shared && was_listed_first && !peer_is_silent(authority, peer);
+		bool stays = peer->awaited || was_overtaken || peer_is_silent(authority, other);
+		peer_revoke(authority, stays ? other : peer,
 			    "it sees other inode numbers than another host of its volume");
 	}
 }

@@ -14,9 +14,15 @@ static void check_fields(const struct reply *reply)
 	REQUIRE(reply->member_count <= LIMIT_MEMBERS && reply->event_count <= LIMIT_BATCH);
 	for (size_t i = 0; i < reply->member_count; i++)
 		REQUIRE(reply->members[i].address && fuzz_is_printable(reply->members[i].address));
+	REQUIRE(reply->witness_count <= LIMIT_WITNESSES);
+	for (size_t i = 0; i < reply->witness_count; i++) {
+		const struct witness *witness = &reply->witnesses[i];
+		REQUIRE(witness->host && witness->mountpoint && witness->volume);
+		REQUIRE(fuzz_is_printable(witness->host) && witness->marker.sighting <= SIGHTING_CHANGED);
+	}
 	for (size_t i = 0; i < reply->event_count; i++) {
 		const struct event *event = &reply->events[i];
-		REQUIRE(event->kind <= EVENT_QUESTION && event->lock.range.first <= event->lock.range.last);
+		REQUIRE(event->kind <= EVENT_CHECK_MARKER && event->lock.range.first <= event->lock.range.last);
 		REQUIRE(event->kind != EVENT_GRANTED || (event->call && event->key));
 	}
 }

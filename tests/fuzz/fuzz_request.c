@@ -10,7 +10,7 @@
 static void check_op(const struct op *op)
 {
 	REQUIRE(0 <= op->lock.range.first && op->lock.range.first <= op->lock.range.last);
-	REQUIRE(op->kind <= OP_ANSWER && op->lock.mode <= MODE_WRITE && op->lock.class <= CLASS_TREE);
+	REQUIRE(op->kind <= OP_MARKER && op->lock.mode <= MODE_WRITE && op->lock.class <= CLASS_TREE);
 	REQUIRE(fuzz_is_printable(op->key) && fuzz_is_printable(op->label.command) &&
 		fuzz_is_printable(op->label.path));
 	if (op->kind == OP_LOCK || op->kind == OP_QUERY)
