@@ -93,8 +93,10 @@ static bool is_ledger_complete(void)
 static void check_refusal(const struct call *call)
 {
 	CHECK(!call->blocking, "a blocking call was refused");
+	/* With no questions, the unlock of a closed file may take longer over a slow link than a try waits for it. */
+	bool skip_closed = !world.has_old_parties || !network_distance();
 	CHECK(!is_ledger_complete() ||
-		      last_obstacle((struct search){ .call = call, .skip_closed = true }) >= call->began,
+		      last_obstacle((struct search){ .call = call, .skip_closed = skip_closed }) >= call->began,
 	      "refused for nothing: nobody held a lock in the way on %s", key_text(call->claim.file->key));
 }
 
