@@ -116,6 +116,8 @@ int lock_request_admit(struct lock_call *call)
 	assert(call->action == CALL_LOCK);
 	if (handle_locks_of(request->handle)->lost)
 		return -EIO;
+	if (*request->locks->phase >= MOUNT_PUBLISHING)
+		return -ENOLCK;
 	if (request->refresh_result < 0) {
 		bool is_backings_fault = request->refresh_result != -ENOMEM && request->refresh_result != -ENOTCONN;
 		return is_backings_fault ? -EIO : -ENOLCK;
