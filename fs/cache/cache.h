@@ -87,7 +87,7 @@ struct cached_node {
 	atomic_ullong sized; /* the generation in which the kernel's size was last checked */
 
 	bool sizing;		      /* a grant is checking it; the refresh's mutex */
-	atomic_uint tasks;	      /* of kernel_try_on, that have yet to end */
+	atomic_uint overdue_tasks;    /* of kernel_try_on, that have outlasted their wait and have yet to end */
 	atomic_uint misplaced_writes; /* whose pages have yet to be dropped */
 
 	struct node_attributes {

@@ -25,6 +25,7 @@ struct node_task {
 	struct node *node;
 	node_action *action;
 	off_t end;
+	atomic_bool is_decided; /* set by its end or by the end of the wait for it, whichever is first */
 };
 
 static struct node_task *node_task_new(struct cache *cache, struct node *node, node_action *action, off_t end)
@@ -59,20 +60,32 @@ static void act_and_count(struct task *task)
 {
 	struct node_task *work = CONTAINER_OF(task, struct node_task, task);
 	work->action(work->cache, work->node, work->end);
-	cached_node_of(work->node)->tasks--;
+	bool was_overdue = atomic_exchange(&work->is_decided, true);
+	if (was_overdue)
+		cached_node_of(work->node)->overdue_tasks--;
 	node_unref(work->cache->setup.tree, work->node);
+}
+
+/* The count rises first, so that the task's end cannot take it below zero. */
+static void count_as_overdue(struct node_task *work, struct node *node)
+{
+	cached_node_of(node)->overdue_tasks++;
+	bool has_just_ended = atomic_exchange(&work->is_decided, true);
+	if (has_just_ended)
+		cached_node_of(node)->overdue_tasks--;
 }
 
 bool kernel_try_on(struct cache *cache, struct node *node, node_action *action, off_t end, int64_t patience_ms)
 {
-	atomic_uint *tasks = &cached_node_of(node)->tasks;
-	struct node_task *work = ++*tasks <= MOST_TASKS_PER_FILE ? node_task_new(cache, node, action, end) : NULL;
-	if (!work) {
-		--*tasks;
+	if (cached_node_of(node)->overdue_tasks >= MOST_OVERDUE_TASKS)
 		return false;
-	}
+	struct node_task *work = node_task_new(cache, node, action, end);
+	if (!work)
+		return false;
 	task_start(&work->task, cache->setup.pool, act_and_count);
 	bool ended = task_await(&work->task, patience_ms);
+	if (!ended)
+		count_as_overdue(work, node);
 	task_detach(&work->task);
 	return ended;
 }

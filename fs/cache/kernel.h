@@ -11,7 +11,7 @@
 
 #include "fs/cache/cache.h"
 
-enum { MOST_WAITING_WORKERS = 64, MOST_TASKS_PER_FILE = 8 };
+enum { MOST_WAITING_WORKERS = 64, MOST_OVERDUE_TASKS = 8 };
 
 /* Runs a job that waits for the kernel: on this thread while few do so, or else in the pool. */
 void kernel_run(struct cache *cache, struct job *job);
@@ -21,7 +21,7 @@ typedef void node_action(struct cache *cache, struct node *node, off_t end);
 /* As kernel_run. Returns 0, or -ENOMEM with nothing done. */
 int kernel_run_on(struct cache *cache, struct node *node, node_action *action, off_t end);
 /* Runs it in the pool, and waits at most that long for its end. Returns whether that came. It does nothing if memory
- * is short, or if so many earlier ones for the file have yet to end that it probably hangs. */
+ * is short, or if so many earlier ones for the file are overdue that it probably hangs. */
 bool kernel_try_on(struct cache *cache, struct node *node, node_action *action, off_t end, int64_t patience_ms);
 
 /* Around any call to the kernel. The first returns 0, or -ENOTCONN if the mount is ending; then skip the second. */

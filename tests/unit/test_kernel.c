@@ -65,6 +65,33 @@ static void a_try_is_awaited_only_so_long_and_still_ends(void **state)
 	AWAIT(drops == 1);
 }
 
+static void tries_that_are_still_awaited_turn_no_other_away(void **state)
+{
+	struct background workers[MOST_OVERDUE_TASKS + 1];
+	rig.notices[PAGES_DROPPED].stuck = true;
+	for (int i = 0; i <= MOST_OVERDUE_TASKS; i++) {
+		rig.awaited_ms = 0;
+		rig.awake_ms++;
+		background_start(&workers[i], try_drop, NULL);
+		AWAIT(rig.awaited_ms == rig.awake_ms + PATIENCE_MS || workers[i].ended);
+	}
+	rig.notices[PAGES_DROPPED].stuck = false;
+	for (int i = 0; i <= MOST_OVERDUE_TASKS; i++)
+		background_join(&workers[i]);
+	assert_int_equal(drops, MOST_OVERDUE_TASKS + 1);
+}
+
+static void overdue_tries_turn_others_away_until_they_end(void **state)
+{
+	rig.notices[PAGES_DROPPED].stuck = true;
+	for (int i = 0; i <= MOST_OVERDUE_TASKS; i++)
+		assert_false(kernel_try_on(&rig.cache, file, drop, 0, 0));
+	rig.notices[PAGES_DROPPED].stuck = false;
+	rig_await_idle_pool();
+	assert_int_equal(drops, MOST_OVERDUE_TASKS);
+	assert_true(kernel_try_on(&rig.cache, file, drop, 0, PATIENCE_MS));
+}
+
 static void a_file_that_the_kernel_has_forgotten_needs_no_drop(void **state)
 {
 	rig.notices[PAGES_DROPPED].result = -ENOENT;
@@ -111,6 +138,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		PLANTED_TEST(only_so_many_workers_wait_and_the_pool_does_the_rest),
 		PLANTED_TEST(a_try_is_awaited_only_so_long_and_still_ends),
+		PLANTED_TEST(tries_that_are_still_awaited_turn_no_other_away),
+		PLANTED_TEST(overdue_tries_turn_others_away_until_they_end),
 		PLANTED_TEST(a_file_that_the_kernel_has_forgotten_needs_no_drop),
 		PLANTED_TEST(a_mount_that_is_releasing_ends_its_calls_and_makes_no_more),
 		cmocka_unit_test(lack_of_memory_does_nothing),
