@@ -83,6 +83,22 @@ bool size_is_checked(struct cache *cache, struct node *node)
 	return cached_node_of(node)->sized == cache->generation;
 }
 
+/* Whether the error says that the file's name does not lead to it. */
+static bool is_out_of_reach(int result)
+{
+	switch (-result) {
+	case ENOENT:
+	case ESTALE:
+	case ENOTDIR:
+	case EACCES:
+	case ELOOP:
+	case ENAMETOOLONG:
+		return true;
+	default:
+		return false;
+	}
+}
+
 int size_check(struct cache *cache, struct handle *handle)
 {
 	struct node *node = handle->node;
@@ -99,8 +115,10 @@ int size_check(struct cache *cache, struct handle *handle)
 	r = is_right ? 0 : size_renew(cache, node);
 	if (r == 0)
 		cached_node_of(node)->sized = generation;
-	/* A file that its name no longer leads to can still be locked, and the next grant tries again. */
-	return r == -ENOMEM ? r : 0;
+	/* A file that its name no longer leads to can still be locked. So can one whose size never stands still, as
+	 * writers on this host are appending to it. The next grant tries again. */
+	bool keeps_changing = r == -EAGAIN;
+	return is_out_of_reach(r) || keeps_changing ? 0 : r;
 }
 
 static void renew(struct cache *cache, struct node *node, off_t unused)

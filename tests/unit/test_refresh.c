@@ -5,6 +5,8 @@
 #include "fs/cache/refresh.h"
 #include "tests/unit/layers_rig.h"
 
+#include <sys/resource.h>
+
 enum { SHARERS = 20 };
 
 struct wish {
@@ -165,6 +167,26 @@ static void a_size_that_cannot_be_read_stays_owed(void **state)
 	assert_true(is_owed(1));
 }
 
+static void a_size_that_cannot_be_renewed_fails_it(void **state)
+{
+	rig_write("locked", "123");
+	struct rlimit usual;
+	assert_int_equal(getrlimit(RLIMIT_NOFILE, &usual), 0);
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, usual.rlim_max }), 0);
+	int r = refresh_for(1);
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &usual), 0);
+	assert_int_equal(r, -EMFILE);
+	assert_true(is_owed(1));
+}
+
+static void a_file_that_has_lost_its_name_can_still_be_locked(void **state)
+{
+	rig_write("locked", "123");
+	rig_move("locked", "elsewhere");
+	assert_int_equal(refresh_for(1), 0);
+	assert_true(is_owed(1));
+}
+
 static void one_that_is_withdrawn_before_it_begins_stays_owed(void **state)
 {
 	struct wish wish;
@@ -284,6 +306,8 @@ int main(void)
 		PLANTED_TEST(a_suspect_write_makes_one_owed),
 		cmocka_unit_test(a_failed_one_stays_owed),
 		PLANTED_TEST(a_size_that_cannot_be_read_stays_owed),
+		PLANTED_TEST(a_size_that_cannot_be_renewed_fails_it),
+		PLANTED_TEST(a_file_that_has_lost_its_name_can_still_be_locked),
 		PLANTED_TEST(one_that_is_withdrawn_before_it_begins_stays_owed),
 		PLANTED_TEST(one_that_is_withdrawn_from_the_queue_ends_at_once_and_stays_owed),
 		PLANTED_TEST(grants_from_before_it_began_share_it),
