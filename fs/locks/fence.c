@@ -169,9 +169,9 @@ int fence_await_change(struct locks *locks, fuse_req_t request)
 	return await_change(locks, request, NULL) == -EINTR ? -EINTR : 0;
 }
 
-bool fence_is_open(struct locks *locks)
+bool fence_has_doubt(struct locks *locks)
 {
-	return verdict_all_is_well(locks);
+	return !lock_client_is_safe(locks->client);
 }
 
 bool fence_would_wait(struct locks *locks, const struct fence_caller *caller)

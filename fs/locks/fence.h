@@ -30,8 +30,8 @@ void fence_identify(struct locks *locks, fuse_req_t request, struct fence_caller
 /* Never sleeps. Returns 0, -EIO, or -EAGAIN if only fence_check_change can tell. */
 int fence_peek_change(struct locks *locks, const struct fence_caller *caller);
 
-/* Whether nothing on the mount is in doubt or lost. It takes no lock. */
-bool fence_is_open(struct locks *locks);
+/* Whether any lock is in doubt, so that a change may have to wait. It takes no mutex. */
+bool fence_has_doubt(struct locks *locks);
 
 /* For a wait that is made ahead of the change, which is then checked as usual. */
 bool fence_would_wait(struct locks *locks, const struct fence_caller *caller);

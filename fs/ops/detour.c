@@ -36,7 +36,7 @@ static void forget(struct detours *detours, struct detour *detour)
 static void forget_lapsed(struct filesystem *filesystem)
 {
 	struct detours *detours = &filesystem->detours;
-	if (!fence_is_open(filesystem->locks))
+	if (fence_has_doubt(filesystem->locks))
 		return;
 	int64_t now_ms = clock_awake_ms();
 	while (detours->by_thread && detours->by_thread->until_ms < now_ms)

@@ -50,6 +50,7 @@ unit_tests = {
   'cost': [['authority_rig.c'], [counted]],
   'deadlock': [[], [core, allocation_faults]],
   'dentries': [[], [layers_rig]],
+  'detour': [['../../fs/ops/detour.c'], [layers_rig]],
   'dirty': [[], [layers_rig]],
   'handle': [[], [layers_rig]],
   'interval': [[], [core]],
