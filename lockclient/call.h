@@ -28,7 +28,7 @@ enum {
 	CALL_NEEDS_PUBLISH, /* nothing changed: publish up to `needs`, raise `published`, and submit again */
 };
 
-/* The positive result of the `admit` hook: the mount has started a refresh, and will report its end. */
+/* The positive result of the `admit` hook: the mount has started a refresh or a publish, and will report its end. */
 enum { GRANT_NEEDS_REFRESH = 1 };
 
 struct lock_call {
@@ -48,7 +48,7 @@ struct lock_call {
 	 * unlock of a part of a file, which gives -ENOLCK if there is no room to split a lock, and for an unlock in
 	 * doubt, which gives -EIO if the lock turns out to have been lost. */
 	int result;
-	enum publish_level needs;
+	enum publish_level needs; /* after CALL_NEEDS_PUBLISH, and for `admit` */
 	struct lock found; /* a query's answer, or what refused a try; MODE_NONE if nothing is in the way */
 	int32_t found_pid; /* 0 on another host */
 	/* For `admit`: the mount must have begun and finished a refresh since its counter reached this value. */

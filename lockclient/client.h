@@ -21,7 +21,8 @@ struct lock_client_hooks {
 	void (*standing_changed)(void *context);	 /* some doubt has ended: in a renewal, a release or a loss */
 	/* May be NULL. Asked just before any grant but a guard's is taken, with `call->refresh` set. Returns 0 to take
 	 * it, -errno to end the call with nothing changed, or GRANT_NEEDS_REFRESH: lock_client_refreshed must then
-	 * follow, exactly once, and only after it is this asked again. */
+	 * follow, exactly once, and only after it is this asked again. If `call->needs` is above `call->published`,
+	 * the grant is a downgrade: raise `published`, start that publish, and report it as a refresh. */
 	int (*admit)(void *context, struct lock_call *call);
 	/* Starts to publish the key up to PUBLISHED_ALL, before its delegation goes back. After 0,
 	 * lock_client_published must follow, exactly once, and `key` is good until then. After -errno it is asked again

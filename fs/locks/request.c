@@ -27,10 +27,16 @@ struct lock_request {
 	struct file_key *key;
 	int error;
 
-	/* The client's mutex. From lock_request_admit until lock_client_refreshed, they belong to the refresh's job. */
+	/* The client's mutex. From lock_request_admit until lock_client_refreshed, they belong to the job in hand. */
 	struct refresh refresh;
 	bool has_refreshed;
 	int refresh_result;
+	struct grant_publish {
+		struct job job;
+		struct node *node; /* a reference, as the caller may be answered and close the file meanwhile */
+		enum publish_level level;
+		int result;
+	} downgrade;
 };
 
 /* A grant that comes on the submitter's own round trip is refreshed there too, which saves waking a thread. */
@@ -107,6 +113,36 @@ static void on_refreshed(struct refresh *refresh, int result)
 	unref(request);
 }
 
+static void publish_for_downgrade(struct job *job)
+{
+	struct lock_request *request = CONTAINER_OF(job, struct lock_request, downgrade.job);
+	struct locks *locks = request->locks;
+	struct grant_publish *publish = &request->downgrade;
+	struct lock_call stand_in = { .action = CALL_LOCK, .needs = publish->level }; /* the call is the client's */
+	publish->result = publish_for_call(locks, publish->node, &stand_in);
+	node_unref(locks->tree, publish->node);
+	lock_client_refreshed(locks->client, &request->call);
+	unref(request);
+}
+
+/* It comes after the refresh, so that as little as possible is written between it and the downgrade. */
+static int admit_once_published(struct lock_request *request)
+{
+	struct lock_call *call = &request->call;
+	if (call->published >= call->needs)
+		return 0;
+	call->published = call->needs;
+	request->references++;
+	request->downgrade = (struct grant_publish){
+		.job.run = publish_for_downgrade,
+		.node = request->handle->node,
+		.level = call->needs,
+	};
+	node_ref(request->locks->tree, request->handle->node);
+	pool_add(request->locks->cache->setup.pool, &request->downgrade.job);
+	return GRANT_NEEDS_REFRESH;
+}
+
 /* The client keeps the deadline. If the refresh outlasts it, the grant goes back and the caller is answered, while the
  * refresh goes on by itself. */
 int lock_request_admit(struct lock_call *call)
@@ -118,6 +154,8 @@ int lock_request_admit(struct lock_call *call)
 		return -EIO;
 	if (*request->locks->phase >= MOUNT_PUBLISHING)
 		return -ENOLCK;
+	if (request->downgrade.result < 0)
+		return request->downgrade.result;
 	if (request->refresh_result < 0) {
 		bool is_backings_fault = request->refresh_result != -ENOMEM && request->refresh_result != -ENOTCONN;
 		return is_backings_fault ? -EIO : -ENOLCK;
@@ -128,7 +166,7 @@ int lock_request_admit(struct lock_call *call)
 	/* Other files' grants may have begun new refreshes since its own, and chasing those might never end. */
 	bool own_refresh_serves = request->has_refreshed && freshness_covers(request->refresh.need, need);
 	if (own_refresh_serves || !refresh_is_needed(cache, request->handle, need))
-		return 0;
+		return admit_once_published(request);
 
 	request->references++;
 	refresh_prepare(&request->refresh, cache, request->handle, need, on_refreshed);

@@ -65,6 +65,8 @@ void call_set_stage(struct session *session, struct lock_call *call, enum call_s
 	state->link = NULL;
 	state->retry_ms = NEVER;
 	state->stage = stage;
+	if (stage == STAGE_HELD || stage == STAGE_LOCAL)
+		call->published = PUBLISHED_NOTHING; /* its owner may write while it waits */
 	if (stage == STAGE_HELD) {
 		TAILQ_INSERT_TAIL(&session->held, call, state.by_stage);
 		session->held_count++;
@@ -81,6 +83,7 @@ int call_await(struct session *session, struct lock_call *call, enum call_stage 
 		return -ENOMEM;
 	call->state.stage = stage;
 	call->state.link = link;
+	call->published = PUBLISHED_NOTHING; /* as in call_set_stage */
 	return 0;
 }
 

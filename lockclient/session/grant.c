@@ -56,10 +56,25 @@ void grant_hurry_try(struct session *session, struct lock_call *call)
 			     earlier(state->deadline_ms, session->now + TRY_INTERRUPT_GRACE_MS));
 }
 
+/* What the submit published does not serve a call that has waited since:
+ *
+ *   thread 1   waits for a read lock on 0-100, behind another owner
+ *   thread 2   of the same owner, takes a write lock on 0-10 and writes
+ *   thread 1   is granted, which is now a downgrade of 0-10
+ */
+static void assess_publish(struct session *session, struct lock_call *call)
+{
+	struct key_state *key = call->state.key;
+	bool is_downgrade = grant_weakens(holding_for(session, key, &call->lock), &call->lock);
+	if (!is_downgrade || release_is_published(session, key, call))
+		call->needs = PUBLISHED_NOTHING;
+}
+
 /* The call is finished, unless it now waits for a refresh. */
 static enum grant_outcome offer_to_mount(struct session *session, struct lock_call *call)
 {
 	assert(!call->state.refreshing);
+	assess_publish(session, call);
 	int result = 0;
 	if (session->hooks.admit && !class_is_guard(call->lock.class))
 		result = session->hooks.admit(session->hooks.context, call);

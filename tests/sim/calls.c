@@ -91,6 +91,23 @@ static void after_refresh(void *context, bool worked)
 	host_collect(host);
 }
 
+static void after_publish(void *call)
+{
+	after_refresh(call, true);
+}
+
+static int admit_once_published(struct host *host, struct call *call)
+{
+	if (call->inner.published >= call->inner.needs)
+		return 0;
+	trace(call, "waits for a publish");
+	call->inner.published = call->inner.needs;
+	call->refreshing = true;
+	call->refresh_began = world.now;
+	freshness_publish(host, call->claim.file, call->inner.needs, after_publish, call);
+	return GRANT_NEEDS_REFRESH;
+}
+
 int calls_admit(void *context, struct lock_call *inner)
 {
 	struct host *host = context;
@@ -98,7 +115,7 @@ int calls_admit(void *context, struct lock_call *inner)
 	CHECK(!call->refreshing, "a grant was offered again during its refresh");
 	CHECK(!class_is_guard(call->claim.class), "a guard waits for a refresh");
 	if (freshness_has_refreshed(host, inner->refresh))
-		return 0;
+		return admit_once_published(host, call);
 	if (call->refresh_failed)
 		return -EIO;
 	trace(call, "waits for a refresh");
