@@ -40,6 +40,7 @@ struct lock_call {
 	int32_t pid;
 	uint32_t uid;
 	bool blocking;
+	int64_t give_up_ms; /* if not 0: a try or a query ends by this time, should that be before `timeout` is over */
 	enum publish_level published;
 	void (*done)(struct lock_call *call);
 

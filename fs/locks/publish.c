@@ -68,9 +68,9 @@ static void publish_unattended(struct cache *cache, struct node *node, off_t unu
 		node_locks_of(node)->unreported = fit_for_lock_call(r);
 }
 
-int publish_within_timeout(struct locks *locks, struct node *node, struct lock_call *call)
+int publish_within(struct locks *locks, struct node *node, struct lock_call *call, int64_t patience_ms)
 {
-	if (!kernel_try_on(locks->cache, node, publish_unattended, 0, locks->config->session.timeout_ms))
+	if (!kernel_try_on(locks->cache, node, publish_unattended, 0, patience_ms))
 		return -ENOLCK;
 	call->published = PUBLISHED_ALL;
 	return reported(locks, node, atomic_exchange(&node_locks_of(node)->unreported, 0));

@@ -9,8 +9,8 @@ void publish_assess(struct locks *locks, struct node *node, struct lock_call *ca
 bool publish_needs_kernel(struct node *node, const struct lock_call *call);
 /* Raises `published` to `needs`, even if it fails. Returns 0, or an error that is fit to answer a lock call. */
 int publish_for_call(struct locks *locks, struct node *node, struct lock_call *call);
-/* The same for a call that has changed nothing yet, and so may fail: it gives -ENOLCK after `timeout`. */
-int publish_within_timeout(struct locks *locks, struct node *node, struct lock_call *call);
+/* The same for a call that has changed nothing yet, and so may fail: it gives -ENOLCK after `patience_ms`. */
+int publish_within(struct locks *locks, struct node *node, struct lock_call *call, int64_t patience_ms);
 
 /* No caller waits for these two, so the next unlock or close of the file reports a failure. Each file's pages are
  * written back on a thread of its own. A recall, like any release, also waits for every dirty descriptor. */

@@ -6,6 +6,7 @@
 #include "fs/cache/refresh.h"
 #include "fs/locks/keys.h"
 #include "fs/locks/publish.h"
+#include "support/clock.h"
 #include "support/syscall.h"
 
 #include <assert.h>
@@ -177,6 +178,17 @@ int lock_request_admit(struct lock_call *call)
 	return GRANT_NEEDS_REFRESH;
 }
 
+/* One `timeout` covers a try's wait for its key, its publish and the server. */
+static void start_timeout(struct lock_request *request)
+{
+	request->call.give_up_ms = clock_now_ms() + request->locks->config->session.timeout_ms;
+}
+
+static int64_t time_left_ms(const struct lock_call *call)
+{
+	return later(call->give_up_ms - clock_now_ms(), 0);
+}
+
 /* A rename of the file holds its calls back. A release waits for that as it does for a publish. */
 static int await_key(struct lock_request *request)
 {
@@ -186,7 +198,7 @@ static int await_key(struct lock_request *request)
 	if (call->action > CALL_QUERY)
 		return file_key_begin(locks, node, call, NEVER, &request->key);
 	if (!call->blocking) {
-		int r = file_key_begin(locks, node, call, locks->config->session.timeout_ms, &request->key);
+		int r = file_key_begin(locks, node, call, time_left_ms(call), &request->key);
 		return r == -EAGAIN ? -ENOLCK : r;
 	}
 	int r;
@@ -209,9 +221,12 @@ static void publish_and_submit(struct job *job)
 {
 	struct lock_request *request = CONTAINER_OF(job, struct lock_request, publish);
 	struct node *node = request->handle->node;
-	int r = is_upgrading_try(&request->call) ? publish_within_timeout(request->locks, node, &request->call)
-						 : publish_for_call(request->locks, node, &request->call);
-	if (r < 0 && request->call.action == CALL_LOCK) {
+	struct lock_call *call = &request->call;
+	int r = is_upgrading_try(call) ? publish_within(request->locks, node, call, time_left_ms(call))
+				       : publish_for_call(request->locks, node, call);
+	if (!is_upgrading_try(call))
+		start_timeout(request); /* that publish had no deadline */
+	if (r < 0 && call->action == CALL_LOCK) {
 		finish(request, r);
 		return;
 	}
@@ -275,6 +290,7 @@ void lock_request_start(struct locks *locks, fuse_req_t fuse, struct handle *han
 	request->call.handle = handle->id;
 	request->call.uid = fuse_req_ctx(fuse)->uid;
 	request->call.done = on_done;
+	start_timeout(request);
 	publish_assess(locks, handle->node, &request->call);
 	if (call->action == CALL_LOCK)
 		fuse_req_interrupt_func(fuse, on_interrupt, request);

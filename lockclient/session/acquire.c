@@ -234,6 +234,8 @@ static void begin(struct session *session, struct lock_call *call, struct key_st
 	else if (brief || limit_ms)
 		call_wake_at(session, &state->deadline_ms,
 			     earlier(state->deadline_ms, state->wait.since_ms + limit_ms));
+	if (brief && call->give_up_ms)
+		call_wake_at(session, &state->deadline_ms, earlier(state->deadline_ms, call->give_up_ms));
 	if (state->stamp)
 		probe_soon(session, call);
 }
