@@ -204,6 +204,13 @@ void lock_client_cancel(struct lock_client *client, struct lock_call *call, int 
 	pthread_mutex_unlock(&client->mutex);
 }
 
+void lock_client_expect_release(struct lock_client *client, const char *key, uint64_t handle)
+{
+	pthread_mutex_lock(&client->mutex);
+	session_expect_release(client->session, key, handle);
+	pthread_mutex_unlock(&client->mutex);
+}
+
 void lock_client_refreshed(struct lock_client *client, struct lock_call *call)
 {
 	pthread_mutex_lock(&client->mutex);

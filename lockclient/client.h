@@ -60,6 +60,8 @@ int lock_client_submit(struct lock_client *client, struct lock_call *call);
  * it and after `done`, for as long as the call's memory lives. Never runs `done` on the calling thread, so a FUSE
  * interrupt callback may use it. */
 void lock_client_cancel(struct lock_client *client, struct lock_call *call, int reason);
+/* Makes tries wait for the handle's locks on the key, whose CALL_RELEASE must follow. Safe during a rename. */
+void lock_client_expect_release(struct lock_client *client, const char *key, uint64_t handle);
 
 /* These report the end of what a hook started, whether it worked or not. They make no request, but may run any call's
  * `done`. They are safe after lock_client_close, and must come before lock_client_free. */

@@ -134,6 +134,23 @@ static void on_released(struct lock_call *call)
 	end_half_of_release(CONTAINER_OF(call, struct holder, release));
 }
 
+/* A RELEASE waits for a rename of its file, which may wait for a guard. Other hosts' tries must not be refused
+ * meanwhile. The mark follows the locks to their new key. */
+static int begin_release(struct locks *locks, struct node *node, struct holder *holder)
+{
+	int r = file_key_begin(locks, node, &holder->release, 0, &holder->release_key);
+	if (r != -EAGAIN)
+		return r;
+	pthread_mutex_lock(&locks->mutex);
+	struct file_key *key = node_locks_of(node)->key;
+	assert(key);
+	key->references++;
+	pthread_mutex_unlock(&locks->mutex);
+	lock_client_expect_release(locks->client, key->text, holder->id);
+	file_key_end(locks, key);
+	return file_key_begin(locks, node, &holder->release, NEVER, &holder->release_key);
+}
+
 /* The first submit also tells the client that the locks are going, however long the publish then takes. A failed
  * publish is logged, and has no caller to go to. Returns whether `done` will come. */
 static bool submit_release(struct locks *locks, struct node *node, struct holder *holder)
@@ -147,7 +164,7 @@ static bool submit_release(struct locks *locks, struct node *node, struct holder
 	};
 	publish_assess(locks, node, call);
 	for (;;) {
-		if (file_key_begin(locks, node, call, NEVER, &holder->release_key) < 0)
+		if (begin_release(locks, node, holder) < 0)
 			return false;
 		int r = lock_client_submit(locks->client, call);
 		file_key_submitted(locks, holder->release_key);

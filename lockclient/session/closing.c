@@ -52,6 +52,13 @@ void closing_note_release(struct key_state *key, uint64_t handle)
 			holding->going = handle;
 }
 
+void session_expect_release(struct session *session, const char *name, uint64_t handle)
+{
+	struct key_state *key = mirror_find(session, name);
+	if (key)
+		closing_note_release(key, handle);
+}
+
 /* An owner may have locks through other handles too. Those stand, though a server may have been told otherwise. */
 void closing_end_release(struct session *session, struct key_state *key, uint64_t handle)
 {

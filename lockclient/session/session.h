@@ -63,6 +63,8 @@ int session_submit(struct session *session, struct lock_call *call, int64_t now)
  * As on Linux, -EINTR ends only a wait: a server gets a moment to answer, and a try or a query goes on. But a try whose
  * refresh then drags on ends with -ENOLCK, so that its caller can be killed. */
 void session_cancel(struct session *session, struct lock_call *call, int reason, int64_t now);
+/* Marks the handle's locks on the key as going, ahead of a CALL_RELEASE that cannot be submitted yet. */
+void session_expect_release(struct session *session, const char *key, uint64_t handle);
 struct lock_call *session_next_finished(struct session *session);
 /* The link on whose LANE_OPS a call that was just submitted waits, if its caller can afford to make that request: one
  * that gets no reply must be over by the call's deadline. Otherwise 0. */
