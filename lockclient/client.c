@@ -39,8 +39,6 @@ static void report_lost(void *context, const struct held_lock *held, const char 
 static int admit(void *context, struct lock_call *call)
 {
 	struct lock_client *client = context;
-	/* The refresh that this starts may read the counter before client_settle has run. */
-	atomic_store(&client->refresh_counter, session_refresh_counter(client->session));
 	return client->hooks.admit ? client->hooks.admit(client->hooks.context, call) : 0;
 }
 
@@ -254,11 +252,6 @@ bool lock_client_holds_in_doubt(struct lock_client *client, const char *key, uin
 	bool in_doubt = session_holds_in_doubt(client->session, key, handle, clock_now_ms(), ret_cutoff_ms);
 	pthread_mutex_unlock(&client->mutex);
 	return in_doubt;
-}
-
-uint64_t lock_client_refresh_counter(struct lock_client *client)
-{
-	return atomic_load(&client->refresh_counter);
 }
 
 void lock_client_report(struct lock_client *client, struct session_report *ret_report)

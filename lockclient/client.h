@@ -80,10 +80,6 @@ void lock_client_each_in_doubt(struct lock_client *client, held_lock_visitor *vi
  * unpublished delegation there that is. If so, it gives held_lock.cutoff_ms, unless `ret_cutoff_ms` is NULL. */
 bool lock_client_holds_in_doubt(struct lock_client *client, const char *key, uint64_t handle, int64_t *ret_cutoff_ms);
 
-/* The counter behind lock_call.refresh. Read it before a refresh begins; that refresh then serves every grant up
- * to the value read. */
-uint64_t lock_client_refresh_counter(struct lock_client *client);
-
 struct key_rename {
 	const char *from, *to;
 	bool directory; /* either name is one */

@@ -32,8 +32,7 @@ struct lock_client {
 	const struct transport_config *transport;
 	struct lock_client_hooks hooks;
 	struct session_hooks session_hooks;
-	atomic_llong safe_until_ms; /* written under the mutex, as is the next */
-	atomic_ullong refresh_counter;
+	atomic_llong safe_until_ms; /* written under the mutex */
 
 	pthread_mutex_t mutex;	 /* guards all that follows; never held across a request or a call's `done` */
 	pthread_cond_t progress; /* for those who wait for a phase */

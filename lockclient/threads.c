@@ -73,7 +73,6 @@ static void wake_lanes(struct lock_client *client)
 
 void client_settle(struct lock_client *client, int64_t now)
 {
-	atomic_store(&client->refresh_counter, session_refresh_counter(client->session));
 	follow_doubt(client, now);
 	wake_lanes(client);
 	if (timer_due(client) < client->timer.wakes_ms)
