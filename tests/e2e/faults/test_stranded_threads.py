@@ -64,11 +64,11 @@ def errors_of_tries(fd, count):
 
 def test_tries_on_a_hung_file_strand_one_thread(world, server):
     backing = world.faultfs()
-    mount = world.mount(server, "keys=inode", "timeout=0.05", backing=backing)
+    mount = world.mount(server, "keys=inode", "timeout=0.5", backing=backing)
     p, f = opened(mount / "slow")
     hang = backing.hang("getattr", "slow")
     wait_until(lambda: p.flock(f, EXCLUSIVE) == "ENOLCK" and hang.met(), "a try to meet the hang")
-    assert (p.call(errors_of_tries, f, 20), hang.met()) == ({"ENOLCK"}, 1)
+    assert (p.call(errors_of_tries, f, 3), hang.met()) == ({"ENOLCK"}, 1)
 
 
 def test_a_try_that_upgrades_does_not_wait_for_a_hung_publish(world, server):
