@@ -27,8 +27,11 @@ struct filesystem_config {
 	enum onlost onlost;
 	const char *onehost; /* globs, separated by colons */
 	bool allow_other;
+	bool logs_to_syslog;
 	const char *kernel_options; /* for libfuse's -o: fsname, subtype, ro, nosuid, allow_other and the like */
 
+	int64_t connect_wait_ms;     /* for a server to accept the session, before mounting */
+	bool connects_in_background; /* it mounts even if none has by then */
 	struct session_config session;
 	struct transport_config transport;
 	const char *key_file; /* shown in the mount's status */

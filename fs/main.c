@@ -1,4 +1,5 @@
 /* latchfs: checks everything that could make a mount unsafe, mounts, and handles signals until it ends. */
+#include "core/timing.h"
 #include "fs/backing/root.h"
 #include "fs/cli/arguments.h"
 #include "fs/cli/daemonize.h"
@@ -20,7 +21,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { SERVER_RETRY_MS = 250 };
+enum { SERVER_RETRY_MS = 250, BACKGROUND_PATIENCE_MS = 1000 };
 
 /* Once a thread has started, only `failed` changes. */
 struct program {
@@ -64,6 +65,16 @@ static int fill_standard_streams(void)
 	return 0;
 }
 
+/* Killing the daemon would free little, and cost every program on the mount its locks. A container may refuse. */
+static void shield_from_oom_killer(void)
+{
+	int fd = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+	if (fd < 0 || dprintf(fd, "-1000") < 0)
+		log_debug("the OOM killer may choose this daemon: %s", strerror(errno));
+	if (fd >= 0)
+		close(fd);
+}
+
 static int prepare_process(struct program *program)
 {
 	const struct arguments *arguments = &program->arguments;
@@ -73,6 +84,8 @@ static int prepare_process(struct program *program)
 		setrlimit(RLIMIT_NOFILE, &files);
 	}
 	prctl(PR_SET_NAME, "latchfs"); /* for ps, whichever helper name started it */
+	if (geteuid() == 0)
+		shield_from_oom_killer();
 	umask(0);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
@@ -118,6 +131,13 @@ static int load_credentials(struct program *program)
 	return r;
 }
 
+static int64_t patience_for_server(const struct options *options)
+{
+	return options->connects_in_background ? earlier(options->timeout_ms, BACKGROUND_PATIENCE_MS)
+					       : options->timeout_ms;
+}
+
+/* With connect=background, a server that is away leaves the service 0. One that refuses still fails the mount. */
 static int identify_service(struct program *program)
 {
 	const struct options *options = &program->arguments.options;
@@ -125,10 +145,16 @@ static int identify_service(struct program *program)
 	char error[ERROR_BYTES];
 	for (bool first = true;; first = false) {
 		int r = lock_client_identify(options->servers, options->server_count, &program->config.transport,
-					     options->timeout_ms, &program->service, error);
+					     patience_for_server(options), &program->service, error);
 		if (r == 0)
 			return 0;
-		if (r == -EACCES || clock_now_ms() >= deadline) {
+		bool is_late = clock_now_ms() >= deadline;
+		if (r != -EACCES && is_late && options->connects_in_background) {
+			log_warning("mounting without a lock server, so no lock is granted until one answers: %s",
+				    error);
+			return 0;
+		}
+		if (r == -EACCES || is_late) {
 			log_error("%s", error);
 			return r;
 		}
@@ -146,7 +172,7 @@ static struct session_config session_config_of(const struct program *program)
 		.local = options->local,
 		.servers = options->servers,
 		.server_count = options->server_count,
-		.service = program->service,
+		.service = program->found.marker.service,
 		.introduction = {
 			.host = options->hostname ? options->hostname : program->host,
 			.mountpoint = program->places.mountpoint,
@@ -184,6 +210,9 @@ static int configure(struct program *program)
 	config->onlost = options->onlost;
 	config->onehost = options->onehost;
 	config->allow_other = options->allow_other;
+	config->logs_to_syslog = options->syslog || !program->arguments.foreground;
+	config->connects_in_background = options->connects_in_background;
+	config->connect_wait_ms = program->service || options->local ? patience_for_server(options) : 0;
 	config->kernel_options = program->kernel_options;
 	config->session = session_config_of(program);
 	return chdir("/") < 0 ? failure(-errno, "enter", "/") : 0;
@@ -260,7 +289,7 @@ static void announce(void *context)
 	const struct arguments *arguments = &program->arguments;
 	const struct filesystem_config *config = &program->config;
 	/* This flushes the lines for stderr, before that becomes /dev/null and the caller returns. */
-	int r = log_start(arguments->options.syslog || !arguments->foreground ? LOG_TO_SYSLOG : LOG_TO_STDERR);
+	int r = log_start(config->logs_to_syslog ? LOG_TO_SYSLOG : LOG_TO_STDERR);
 	log_set_level(arguments->options.log_level);
 	if (r == 0 && arguments->verbose)
 		dprintf(STDOUT_FILENO, "latchfs: mounted volume %s\n", config->volume);
@@ -302,7 +331,7 @@ static int mount_and_serve(struct program *program)
 	}
 	r = serve(program);
 	filesystem_free(program->filesystem);
-	log_info("unmounted %s", program->places.mountpoint);
+	log_info("stopped serving %s", program->places.mountpoint);
 	return r;
 }
 

@@ -28,10 +28,12 @@ layer_sources = files(
   'health/probe.c',
   'health/reattach.c',
   'locks/calls.c',
+  'locks/census.c',
   'locks/fence.c',
   'locks/holders.c',
   'locks/key_rename.c',
   'locks/keys.c',
+  'locks/kill_list.c',
   'locks/lifecycle.c',
   'locks/loss.c',
   'locks/marker.c',
@@ -57,6 +59,8 @@ filesystem_sources = files(
   'ops/rename.c',
   'ops/request.c',
   'ops/xattr.c',
+  'fuse/connection.c',
+  'fuse/ending.c',
   'fuse/init.c',
   'fuse/session.c',
   'fuse/stop.c',
@@ -79,6 +83,8 @@ executable(
   dependencies: [jansson, libfuse, lockclient, mount_options],
   install: true,
 )
+
+executable('latchwatch', 'watchdog/main.c', link_with: layers, dependencies: support, install: true)
 
 # For `mount -t latchfs`, and for the type that the kernel shows.
 mount_helpers = ['mount.latchfs', 'mount.fuse.latchfs']

@@ -246,6 +246,13 @@ void lock_client_each_in_doubt(struct lock_client *client, held_lock_visitor *vi
 	pthread_mutex_unlock(&client->mutex);
 }
 
+void lock_client_each_held(struct lock_client *client, held_lock_visitor *visit, void *context)
+{
+	pthread_mutex_lock(&client->mutex);
+	session_each_in_doubt(client->session, NEVER, visit, context);
+	pthread_mutex_unlock(&client->mutex);
+}
+
 bool lock_client_holds_in_doubt(struct lock_client *client, const char *key, uint64_t handle, int64_t *ret_cutoff_ms)
 {
 	pthread_mutex_lock(&client->mutex);

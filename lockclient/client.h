@@ -76,6 +76,8 @@ void lock_client_marker_checked(struct lock_client *client, uint64_t check, stru
 bool lock_client_is_safe(struct lock_client *client);
 /* Visits, under the client's mutex, each lock that is in doubt now. A handle may be visited more than once. */
 void lock_client_each_in_doubt(struct lock_client *client, held_lock_visitor *visit, void *context);
+/* The same, for every lock. */
+void lock_client_each_held(struct lock_client *client, held_lock_visitor *visit, void *context);
 /* Whether the handle has a lock on the key that is in doubt now; with handle 0, whether the mount has any lock or
  * unpublished delegation there that is. If so, it gives held_lock.cutoff_ms, unless `ret_cutoff_ms` is NULL. */
 bool lock_client_holds_in_doubt(struct lock_client *client, const char *key, uint64_t handle, int64_t *ret_cutoff_ms);

@@ -71,10 +71,17 @@ Seconds may have a fraction, as in *timeout=0.5*.
 
 *cafile*=_FILE_
 	The certificate authority of an https server. The default is the system's.
-	With it, a bare _HOST_:_PORT_ means https.
+	With it, a bare _HOST_:_PORT_ means https. It is read for each new connection,
+	so a replaced file needs no signal or remount.
 
 *startwait*=_SECONDS_
 	How long mounting waits for a server that is not up yet. The default is 0.
+
+*connect*=*now*|*background*
+	With *now*, the default, the mount fails if no server has answered by then.
+	With *background* it goes ahead: files work, a blocking lock call waits for the
+	server, and a non-blocking one fails with ENOLCK. Use it in /etc/fstab. A server
+	that answers and refuses still fails the mount, and a new volume needs one.
 
 *hostname*=_NAME_
 	What *latchctl*(8) and the server's log call this host. The default is the
@@ -157,8 +164,8 @@ Seconds may have a fraction, as in *timeout=0.5*.
 
 # VOLUMES
 
-The first mount of a directory makes it a volume, by creating the marker
-_.latchfs_ there. The marker holds the volume's id, its key scheme and the id of
+*latchctl init*, or the first mount, makes a directory a volume by creating the
+marker _.latchfs_ there. The marker holds the volume's id, its key scheme and the id of
 its lock service, and cannot be seen or changed through a mount. So every host
 agrees on these, and one that names the wrong server is refused. A mount of a
 subdirectory finds the marker above it, within the same mounted file system. A
@@ -171,7 +178,12 @@ path keys, hard links do not share locks, and renaming what another host has
 locked fails with EBUSY.
 
 To change a volume's keys or its lock service, unmount it on every host, remove
-the marker, and mount it again. Remove the marker from a copy of a volume too.
+the marker, and mount it again.
+
+A mount checks its marker every 5 seconds, and is unhealthy without it. While
+one misses its marker, its lock service lets no host make a new volume.
+*latchctl init --restore* puts the marker back, and *latchctl init --copy* gives
+a copy of a volume its own id.
 
 # MOUNT HELPER
 
@@ -189,8 +201,23 @@ system is mounted.
 	Reread the key file. If it cannot be read, the old keys stay.
 
 *SIGTERM*, *SIGINT*
-	Unmount, release every lock, and exit. If the backing hangs for *timeout*,
-	and at least 5 seconds, exit with 32 and let the locks pass on after a lease.
+	Let writes that are in progress reach the backing, release every lock, and
+	exit. The mount is removed only if no program holds a lock there. Otherwise it
+	stays, dead, so that those programs cannot write on by name; *umount*(8) clears
+	it once they have ended. If the backing hangs for *timeout*, and at least 5
+	seconds, the daemon exits with 32, and its locks pass on after a lease.
+
+	After *umount -l*, nothing keeps those programs off the mount point. So the
+	daemon keeps their locks, and exits only when they are done.
+
+	With *onlost=kill*, it kills the holders first.
+
+# THE WATCHDOG
+
+*latchfs* starts *latchwatch*, from the directory that it is in itself. If the
+daemon crashes or is killed, *latchwatch* makes the mount fail where it might hang,
+kills the holders with *onlost=kill*, and logs how to repair the mount. Run as
+root, both are shielded from the OOM killer.
 
 # EXIT STATUS
 
@@ -219,7 +246,7 @@ latchfs ~/shared ~/mnt -o server=127.0.0.1:7390
 In /etc/fstab, on one line, for a backing that is itself mounted at boot:
 
 ```
-/srv/shared /mnt/shared latchfs server=alpha:7390,keyfile=/etc/latchfs/key,allow_other,startwait=60,_netdev,nofail,x-systemd.requires-mounts-for=/srv/shared 0 0
+/srv/shared /mnt/shared latchfs server=alpha:7390,keyfile=/etc/latchfs/key,allow_other,connect=background,volume=ID,_netdev,nofail,x-systemd.requires-mounts-for=/srv/shared 0 0
 ```
 
 Cover the backing, and use a cluster:

@@ -15,6 +15,6 @@ foreach page : pages
     install_dir: get_option('mandir') / 'man8',
   )
 endforeach
-foreach helper : mount_helpers
+foreach helper : mount_helpers + ['latchwatch']
   install_symlink(helper + '.8', pointing_to: 'latchfs.8', install_dir: get_option('mandir') / 'man8')
 endforeach

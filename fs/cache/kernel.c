@@ -122,7 +122,8 @@ static int invalidate(struct cache *cache, struct node *node, off_t offset, off_
 	r = fuse_lowlevel_notify_inval_inode(cache->kernel.session, node_id(cache->setup.tree, node), offset, length);
 	kernel_leave(cache);
 	bool was_forgotten = r == -ENOENT;
-	return was_forgotten ? 0 : r;
+	bool was_unmounted = r == -ENODEV || r == -EINVAL; /* by the kernel's version; a last close can race it */
+	return was_forgotten || was_unmounted ? 0 : r;
 }
 
 void kernel_drop_attributes(struct cache *cache, struct node *node)

@@ -27,6 +27,8 @@ static const struct option_rule {
 	{ "cafile", "FILE", TEXT, FIELD(ca_file), "the certificate authority of an https server", 0, 0 },
 	{ "volume", "ID", VOLUME, FIELD(volume), "mount only this volume, and create none", 0, 0 },
 	{ "keys", "auto|inode|path", CHOICE, FIELD(keys), "how a new volume identifies files (auto)", 0, 0 },
+	{ "connect", "now|background", CHOICE, FIELD(connects_in_background),
+	  "whether a mount needs its server at once (now)", 0, 0 },
 	{ "startwait", "SECONDS", SECONDS, FIELD(startwait_ms), "wait this long for a late server (0)", 0, DAY_MS },
 	{ "timeout", "SECONDS", SECONDS, FIELD(timeout_ms), "how long a try waits for an absent server (5)", 10,
 	  DAY_MS },

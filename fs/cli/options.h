@@ -17,7 +17,7 @@ struct options {
 	unsigned keys;	    /* enum key_scheme */
 	unsigned onlost;    /* enum onlost */
 	unsigned log_level; /* enum log_level */
-	unsigned poll;
+	unsigned poll, connects_in_background;
 	bool delegate, syslog;
 	bool allow_other, default_permissions, read_only, suid, dev, noexec, noatime, sync, dirsync;
 	bool bare_suid_or_dev; /* given, and to no effect */

@@ -50,6 +50,12 @@ static int create_volume(const struct places *places, const struct options *opti
 			  places->backing_path, options->volume);
 		return -ENOENT;
 	}
+	if (!service && !options->local) {
+		log_error("%s has no marker, and only a mount that reaches its server can make a volume; start the "
+			  "server",
+			  places->backing_path);
+		return -ENOTCONN;
+	}
 	if (options->keys == KEYS_INODE && backing_invents_inodes(&places->backing)) {
 		log_error("keys=inode cannot work on %s, where each host makes up its own inode numbers; use keys=path",
 			  places->backing.mount.type);
@@ -69,12 +75,13 @@ static int create_volume(const struct places *places, const struct options *opti
 	return r < 0 ? refuse_marker(found, r) : 0;
 }
 
-static int check_service(const struct found_marker *found, const char *backing, uint64_t service)
+static int check_service(const struct found_marker *found, const char *backing, bool is_local, uint64_t service)
 {
 	uint64_t wanted = found->marker.service;
-	if (wanted == service)
+	bool server_is_away = !is_local && !service;
+	if (server_is_away ? wanted != 0 : wanted == service)
 		return 0;
-	if (!service)
+	if (is_local)
 		log_error("%s belongs to lock service %016" PRIx64 ", and -o local would ignore other hosts' locks; "
 			  "use -o server=HOST:PORT",
 			  backing, wanted);
@@ -147,7 +154,7 @@ int volume_open(const struct places *places, const struct options *options, uint
 			  places->backing_path, ret_found->marker.volume, options->volume);
 		return -EINVAL;
 	}
-	r = check_service(ret_found, places->backing_path, service);
+	r = check_service(ret_found, places->backing_path, options->local, service);
 	if (r == 0)
 		r = check_keys(ret_found, places, options);
 	return r < 0 ? r : check_not_nested(ret_found, top, options);

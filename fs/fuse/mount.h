@@ -9,8 +9,13 @@
 struct mount {
 	struct filesystem filesystem;
 	struct fuse_session *session;
+	struct connection connection;
 	struct workers workers;
 	struct watchdog watchdog;
+
+	/* See ending.h. A stop that hangs before it has counted the holders must assume that there are some. */
+	atomic_bool has_holders;
+	atomic_int last_holder;
 };
 
 static inline struct mount *mount_of(struct filesystem *filesystem)

@@ -3,9 +3,12 @@
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
 #include "fs/cache/dentries.h"
+#include "fs/fuse/ending.h"
 #include "fs/fuse/init.h"
 #include "fs/fuse/stop.h"
+#include "fs/locks/census.h"
 #include "fs/ops/operations.h"
+#include "fs/watchdog/protocol.h"
 #include "support/log.h"
 #include "support/syscall.h"
 
@@ -133,7 +136,8 @@ static int connect_to_kernel(struct mount *mount)
 		.context = mount,
 	};
 	workers_init(&mount->workers, &workers);
-	return init_prepare(mount);
+	int r = connection_open(&mount->connection, mount->session, filesystem->config->mountpoint);
+	return r < 0 ? r : init_prepare(mount);
 }
 
 static int attach(struct mount *mount, char error[ERROR_BYTES])
@@ -146,6 +150,24 @@ static int attach(struct mount *mount, char error[ERROR_BYTES])
 	if (r < 0)
 		explain(error, r, "cannot mount on %.100s: %.120s", mount->filesystem.config->mountpoint, cause);
 	return r;
+}
+
+static int start_watchdog(struct mount *mount, char error[ERROR_BYTES])
+{
+	struct watchdog_setup setup = {
+		.connection = &mount->connection,
+		.kill_list_fd = census_kill_list_fd(mount->filesystem.locks),
+		.logs_to_syslog = mount->filesystem.config->logs_to_syslog,
+	};
+	int r = watchdog_start(&mount->watchdog, &setup);
+	if (r == 0)
+		return 0;
+	explain(error, r, "cannot start " WATCHDOG_PROGRAM ", which belongs in the same directory as latchfs: %s",
+		strerror(-r));
+	if (mount->filesystem.config->onlost == ONLOST_KILL)
+		return r;
+	log_warning("%s; if the daemon is killed, its mount may need umount -f", error);
+	return 0;
 }
 
 static int check_kernel(void)
@@ -205,7 +227,7 @@ static int start_layers(struct filesystem *filesystem, char error[ERROR_BYTES])
 }
 
 /* No request is in progress, and the locks, if any, are closed. */
-static void free_mount(struct mount *mount)
+static void free_mount(struct mount *mount, bool unmounts)
 {
 	struct filesystem *filesystem = &mount->filesystem;
 	pool_stop(&filesystem->pool);
@@ -216,9 +238,11 @@ static void free_mount(struct mount *mount)
 	if (filesystem->locks)
 		locks_free(filesystem->locks);
 	if (mount->session) {
-		fuse_session_unmount(mount->session);
+		if (unmounts)
+			fuse_session_unmount(mount->session);
 		fuse_session_destroy(mount->session);
 	}
+	connection_close(&mount->connection);
 	watchdog_dismiss(&mount->watchdog);
 	detours_free(&filesystem->detours);
 	cache_free(&filesystem->cache);
@@ -236,15 +260,17 @@ int filesystem_mount(const struct filesystem_config *config, struct filesystem *
 	init_layers(mount, config);
 	int r = start_layers(filesystem, error);
 	if (r < 0) {
-		free_mount(mount);
+		free_mount(mount, false);
 		return r;
 	}
 	r = attach(mount, error);
+	if (r == 0)
+		r = start_watchdog(mount, error);
 	if (r < 0) {
 		filesystem->phase = MOUNT_ENDING;
 		locks_close(filesystem->locks);
 		locks_finish_jobs(filesystem->locks);
-		free_mount(mount);
+		free_mount(mount, true);
 		return r;
 	}
 	*ret_filesystem = filesystem;
@@ -254,10 +280,7 @@ int filesystem_mount(const struct filesystem_config *config, struct filesystem *
 int filesystem_serve(struct filesystem *filesystem, void (*ready)(void *context), void *context)
 {
 	struct mount *mount = mount_of(filesystem);
-	int r = watchdog_start(&mount->watchdog, filesystem->config->mountpoint);
-	if (r < 0)
-		log_debug("if the daemon is killed, its mount may need umount -f: %s", strerror(-r));
-	r = workers_start(&mount->workers);
+	int r = workers_start(&mount->workers);
 	if (r < 0)
 		return r;
 	if (workers_await_mount(&mount->workers))
@@ -267,15 +290,18 @@ int filesystem_serve(struct filesystem *filesystem, void (*ready)(void *context)
 
 void filesystem_stop(struct filesystem *filesystem)
 {
-	workers_want_stop(&mount_of(filesystem)->workers, 0);
+	struct mount *mount = mount_of(filesystem);
+	ending_serve_holders(mount);
+	workers_want_stop(&mount->workers, 0);
 }
 
 void filesystem_free(struct filesystem *filesystem)
 {
 	struct mount *mount = mount_of(filesystem);
 	if (!mount_stop(mount)) {
+		watchdog_announce_exit(&mount->watchdog);
 		log_flush();
 		_exit(EXIT_GAVE_UP);
 	}
-	free_mount(mount);
+	free_mount(mount, ending_may_unmount(mount));
 }

@@ -4,6 +4,7 @@
 #include "fs/cache/dirty.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/pages.h"
+#include "fs/fuse/ending.h"
 #include "fs/fuse/unmount.h"
 #include "fs/locks/fence.h"
 #include "fs/ops/operations.h"
@@ -18,16 +19,20 @@ enum { LEAST_PATIENCE_MS = 5000, SPARE_MS = 500, CHANGES_POLL_US = 1000 };
 struct stop {
 	struct task task;
 	struct mount *mount;
+	atomic_ullong waits; /* for holders, which may take any time */
 	atomic_bool released;
 };
 
-/* Returns once every change that the last phase allowed has ended. */
 static void enter_phase(struct mount *mount, enum mount_phase phase)
 {
-	struct filesystem *filesystem = &mount->filesystem;
-	filesystem->phase = phase;
+	mount->filesystem.phase = phase;
 	workers_expect_wait(&mount->workers);
-	fence_wake(filesystem->locks);
+	fence_wake(mount->filesystem.locks);
+}
+
+/* Returns once every change that an earlier phase allowed has ended. */
+static void await_changes(struct filesystem *filesystem)
+{
 	while (filesystem->changes_in_hand > 0)
 		usleep(CHANGES_POLL_US);
 }
@@ -41,11 +46,11 @@ static void enter_phase(struct mount *mount, enum mount_phase phase)
 static void publish(struct mount *mount)
 {
 	struct filesystem *filesystem = &mount->filesystem;
-	enter_phase(mount, MOUNT_PUBLISHING);
+	await_changes(filesystem);
 	int r = pages_each_older_than(&filesystem->cache, UINT64_MAX, pages_write_back);
-	bool is_unmounted = r == -ENODEV; /* so the kernel has no pages left */
 	enter_phase(mount, MOUNT_RELEASING);
-	r = first_error(is_unmounted ? 0 : r, dirty_publish_all(&filesystem->cache, NULL));
+	await_changes(filesystem);
+	r = first_error(r, dirty_publish_all(&filesystem->cache, NULL));
 	if (r < 0)
 		log_error("some data did not reach the backing before the unmount: %s", strerror(-r));
 }
@@ -56,6 +61,8 @@ static void run_steps(struct task *task)
 	struct stop *stop = CONTAINER_OF(task, struct stop, task);
 	struct mount *mount = stop->mount;
 	struct filesystem *filesystem = &mount->filesystem;
+	enter_phase(mount, MOUNT_PUBLISHING);
+	ending_settle_holders(mount, &stop->waits);
 	publish(mount);
 	stop->released = true;
 	locks_close(filesystem->locks);
@@ -71,7 +78,7 @@ static void run_steps(struct task *task)
 static uint64_t progress_of(const struct stop *stop)
 {
 	const struct filesystem *filesystem = &stop->mount->filesystem;
-	return filesystem->write_backs + filesystem->cache.dirty.publishes + stop->released;
+	return filesystem->write_backs + filesystem->cache.dirty.publishes + stop->waits + stop->released;
 }
 
 /* Releasing the locks may take a whole `timeout`. */
@@ -95,7 +102,7 @@ static void give_up(struct mount *mount, bool released)
 	const struct filesystem_config *config = mount->filesystem.config;
 	log_error("the backing %s does not answer, so the mount ends without it; %s", config->backing_path,
 		  released ? "its locks have been released" : "its locks pass on after one lease");
-	int r = unmount_detach(config->mountpoint);
+	int r = ending_may_unmount(mount) ? unmount_detach(config->mountpoint) : 0;
 	if (r < 0)
 		log_error("cannot unmount %s: %s", config->mountpoint, strerror(-r));
 }
@@ -104,6 +111,7 @@ static void give_up(struct mount *mount, bool released)
 bool mount_stop(struct mount *mount)
 {
 	static struct pool stopper; /* it outlives this call if a step hangs */
+	mount->has_holders = true;
 	struct stop *stop = calloc(1, sizeof *stop);
 	if (!stop || pool_start(&stopper, "stop", 1) < 0) {
 		free(stop);

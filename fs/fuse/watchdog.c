@@ -1,76 +1,91 @@
 #include "fs/fuse/watchdog.h"
 
-#include <errno.h>
+#include "fs/watchdog/protocol.h"
+#include "support/log.h"
+#include "support/path.h"
+#include "support/syscall.h"
+
 #include <fcntl.h>
-#include <linux/mount.h>
-#include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/prctl.h>
-#include <sys/stat.h>
+#include <libgen.h>
+#include <linux/close_range.h>
+#include <spawn.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Root need not rely on the control file system being mounted: it makes a mount that is attached nowhere. */
-static int open_control_directory(void)
+/* It is installed, and built, beside the daemon. */
+static int find_program(char ret_path[PATH_MAX])
 {
-	int context = (int)syscall(SYS_fsopen, "fusectl", FSOPEN_CLOEXEC), fd = -1;
-	if (context >= 0 && syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0)
-		fd = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
-	if (context >= 0)
-		close(context);
-	return fd >= 0 ? fd : open("/sys/fs/fuse/connections", O_PATH | O_CLOEXEC);
-}
-
-/* A connection is named by its device number, which a stat that asks for nothing else gets without a request. */
-static int open_abort_file(const char *mountpoint)
-{
-	struct statx mount;
-	int directory = statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &mount) < 0 ? -1 : open_control_directory();
-	if (directory < 0)
+	char daemon[PATH_MAX] = "";
+	if (readlink("/proc/self/exe", daemon, sizeof daemon - 1) < 0)
 		return -errno;
-	char name[sizeof "4294967295/abort"];
-	snprintf(name, sizeof name, "%u/abort", mount.stx_dev_minor);
-	int fd = openat(directory, name, O_WRONLY | O_CLOEXEC), error = errno;
-	close(directory);
-	return fd < 0 ? -error : fd;
+	return path_join(dirname(daemon), WATCHDOG_PROGRAM, ret_path);
 }
 
-/* A shell holds none of the daemon's memory or descriptors, and is not mistaken for it by name. It ignores the SIGTERM
- * that a service manager sends to both, as the daemon may yet have to be killed. */
-static _Noreturn void attend(int lifeline, int abort_file)
+/* Stderr may be a pipe that the caller of mount(8) reads to its end. Returns 0 or an error number. */
+static int pass_descriptors(posix_spawn_file_actions_t *actions, const struct watchdog_setup *setup, int lifeline,
+			    int abort_file)
 {
-	sigset_t none;
-	sigemptyset(&none);
-	signal(SIGTERM, SIG_IGN);
-	if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGUSR1) < 0 || sigprocmask(SIG_SETMASK, &none, NULL) < 0)
-		_exit(EXIT_FAILURE);
-	int null = open("/dev/null", O_WRONLY | O_CLOEXEC);
-	if (dup2(lifeline, STDIN_FILENO) < 0 || dup2(abort_file, STDOUT_FILENO) < 0 || dup2(null, STDERR_FILENO) < 0)
-		_exit(EXIT_FAILURE);
-	closefrom(STDERR_FILENO + 1);
-	execle("/bin/sh", "sh", "-c", "trap 'echo 1; exit' USR1; read line", NULL, (char *[]){ NULL });
-	_exit(EXIT_FAILURE);
+	bool has_list = setup->kill_list_fd >= 0;
+	int error = posix_spawn_file_actions_adddup2(actions, lifeline, WATCHDOG_LIFELINE_FD);
+	if (!error)
+		error = posix_spawn_file_actions_adddup2(actions, abort_file, WATCHDOG_ABORT_FD);
+	if (!error && setup->logs_to_syslog)
+		error = posix_spawn_file_actions_addopen(actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+	if (!error && has_list)
+		error = posix_spawn_file_actions_adddup2(actions, setup->kill_list_fd, WATCHDOG_KILL_LIST_FD);
+	return error ? error : posix_spawn_file_actions_addclosefrom_np(actions, WATCHDOG_KILL_LIST_FD + has_list);
 }
 
-static int fork_child(struct watchdog *watchdog)
+static int spawn(struct watchdog *watchdog, int lifeline, int abort_file)
+{
+	const struct watchdog_setup *setup = &watchdog->setup;
+	char path[PATH_MAX];
+	int r = find_program(path);
+	if (r < 0)
+		return r;
+	const char *words[] = { WATCHDOG_PROGRAM, setup->connection->mountpoint,
+				setup->logs_to_syslog ? "syslog" : NULL, NULL };
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	posix_spawn_file_actions_init(&actions);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+	int error = pass_descriptors(&actions, setup, lifeline, abort_file);
+	if (!error)
+		error = posix_spawn(&watchdog->pid, path, &actions, &attributes, (char **)words, environ);
+	posix_spawnattr_destroy(&attributes);
+	posix_spawn_file_actions_destroy(&actions);
+	return -error;
+}
+
+static int spawn_with_lifeline(struct watchdog *watchdog, int abort_file)
 {
 	int ends[2];
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return -errno;
-	pid_t pid = fork();
-	if (pid == 0)
-		attend(ends[0], watchdog->abort_file);
-	int r = pid < 0 ? -errno : 0;
+	int r = spawn(watchdog, ends[0], abort_file);
 	close(ends[0]);
-	if (r < 0) {
+	if (r < 0)
 		close(ends[1]);
-		return r;
+	else
+		watchdog->lifeline = ends[1];
+	return r;
+}
+
+static int start_child(struct watchdog *watchdog)
+{
+	int abort_file = connection_open_abort_file(watchdog->setup.connection);
+	if (abort_file < 0) {
+		log_debug("if the daemon is killed, its mount may need umount -f: %s", strerror(-abort_file));
+		abort_file = or_errno(open("/dev/null", O_WRONLY | O_CLOEXEC));
 	}
-	watchdog->pid = pid;
-	watchdog->lifeline = ends[1];
-	return 0;
+	if (abort_file < 0)
+		return abort_file;
+	int r = spawn_with_lifeline(watchdog, abort_file);
+	close(abort_file);
+	return r;
 }
 
 static void await(sem_t *semaphore)
@@ -79,7 +94,7 @@ static void await(sem_t *semaphore)
 		; /* only a signal can fail it */
 }
 
-/* The child is signalled when the thread that forked it has ended. Any ordinary thread may never get that far:
+/* The child is signalled when the thread that started it has ended. Any ordinary thread may never get that far:
  *
  *   kill -9   ends the other threads, and leaves this one as the last user of the descriptor table
  *   do_exit   exit_files closes a file of the backing, and waits for its FLUSH
@@ -89,40 +104,46 @@ static void await(sem_t *semaphore)
 static void *be_parent(void *context)
 {
 	struct watchdog *watchdog = context;
-	int r = fork_child(watchdog);
+	int r = start_child(watchdog);
 	if (r == 0 && syscall(SYS_close_range, 0, ~0U, CLOSE_RANGE_UNSHARE) < 0)
 		r = -errno;
 	watchdog->error = r;
-	sem_post(&watchdog->forked);
+	sem_post(&watchdog->spawned);
 	if (watchdog->pid)
 		await(&watchdog->dismissed);
 	return NULL;
 }
 
-int watchdog_start(struct watchdog *watchdog, const char *mountpoint)
+int watchdog_start(struct watchdog *watchdog, const struct watchdog_setup *setup)
 {
-	watchdog->abort_file = open_abort_file(mountpoint);
-	if (watchdog->abort_file < 0)
-		return watchdog->abort_file;
-	sem_init(&watchdog->forked, 0, 0);
+	watchdog->setup = *setup;
+	sem_init(&watchdog->spawned, 0, 0);
 	sem_init(&watchdog->dismissed, 0, 0);
 	int r = -pthread_create(&watchdog->parent, NULL, be_parent, watchdog);
 	if (r == 0) {
-		await(&watchdog->forked);
+		await(&watchdog->spawned);
 		r = watchdog->error;
 		if (!watchdog->pid)
 			pthread_join(watchdog->parent, NULL);
 	}
-	close(watchdog->abort_file);
 	return r;
+}
+
+void watchdog_announce_exit(struct watchdog *watchdog)
+{
+	if (watchdog->pid && write(watchdog->lifeline, "", 1) < 0)
+		log_debug("the watchdog has ended already");
 }
 
 void watchdog_dismiss(struct watchdog *watchdog)
 {
 	if (watchdog->pid == 0)
 		return;
+	watchdog_announce_exit(watchdog);
 	close(watchdog->lifeline);
-	(void)TEMP_FAILURE_RETRY(waitpid(watchdog->pid, NULL, 0));
+	int status;
+	if (TEMP_FAILURE_RETRY(waitpid(watchdog->pid, &status, 0)) > 0 && status != 0)
+		log_warning("the watchdog failed, or was killed");
 	sem_post(&watchdog->dismissed);
 	pthread_join(watchdog->parent, NULL);
 }

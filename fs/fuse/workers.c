@@ -309,6 +309,14 @@ int workers_await_stop(struct workers *workers)
 	return error;
 }
 
+bool workers_stop_is_wanted(struct workers *workers)
+{
+	pthread_mutex_lock(&workers->mutex);
+	bool wanted = workers->stop_wanted;
+	pthread_mutex_unlock(&workers->mutex);
+	return wanted;
+}
+
 /* Returns whether any is left. */
 static bool wake_all(struct workers *workers)
 {

@@ -57,5 +57,6 @@ int workers_await_stop(struct workers *workers);
 void workers_expect_wait(struct workers *workers);
 /* Ends the two waits above, but the workers go on. */
 void workers_want_stop(struct workers *workers, int error);
+bool workers_stop_is_wanted(struct workers *workers);
 /* Once the mount is ending. Returns when every worker has finished its request and ended. */
 void workers_end(struct workers *workers);

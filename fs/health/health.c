@@ -79,7 +79,7 @@ static void log_change(const struct health *health, enum health_state before, co
 	case MARKER_GONE:
 	case MARKER_CHANGED:
 		log_error("the marker %s/" MARKER_NAME " %s, so no other host can mount volume %s; "
-			  "`latchctl init` puts it back",
+			  "`latchctl init --restore` puts it back",
 			  root, now->state == MARKER_GONE ? "is gone" : "has been replaced", config->volume);
 		break;
 	}

@@ -1,6 +1,7 @@
 #include "fs/locks/holders.h"
 
 #include "core/text.h"
+#include "fs/locks/kill_list.h"
 #include "support/clock.h"
 
 #include <assert.h>
@@ -60,6 +61,8 @@ static int add_locker(struct holder *holder, struct locker wanted)
 static void remove_locker(struct locker *locker)
 {
 	struct holder *holder = locker->holder;
+	if (locker->kill_list_place)
+		kill_list_remove(holder->locks->kill_list, &locker->kill_list_place);
 	LIST_REMOVE(locker, holder_entry);
 	LIST_REMOVE(locker, pid_entry);
 	holder->locker_count--;
@@ -203,6 +206,31 @@ void holder_describe(struct locks *locks, uint64_t id, int32_t pid, struct label
 	pthread_mutex_unlock(&locks->mutex);
 	text_escape(label->path, sizeof label->path, path ? path : "");
 	free(path);
+}
+
+/* The list has room. Of two with one pid, the one seen later is the one that can still be alive. */
+static void add_process(struct process_list *list, struct process_id process)
+{
+	size_t i = 0;
+	while (i < list->count && list->processes[i].pid != process.pid)
+		i++;
+	if (i == list->count)
+		list->processes[list->count++] = process;
+	else if (list->processes[i].seen_ms < process.seen_ms)
+		list->processes[i] = process;
+}
+
+int holder_list_processes(const struct holder *holder, struct process_list *list)
+{
+	struct process_id *processes =
+		reallocarray(list->processes, list->count + holder->locker_count + 1, sizeof *processes);
+	if (!processes)
+		return -ENOMEM;
+	list->processes = processes;
+	const struct locker *locker;
+	LIST_FOREACH(locker, &holder->lockers, holder_entry)
+		add_process(list, locker->process);
+	return 0;
 }
 
 bool holder_covers(const struct holder *holder, const struct lineage *lineage)

@@ -17,6 +17,8 @@ void holder_describe(struct locks *locks, uint64_t id, int32_t pid, struct label
 /* The rest need the locks' mutex. */
 
 struct holder *holder_find(struct locks *locks, uint64_t id);
+/* Adds the processes that opened or locked it. Returns 0 or -ENOMEM. */
+int holder_list_processes(const struct holder *holder, struct process_list *list);
 /* Whether the lineage includes a process that opened or locked it. */
 bool holder_covers(const struct holder *holder, const struct lineage *lineage);
 /* Visits each holder that covers the lineage, perhaps more than once, until `visit` returns true. Returns whether it

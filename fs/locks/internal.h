@@ -22,6 +22,7 @@ struct locker {
 	bool is_opener;
 	uint64_t owner;		     /* unless it is the opener */
 	char command[COMMAND_BYTES]; /* "" until it is asked for */
+	size_t kill_list_place;
 	struct holder *holder;
 	struct pid_lockers *same_pid;
 	LIST_ENTRY(locker) holder_entry, pid_entry;
@@ -35,7 +36,8 @@ struct holder {
 
 	LIST_HEAD(, locker) lockers; /* down to `hh`: the locks' mutex */
 	size_t locker_count, prune_at;
-	int64_t flushed_ms; /* when a descriptor of it was last closed, once it is lost */
+	int64_t flushed_ms;  /* when a descriptor of it was last closed, once it is lost */
+	uint64_t counted_in; /* see census.c */
 	bool killed;
 	LIST_ENTRY(holder) node_entry, lost_entry;
 	UT_hash_handle hh;
@@ -60,6 +62,8 @@ struct locks {
 	struct cache *cache;
 	struct health *health;
 	struct lock_client *client;
+	struct kill_list *kill_list; /* NULL without onlost=kill; changed under the mutex */
+	int kill_list_fd;
 	struct lock_client_hooks hooks;
 
 	/* These have threads of their own, so that they queue behind nothing. */
@@ -67,6 +71,8 @@ struct locks {
 	struct lineage_cache lineages;
 	atomic_uint lost_holders; /* changed under the mutex */
 	atomic_ullong fenced_calls, failed_publishes;
+	atomic_bool recount_queued; /* whoever sets it has the next */
+	struct job recount_job;
 
 	pthread_mutex_t mutex; /* guards the rest; after the client's */
 	struct file_key *keys;
@@ -77,6 +83,7 @@ struct locks {
 
 	struct holder *holders;
 	struct pid_lockers *lockers_by_pid;
+	uint64_t counts; /* of the holders, begun so far */
 	LIST_HEAD(, holder) lost;
 	LIST_HEAD(, locked_node) stale; /* each has a reference and a lost mark until its pages are dropped */
 	struct job drop_job, kill_job;

@@ -1,4 +1,5 @@
 /* Starts and stops the mount's lock client, and passes its news on. */
+#include "fs/locks/census.h"
 #include "fs/locks/fence.h"
 #include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
@@ -35,7 +36,8 @@ static void on_standing_changed(void *locks)
 
 static int on_admit(void *locks, struct lock_call *call)
 {
-	return lock_request_admit(call);
+	int r = lock_request_admit(call);
+	return r == 0 ? census_note_grant(locks, call) : r;
 }
 
 static int on_start_publish(void *locks, const char *key)
@@ -95,11 +97,20 @@ static int start_threads(struct locks *locks)
 		if (r < 0)
 			return r;
 	}
+	r = census_start(locks);
+	if (r < 0)
+		return r;
 	r = lock_client_start(&config->session, &config->transport, &locks->hooks, &locks->client);
 	if (r < 0)
 		return r;
 	marker_report_checks(locks);
 	return 0;
+}
+
+static int await_server(struct locks *locks, char error[ERROR_BYTES])
+{
+	int r = lock_client_await(locks->client, locks->config->connect_wait_ms, error);
+	return r == -ETIMEDOUT && locks->config->connects_in_background ? 0 : r;
 }
 
 int locks_start(struct cache *cache, struct health *health, struct locks **ret_locks, char error[ERROR_BYTES])
@@ -109,7 +120,7 @@ int locks_start(struct cache *cache, struct health *health, struct locks **ret_l
 	if (r < 0)
 		explain(error, r, "cannot start the lock client: %s", strerror(-r));
 	else
-		r = lock_client_await(locks->client, locks->config->session.timeout_ms, error);
+		r = await_server(locks, error);
 	if (r == 0) {
 		*ret_locks = locks;
 		return 0;
@@ -143,5 +154,6 @@ void locks_free(struct locks *locks)
 {
 	lock_client_free(locks->client);
 	assert(!locks->holders && !locks->keys);
+	census_free(locks);
 	free(locks);
 }

@@ -11,38 +11,6 @@
 
 #include <assert.h>
 
-struct process_list {
-	struct process_id *processes;
-	size_t count;
-};
-
-/* The list has room. Of two with one pid, the one seen later is the one that can still be alive. */
-static void add_process(struct process_list *list, struct process_id process)
-{
-	size_t i = 0;
-	while (i < list->count && list->processes[i].pid != process.pid)
-		i++;
-	if (i == list->count)
-		list->processes[list->count++] = process;
-	else if (list->processes[i].seen_ms < process.seen_ms)
-		list->processes[i] = process;
-}
-
-/* Needs the mutex. */
-static int list_lockers(struct process_list *list, struct holder *holder)
-{
-	struct process_id *processes =
-		reallocarray(list->processes, list->count + holder->locker_count + 1, sizeof *processes);
-	if (!processes)
-		return -ENOMEM;
-	list->processes = processes;
-	const struct locker *locker;
-	LIST_FOREACH(locker, &holder->lockers, holder_entry)
-		add_process(list, locker->process);
-	holder->killed = true;
-	return 0;
-}
-
 static void report_kill(int result)
 {
 	if (result < 0)
@@ -83,9 +51,11 @@ static void kill_holders(struct job *job)
 	struct holder *holder;
 	pthread_mutex_lock(&locks->mutex);
 	locks->kill_queued = false;
-	LIST_FOREACH(holder, &locks->lost, lost_entry)
-		if (!holder->killed)
-			r = first_error(r, list_lockers(&list, holder));
+	LIST_FOREACH(holder, &locks->lost, lost_entry) {
+		int listed = holder->killed ? 0 : holder_list_processes(holder, &list);
+		holder->killed = listed == 0;
+		r = first_error(r, listed);
+	}
 	pthread_mutex_unlock(&locks->mutex);
 
 	report_kill(r);

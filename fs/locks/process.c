@@ -3,10 +3,12 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum {
@@ -131,6 +133,18 @@ static int read_ancestor(int32_t pid, struct ancestor *ret_ancestor, int32_t *re
 		}
 	}
 	return -EBADMSG;
+}
+
+bool process_may_be_running(struct process_id process)
+{
+	struct pollfd ending = { .fd = (int)syscall(SYS_pidfd_open, process.pid, 0), .events = POLLIN };
+	if (ending.fd < 0)
+		return errno != ESRCH;
+	bool has_ended = poll(&ending, 1, 0) > 0;
+	close(ending.fd);
+	struct ancestor now;
+	int32_t parent;
+	return !has_ended && (read_ancestor(process.pid, &now, &parent) < 0 || ancestor_is(now, process));
 }
 
 static struct lineage *cached_lineage_of(struct lineage_cache *cache, int32_t pid)

@@ -13,11 +13,18 @@ struct process_id {
 	int64_t seen_ms;
 };
 
+struct process_list {
+	struct process_id *processes; /* to free */
+	size_t count;
+};
+
 /* The process that `thread` belongs to, or `thread` itself if it has ended. Reads /proc only for a thread that
  * neither leads its process nor belongs to the one found last. */
 int32_t process_of_thread(int32_t thread);
 
 bool process_exists(int32_t pid);
+/* False only if it is known to have ended; a zombie has. It waits as lineage_read does. */
+bool process_may_be_running(struct process_id process);
 
 /* The raw name, or "" if it cannot be read. Never waits for the process. */
 void process_command(int32_t pid, char *out, size_t size);

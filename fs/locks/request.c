@@ -4,6 +4,7 @@
 #include "core/timing.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/refresh.h"
+#include "fs/locks/census.h"
 #include "fs/locks/keys.h"
 #include "fs/locks/publish.h"
 #include "support/clock.h"
@@ -80,6 +81,7 @@ static void finish(struct lock_request *request, int result)
 		fuse_req_interrupt_func(request->fuse, NULL, NULL); /* this waits for a callback that is running */
 	if (result < 0 && request->refresh.cache)
 		refresh_withdraw(&request->refresh);
+	census_note_release(request->locks);
 	result = first_error(request->error, result);
 	if (call->action != CALL_FLUSH && handle_locks_of(request->handle)->lost)
 		result = -EIO;

@@ -44,7 +44,8 @@ def test_sigterm_gives_up_on_a_hung_backing_and_leaves_the_locks_to_the_lease(wo
     a.signal(signal.SIGTERM)
     wait_until(lambda: has_exited(a), "the daemon to exit", GIVE_UP + SLACK)
     assert lister.result(SLACK) in GONE
-    assert (a.mounted, p.write(f, b"x"), q.lock(g, WRITE)) == (False, "ENOTCONN", BUSY)
+    assert (a.mounted, p.write(f, b"x"), q.lock(g, WRITE)) == (True, "ENOTCONN", BUSY)
+    assert "stays mounted and dead" in a.log()
     heal()
     assert a.wait() > 0
 

@@ -7,7 +7,7 @@ import shutil
 import signal
 
 import pytest
-from actors import BUSY, EXCLUSIVE, OK, opened
+from actors import BUSY, EXCLUSIVE, OK, Actor, opened
 
 from harness import free_port, is_mounted, program, wait_until
 
@@ -143,17 +143,18 @@ def test_a_mount_can_cover_its_backing(world, server):
     covering = world.mount(server, at=world.backing)
     assert_exclusion(world.backing / "f", beside / "f")
     assert os.listdir(world.backing) == ["f"]
+    Actor.kill_all()
     assert covering.stop() == 0
     assert sorted(os.listdir(world.backing)) == [".latchfs", "f"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_unmounts_and_releases(world, number):
+def test_a_signal_ends_the_daemon_and_releases(world, number):
     a, b = world.pair(server=world.server(lease=100))
     (p, f), (q, g) = opened(a / "f"), opened(b / "f")
     assert p.flock(f, EXCLUSIVE) == OK
     a.signal(number)
-    assert a.wait() == 0 and not a.mounted
+    assert a.wait() == 0
     assert q.flock(g, EXCLUSIVE) == OK
 
 

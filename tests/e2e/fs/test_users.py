@@ -182,7 +182,8 @@ def test_an_ordinary_user_can_mount(world):
     """In a mount namespace of its own, where /dev/fuse is open to all as it is on most hosts."""
     need_root()
     need("fusermount3", "unshare", "setpriv")
-    shutil.copy(program("latchfs"), world.root)
+    for name in ("latchfs", "latchwatch"):
+        shutil.copy(program(name), world.root)
     for directory in (world.backing, world.directory("mount")):
         shutil.chown(directory, "nobody")
     as_user = """

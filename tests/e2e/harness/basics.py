@@ -21,7 +21,8 @@ TOOLS = SOURCE / "tests/tools"
 PATIENCE = 30.0  # seconds; what any one step may take on a loaded machine
 SLACK = 3.0  # seconds by which a loaded machine may overrun a deadline that the product promises
 
-_PROGRAMS = {"latchctl": "server/latchctl", "latchd": "server/latchd", "latchfs": "fs/latchfs"}
+_PROGRAMS = {"latchctl": "server/latchctl", "latchd": "server/latchd", "latchfs": "fs/latchfs",
+             "latchwatch": "fs/latchwatch"}
 _BUILD = Path(os.environ.get("LATCHFS_BUILD", SOURCE / "build/plain")).resolve()
 _reserved_ports: collections.deque[socket.socket] = collections.deque()
 

@@ -18,7 +18,7 @@ def guide():
 
 
 def test_the_guide_works_as_typed(world, installed):
-    need("systemd-sysusers")
+    need("systemd-sysusers", "chattr")
     network = world.network()
     machines = {name: Machine(world, installed, name, network.host()) for name in ("alpha", "beta")}
     addresses = "".join(f"{machine.host.ip} {name}\n" for name, machine in machines.items())
@@ -37,5 +37,7 @@ def test_the_guide_works_as_typed(world, installed):
                 wait_until(lambda: "job.lock" in machines[name].run("latchctl locks /mnt/shared").stdout)
 
     assert said.startswith("the lock is taken\n") and re.search(r"alpha .*flock .*job\.lock", said)
+    bare = machines["beta"].run("umount /mnt/shared; flock /mnt/shared/job.lock true", check=False)
+    assert bare.returncode != 0 and "Operation not permitted" in bare.stderr
     keyless = machines["beta"].run("mkdir /mnt/other; latchfs /srv/shared /mnt/other -o server=alpha:7390", check=False)
     assert keyless.returncode == 32 and "key" in keyless.stderr

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor, opened
-from harness import force_unmount, wait_until
+from harness import wait_until
 from harness.hosts import also_troubled
 
 # No keepalive falls due, and no lock passes on, within a test.
@@ -43,7 +43,7 @@ def test_the_end_of_a_mount_releases_everything(world, option, end):
     elif end == "sigterm":
         a.signal(signal.SIGTERM)
     else:
-        force_unmount(a)
+        assert world.run("umount", "--force", a).returncode != 0  # it is busy, and is left dead
     assert a.wait() == 0
     assert [q.lock(g, WRITE), q.flock(g, EXCLUSIVE), q.pread(g, 99, 0)] == [OK, OK, b"last words"]
 

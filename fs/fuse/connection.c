@@ -1,0 +1,85 @@
+#include "fs/fuse/connection.h"
+
+#include "support/syscall.h"
+
+#include <fcntl.h>
+#include <linux/mount.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+/* A stat that asks for nothing gets the device number without a request. */
+static int device_at(const char *path, dev_t *ret_device)
+{
+	struct statx found;
+	if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, 0, &found) < 0)
+		return -errno;
+	*ret_device = makedev(found.stx_dev_major, found.stx_dev_minor);
+	return 0;
+}
+
+/* Root need not rely on the control file system being mounted: it makes a mount that is attached nowhere. */
+static int open_control_root(void)
+{
+	int context = (int)syscall(SYS_fsopen, "fusectl", FSOPEN_CLOEXEC), fd = -1;
+	if (context >= 0 && syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0)
+		fd = (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
+	if (context >= 0)
+		close(context);
+	return fd >= 0 ? fd : or_errno(open("/sys/fs/fuse/connections", O_PATH | O_CLOEXEC));
+}
+
+static int open_control_directory(dev_t device)
+{
+	int root = open_control_root();
+	if (root < 0)
+		return root;
+	char name[sizeof "4294967295"];
+	snprintf(name, sizeof name, "%u", minor(device));
+	int fd = or_errno(openat(root, name, O_PATH | O_DIRECTORY | O_CLOEXEC));
+	close(root);
+	return fd;
+}
+
+int connection_open(struct connection *connection, struct fuse_session *session, const char *mountpoint)
+{
+	*connection = (struct connection){ .session = session, .mountpoint = mountpoint };
+	int r = device_at(mountpoint, &connection->device);
+	connection->control_fd = r < 0 ? r : open_control_directory(connection->device);
+	return r;
+}
+
+void connection_close(struct connection *connection)
+{
+	if (connection->session && connection->control_fd >= 0)
+		close(connection->control_fd);
+}
+
+int connection_open_abort_file(const struct connection *connection)
+{
+	if (connection->control_fd < 0)
+		return connection->control_fd;
+	return or_errno(openat(connection->control_fd, "abort", O_WRONLY | O_CLOEXEC));
+}
+
+bool connection_is_alive(const struct connection *connection)
+{
+	struct pollfd device = { .fd = fuse_session_fd(connection->session) };
+	return poll(&device, 1, 0) <= 0;
+}
+
+bool connection_is_attached(const struct connection *connection)
+{
+	dev_t found = 0;
+	return device_at(connection->mountpoint, &found) == 0 && found == connection->device;
+}
+
+/* The kernel removes the connection's control files together with the superblock. */
+bool connection_is_dropped(const struct connection *connection)
+{
+	return connection->control_fd >= 0 && faccessat(connection->control_fd, "abort", F_OK, 0) < 0 &&
+	       errno == ENOENT;
+}

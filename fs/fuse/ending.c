@@ -1,0 +1,104 @@
+#include "fs/fuse/ending.h"
+
+#include "fs/locks/census.h"
+#include "support/clock.h"
+#include "support/log.h"
+
+#include <string.h>
+#include <unistd.h>
+
+enum {
+	POLL_US = 20 * 1000,
+	CLOSING_GRACE_MS = 200, /* the kernel reports a last close late */
+	DYING_GRACE_MS = 2000,
+};
+
+static void log_staying(const struct mount *mount, struct census census)
+{
+	log_warning("%s has been detached, but programs such as pid %d hold locks through it; the daemon keeps those "
+		    "locks, and ends when the programs do",
+		    mount->connection.mountpoint, census.pid);
+}
+
+void ending_serve_holders(struct mount *mount)
+{
+	const struct connection *connection = &mount->connection;
+	if (mount->filesystem.config->onlost == ONLOST_KILL)
+		return;
+	for (bool first = true; !workers_stop_is_wanted(&mount->workers); first = false) {
+		struct census census = census_take(mount->filesystem.locks);
+		if (census.holders == 0 || connection_is_attached(connection))
+			return;
+		if (first)
+			log_staying(mount, census);
+		usleep(POLL_US);
+	}
+}
+
+static void kill_holders(struct mount *mount)
+{
+	int killed = census_kill(mount->filesystem.locks);
+	if (killed < 0)
+		log_error("cannot kill every holder of a lock: %s", strerror(-killed));
+	else if (killed > 0)
+		log_warning("killed %d processes that had locks, as the mount is ending (onlost=kill)", killed);
+}
+
+/* Returns what is left after the wait. */
+static struct census await_closes(struct mount *mount, int64_t patience_ms)
+{
+	int64_t deadline = clock_awake_ms() + patience_ms;
+	for (;;) {
+		struct census census = census_take(mount->filesystem.locks);
+		bool can_change = connection_is_alive(&mount->connection) && clock_awake_ms() < deadline;
+		if (census.holders + census.lost == 0 || !can_change)
+			return census;
+		usleep(POLL_US);
+	}
+}
+
+/* An aborted connection reports no close, so the processes themselves are watched. */
+static bool holders_would_go_unfenced(struct mount *mount)
+{
+	const struct connection *connection = &mount->connection;
+	struct locks *locks = mount->filesystem.locks;
+	if (connection_is_attached(connection) || connection_is_dropped(connection))
+		return false;
+	return connection_is_alive(connection) ? census_take(locks).holders > 0 : census_has_survivor(locks);
+}
+
+void ending_settle_holders(struct mount *mount, atomic_ullong *progress)
+{
+	bool kills = mount->filesystem.config->onlost == ONLOST_KILL;
+	if (kills)
+		kill_holders(mount);
+	struct census census = await_closes(mount, kills ? DYING_GRACE_MS : CLOSING_GRACE_MS);
+	mount->last_holder = census.pid;
+	mount->has_holders = census.holders + census.lost > 0;
+
+	int64_t quiet_until_ms = clock_awake_ms() + CLOSING_GRACE_MS;
+	while (census.holders > 0 && holders_would_go_unfenced(mount)) {
+		if (clock_awake_ms() >= quiet_until_ms) {
+			log_staying(mount, census);
+			quiet_until_ms = INT64_MAX;
+		}
+		++*progress;
+		usleep(POLL_US);
+	}
+}
+
+/* The order matters: a mount that is alive now still had its device number when the mount point was looked at. */
+bool ending_may_unmount(struct mount *mount)
+{
+	const struct connection *connection = &mount->connection;
+	if (!connection_is_attached(connection) || connection_is_dropped(connection))
+		return false;
+	const char *mountpoint = connection->mountpoint;
+	if (mount->has_holders) {
+		log_warning("%s stays mounted and dead, as programs such as pid %d had locks there and must not write "
+			    "on; once they have ended, `umount '%s'` clears it",
+			    mountpoint, (int)mount->last_holder, mountpoint);
+		return false;
+	}
+	return connection_is_alive(connection);
+}

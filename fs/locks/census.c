@@ -1,0 +1,145 @@
+#include "fs/locks/census.h"
+
+#include "core/container_of.h"
+#include "fs/locks/holders.h"
+#include "fs/locks/kill_list.h"
+
+#include <assert.h>
+#include <unistd.h>
+
+enum { RECOUNT_DELAY_US = 10 * 1000 }; /* so that many releases share one count */
+
+int census_start(struct locks *locks)
+{
+	if (locks->config->onlost != ONLOST_KILL)
+		return 0;
+	int fd = kill_list_create();
+	if (fd < 0)
+		return fd;
+	int r = kill_list_map(fd, &locks->kill_list);
+	if (r < 0)
+		close(fd);
+	else
+		locks->kill_list_fd = fd;
+	return r;
+}
+
+void census_free(struct locks *locks)
+{
+	if (!locks->kill_list)
+		return;
+	kill_list_unmap(locks->kill_list);
+	close(locks->kill_list_fd);
+}
+
+int census_kill_list_fd(const struct locks *locks)
+{
+	return locks->kill_list ? locks->kill_list_fd : -1;
+}
+
+int census_note_grant(struct locks *locks, const struct lock_call *call)
+{
+	if (!locks->kill_list)
+		return 0;
+	int r = 0;
+	pthread_mutex_lock(&locks->mutex);
+	struct holder *holder = holder_find(locks, call->handle);
+	assert(holder);
+	holder->counted_in = locks->counts;
+	for (struct locker *locker = LIST_FIRST(&holder->lockers); locker && r == 0;
+	     locker = LIST_NEXT(locker, holder_entry))
+		r = kill_list_put(locks->kill_list, &locker->kill_list_place, locker->process);
+	pthread_mutex_unlock(&locks->mutex);
+	return r;
+}
+
+static void count_lock(void *context, const struct held_lock *held)
+{
+	struct locks *locks = context;
+	pthread_mutex_lock(&locks->mutex);
+	struct holder *holder = holder_find(locks, held->handle);
+	if (holder)
+		holder->counted_in = locks->counts;
+	pthread_mutex_unlock(&locks->mutex);
+}
+
+/* Returns the count's number. A holder whose `counted_in` is lower had no lock, and has been granted none since. */
+static uint64_t count_holders(struct locks *locks)
+{
+	pthread_mutex_lock(&locks->mutex);
+	uint64_t count = ++locks->counts;
+	pthread_mutex_unlock(&locks->mutex);
+	lock_client_each_held(locks->client, count_lock, locks);
+	return count;
+}
+
+/* Needs the mutex. */
+static void tally(struct locks *locks, struct holder *holder, uint64_t count, struct census *census)
+{
+	bool is_lost = handle_locks_of(holder->handle)->lost;
+	if (!is_lost && holder->counted_in < count) {
+		struct locker *locker;
+		LIST_FOREACH(locker, &holder->lockers, holder_entry)
+			if (locker->kill_list_place)
+				kill_list_remove(locks->kill_list, &locker->kill_list_place);
+		return;
+	}
+	if (is_lost)
+		census->lost++;
+	else
+		census->holders++;
+	if (!LIST_EMPTY(&holder->lockers))
+		census->pid = LIST_FIRST(&holder->lockers)->process.pid;
+}
+
+struct census census_take(struct locks *locks)
+{
+	uint64_t count = count_holders(locks);
+	struct census census = { 0 };
+	pthread_mutex_lock(&locks->mutex);
+	for (struct holder *holder = locks->holders; holder; holder = holder->hh.next)
+		tally(locks, holder, count, &census);
+	pthread_mutex_unlock(&locks->mutex);
+	return census;
+}
+
+static void recount(struct job *job)
+{
+	struct locks *locks = CONTAINER_OF(job, struct locks, recount_job);
+	usleep(RECOUNT_DELAY_US);
+	locks->recount_queued = false;
+	(void)census_take(locks);
+}
+
+void census_note_release(struct locks *locks)
+{
+	if (!locks->kill_list || atomic_exchange(&locks->recount_queued, true))
+		return;
+	locks->recount_job.run = recount;
+	pool_add(locks->cache->setup.pool, &locks->recount_job);
+}
+
+bool census_has_survivor(struct locks *locks)
+{
+	uint64_t count = count_holders(locks);
+	struct process_list list = { 0 };
+	int r = 0;
+	pthread_mutex_lock(&locks->mutex);
+	for (struct holder *holder = locks->holders; holder && r == 0; holder = holder->hh.next)
+		if (holder->counted_in >= count)
+			r = holder_list_processes(holder, &list);
+	pthread_mutex_unlock(&locks->mutex);
+
+	bool may_survive = r < 0;
+	for (size_t i = 0; i < list.count && !may_survive; i++)
+		may_survive = process_may_be_running(list.processes[i]);
+	free(list.processes);
+	return may_survive;
+}
+
+int census_kill(struct locks *locks)
+{
+	assert(locks->kill_list);
+	(void)census_take(locks);
+	return kill_list_kill(locks->kill_list);
+}
