@@ -7,17 +7,21 @@ Nor may another grant come before that write ENDED. The one excuse is a write th
 was stopped, and the history must show all of this: the write began before the daemon had stopped, it ended only after
 the daemon was resumed, and the other grant came after the order to stop. A write that begins during a stop has no
 excuse. SQLite's single writes are not in the history, so damage to the database has none either.
+
+A write whose caller never learnt its fate may land or not, but only before the next holder's.
 """
 
 from __future__ import annotations
 
 import collections
+import itertools
 from dataclasses import dataclass, field
 
-from history import COUNTERS, DATABASE, OK, Fault, Hold, Outcome, Write
+from history import COUNTERS, DATABASE, OK, UNANSWERED, Fault, Hold, Outcome, Write
 
-# The daemon died with the write in hand. Any other error promises that nothing was written.
-UNCERTAIN = {"ECONNABORTED", "ENOTCONN"}
+# The daemon, the backing or the writer died with the write in hand. Any other error promises that nothing was written.
+UNCERTAIN = {"ECONNABORTED", "ENOTCONN", UNANSWERED}
+LONGEST_STANDSTILL = 120  # seconds; far more than any run of faults lasts
 
 
 @dataclass
@@ -47,8 +51,8 @@ def stop_that_caught(hold: Hold, write: Write, rival: Hold, faults: list[Fault])
 
 def check_exclusion(holds: list[Hold], faults: list[Fault], verdict: Verdict) -> None:
     """Only holds that went on to write are compared: a grant whose answer a stop delayed is fenced, and harmless."""
-    acting = [(hold, acknowledged[-1]) for hold in holds
-              if (acknowledged := [write for write in hold.writes if write.result == OK])]
+    last_steps = {(hold.host, hold.granted): hold for hold in holds if hold.acknowledged()}
+    acting = [(hold, hold.acknowledged()[-1]) for hold in last_steps.values()]
     for (hold, write), (rival, _) in zip(acting, acting[1:]):
         if rival.granted <= write.began:
             verdict.object_to(f"two holders: {hold} and {rival}")
@@ -79,7 +83,7 @@ def check_counter(name: str, holds: list[Hold], final: str, verdict: Verdict) ->
 
 
 def check_ledger(name: str, holds: list[Hold], ledger: list[str], verdict: Verdict) -> None:
-    """It must list the acknowledged appends in the order of their grants, and no append that was refused."""
+    """It must have every acknowledged append and none that was refused, in the order of their grants."""
     results = {hold.tag: write.result for hold in holds if (write := hold.write_to("ledger"))}
     late = {excuse.hold.tag for excuse in verdict.late_writes(name, "ledger")}
     counts = collections.Counter(ledger)
@@ -89,11 +93,14 @@ def check_ledger(name: str, holds: list[Hold], ledger: list[str], verdict: Verdi
     for tag, result in results.items():
         if result == OK and tag not in counts:
             verdict.object_to(f"{name}: the ledger lost {tag}")
-    granted = [tag for tag, result in results.items() if result == OK and tag in counts]
-    written = [tag for tag in counts if results.get(tag) == OK]
+    landed = {tag for tag in counts if results.get(tag) in {OK, *UNCERTAIN}}
+    granted = [tag for tag in results if tag in landed]
+    written = [tag for tag in counts if tag in landed]
     if written != granted:
         only_late_moved = [tag for tag in written if tag not in late] == [tag for tag in granted if tag not in late]
-        verdict.object_to(f"{name}: the ledger is not in the order of the grants", only_late_moved)
+        found, due = next(pair for pair in zip(written, granted) if pair[0] != pair[1])
+        verdict.object_to(f"{name}: the ledger is not in the order of the grants: {found} precedes {due}",
+                          only_late_moved)
 
 
 def check_database(holds: list[Hold], outcome: Outcome, verdict: Verdict) -> None:
@@ -107,8 +114,25 @@ def check_database(holds: list[Hold], outcome: Outcome, verdict: Verdict) -> Non
     verdict.violations += [f"the database has {tag}, which nobody committed" for tag in stored - results.keys()]
 
 
+def check_progress(holds: list[Hold], faults: list[Fault], verdict: Verdict) -> None:
+    """From the first fault to the last, no lock and no host may go for long without an acknowledged write."""
+    if not faults:
+        return
+    start, end = min(fault.ordered for fault in faults), max(fault.ended for fault in faults)
+    times: dict[str, list[float]] = collections.defaultdict(list)
+    for hold in holds:
+        for subject in (hold.name, f"host{hold.host}"):
+            times[subject] += [write.ended for write in hold.acknowledged()]
+    for subject, moments in times.items():
+        for before, after in itertools.pairwise(sorted([start, *moments, end])):
+            if after - before > LONGEST_STANDSTILL:
+                verdict.object_to(f"{subject} made no progress from {before:.1f} to {after:.1f}")
+
+
 def check(holds: list[Hold], faults: list[Fault], outcome: Outcome) -> Verdict:
+    """The steps of a job must come in their order."""
     verdict = Verdict()
+    check_progress(holds, faults, verdict)
     for name in [*COUNTERS, DATABASE]:
         ordered = sorted((hold for hold in holds if hold.name == name), key=lambda hold: hold.granted)
         check_exclusion(ordered, faults, verdict)

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
 OK = "ok"
-COUNTERS = ["fcntl-0", "fcntl-1", "flock-0", "flock-1", "ofd-0", "ofd-1"]  # named after the lock that guards each
+UNANSWERED = "unanswered"  # the writer was killed in the call
+LOCKED_COUNTERS = ["fcntl-0", "fcntl-1", "flock-0", "flock-1", "ofd-0", "ofd-1"]  # named after the lock on each
+JOB_COUNTERS = ["job-0", "job-1"]  # written by name, by a child of the holder
+COUNTERS = LOCKED_COUNTERS + JOB_COUNTERS
 DATABASE = "database"
 RECORD_BYTES = 32
+STATUS_XATTR = "system.latchfs.status"
+
+
+class Violation(Exception):
+    """The product has done something that it must not, and the run cannot go on."""
 
 
 @dataclass
@@ -19,12 +29,12 @@ class Write:
     target: str  # "counter", "ledger" or "commit"
     began: float
     ended: float
-    result: str  # OK, an errno's name or SQLite's message
+    result: str  # OK, UNANSWERED, an errno's name or SQLite's message
 
 
 @dataclass
 class Hold:
-    """One granted lock, and what was done under it."""
+    """One granted lock, and what was done under it. A job has one for each step, all with the same `granted`."""
 
     host: int
     name: str  # of a counter, or DATABASE
@@ -32,6 +42,9 @@ class Hold:
     granted: float
     saw: str | None = None  # the tag in the counter when it was read; "" in a new one
     writes: list[Write] = field(default_factory=list)
+
+    def acknowledged(self) -> list[Write]:
+        return [write for write in self.writes if write.result == OK]
 
     def write_to(self, target: str) -> Write | None:
         return next((write for write in self.writes if write.target == target), None)
@@ -63,16 +76,28 @@ def record(tag: str) -> bytes:
 
 
 def save(file: TextIO, entry: Hold | Fault) -> None:
-    print(json.dumps(dataclasses.asdict(entry)), file=file, flush=True)
+    """The newline comes first, so that an entry that SIGKILL cuts short spoils no other."""
+    file.write("\n" + json.dumps(dataclasses.asdict(entry)))
+    file.flush()
 
 
-def _entries(path: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in path.read_text().splitlines()]
+def _entries(path: Path, start: int = 0) -> Iterator[dict[str, Any]]:
+    with open(path, "rb") as file:
+        file.seek(start)
+        file.readline()
+        for line in file:
+            with contextlib.suppress(json.JSONDecodeError):
+                yield json.loads(line)
+
+
+def load_holds_of(path: Path, start: int = 0) -> list[Hold]:
+    """A hold is saved before each of its writes and at its end. The last entry counts."""
+    latest = {entry["tag"]: entry for entry in _entries(path, start)}
+    return [Hold(writes=[Write(**write) for write in entry.pop("writes")], **entry) for entry in latest.values()]
 
 
 def load_holds(directory: Path) -> list[Hold]:
-    return [Hold(writes=[Write(**write) for write in entry.pop("writes")], **entry)
-            for path in directory.glob("worker-*.jsonl") for entry in _entries(path)]
+    return [hold for path in directory.glob("worker-*.jsonl") for hold in load_holds_of(path)]
 
 
 def load_faults(directory: Path) -> list[Fault]:

@@ -1,6 +1,7 @@
 #!/usr/bin/python3
-"""Three hosts in network namespaces count and write to SQLite while links are cut and daemons are stopped and killed.
-Then a checker reads the history. It needs root, and LATCHFS_BUILD as the end-to-end tests do."""
+"""Four hosts in network namespaces count, run jobs and write to SQLite while links are cut, daemons are stopped and
+killed, and mounts are ended and made again. Then a checker reads the history. It needs root, and LATCHFS_BUILD as the
+end-to-end tests do."""
 
 from __future__ import annotations
 
@@ -9,6 +10,7 @@ import collections
 import contextlib
 import os
 import shutil
+import signal
 import sqlite3
 import sys
 import tempfile
@@ -20,8 +22,9 @@ sys.path[1:1] = [str(Path(__file__).resolve().parents[1] / name) for name in ("e
 from checker import Verdict, check  # noqa: E402
 from faults import Saboteur  # noqa: E402
 from harness import World  # noqa: E402
-from history import COUNTERS, DATABASE, OK, Outcome, load_faults, load_holds  # noqa: E402
-from site_under_test import Site  # noqa: E402
+from history import COUNTERS, DATABASE, JOB_COUNTERS, OK, Outcome, Violation, load_faults, load_holds  # noqa: E402
+from isolation import enter_own_mount_namespace  # noqa: E402
+from site_under_test import Plan, Site  # noqa: E402
 
 
 def make_files(backing: Path) -> None:
@@ -45,14 +48,18 @@ def read_outcome(backing: Path) -> Outcome:
         return Outcome(counters, ledgers, str(error), [])
 
 
-def report(history: Path, verdict: Verdict, site: Site) -> None:
+def report(history: Path, verdict: Verdict, site: Site, saboteur: Saboteur) -> None:
     holds = load_holds(history)
     results = collections.Counter(write.result for hold in holds for write in hold.writes)
     commits = sum(write.result == OK for hold in holds if hold.name == DATABASE for write in hold.writes)
-    faults = collections.Counter(f"{fault.kind} {fault.target.rstrip('0123456789')}" for fault in load_faults(history))
-    print(f"holds: {len(holds)}; SQLite commits: {commits}; writes by result: {dict(results)}")
-    print(f"faults: {faults.total()} {dict(sorted(faults.items()))}")
-    print(f"losses logged: {sum(each.mount.log().count('lost the lock') for each in site.clients)}")
+    grants = {(hold.host, hold.name, hold.granted) for hold in holds}
+    jobs = sum(name in JOB_COUNTERS for _, name, _ in grants)
+    faults = collections.Counter(f"{fault.target.rstrip('0123456789')}: {fault.kind}" for fault in load_faults(history))
+    print(f"holds: {len(grants)}; jobs: {jobs}; SQLite commits: {commits}; writes by result: {dict(results)}")
+    print(f"faults: {faults.total()}", *(f"{count:4} {kind}" for kind, count in sorted(faults.items())), sep="\n  ")
+    print(f"mounts refused for a dead mount's users: {sum(client.refusals for client in site.clients)}")
+    print(f"processes killed by onlost=kill: {sum(client.holders_killed() for client in site.clients)}")
+    print(f"losses logged: {site.losses()}; in faults that ran alone: {dict(+saboteur.losses_when_alone)}")
     print(f"writes that had passed the fence when their daemon was stopped: {len(verdict.excuses)}")
     for line in [*verdict.excuses, *verdict.excused_effects]:
         print(f"  excused: {line}")
@@ -61,15 +68,20 @@ def report(history: Path, verdict: Verdict, site: Site) -> None:
 
 def run(world: World, options: argparse.Namespace, history: Path) -> list[str]:
     make_files(world.backing)
-    site = Site(world, history, options.seed, options.lease, options.cluster, options.sshfs)
-    saboteur = Saboteur(site, options.seed, history / "faults.jsonl")
-    deadline = time.monotonic() + options.seconds
-    while time.monotonic() < deadline:
-        saboteur.strike()
-        site.check_daemons()
-    site.finish()
+    site = Site(world, history, Plan(options.seed, options.lease, options.cluster, options.sshfs, options.release))
+    saboteur = Saboteur(site, options.seed, history / "faults.jsonl", options.fault)
+    deadline, fatal = time.monotonic() + options.seconds, []
+    try:
+        while time.monotonic() < deadline:
+            saboteur.strike()
+            site.check_daemons()
+        site.finish()
+    except Violation as violation:
+        fatal = [str(violation)]
+        site.halt()
     verdict = check(load_holds(history), load_faults(history), read_outcome(world.backing))
-    report(history, verdict, site)
+    verdict.violations[:0] = fatal
+    report(history, verdict, site, saboteur)
     return verdict.violations
 
 
@@ -80,15 +92,20 @@ def main() -> int:
     parser.add_argument("--lease", type=float, default=1)
     parser.add_argument("--cluster", action="store_true", help="three latchd and three etcd")
     parser.add_argument("--sshfs", action="store_true", help="each host has its own sshfs mount, and so path keys")
+    parser.add_argument("--fault", action="append", default=[], metavar="KIND", help="only this kind; may be repeated")
+    parser.add_argument("--release", action="store_true", help="mount with the last release, to see the run fail")
     options = parser.parse_args()
     print(f"seed: {options.seed}", flush=True)
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tears down
+    enter_own_mount_namespace()
     world, problems = World(), ["the run did not finish"]
     os.environ.update(world.sanitizer_environment())
     evidence = Path(tempfile.mkdtemp(prefix="latchfs-chaos."))
     try:
         problems = run(world, options, evidence)
     finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # nothing else would end its daemons
         shutil.copytree(world.logs, evidence / "logs")
         if teardown := world.close():
             print(*teardown, sep="\n")

@@ -2,94 +2,165 @@
 
 from __future__ import annotations
 
-import itertools
+import json
+import os
 import signal
-import sys
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from actors import EXCLUSIVE, OK, WRITE, opened
-from harness import Host, Mount, Process, World, wait_until
+from client import PATIENCE, Client, Role
+from harness import Host, Process, Server, World, wait_until
 from harness.cluster import Cluster, Etcd
-from history import COUNTERS, DATABASE
+from harness.release import released, under_test
+from history import COUNTERS, DATABASE, Violation, load_holds_of
+from isolation import HostsFile
 
-WORKER = Path(__file__).with_name("worker.py")
-WORKLOADS = ["counters", "counters", "sqlite"]
-MOUNT_OPTIONS = ["onlost=holder", "onlost=mount", "nodelegate,wait=poll"]
-PATIENCE = 120
+ROLES = [
+    Role("onlost=holder"),
+    Role("onlost=mount"),
+    Role("nodelegate,wait=poll", covers_backing=True),
+    Role("onlost=kill", covers_backing=True),
+]
 
 
 @dataclass
-class Client:
-    number: int
-    mount: Mount
-    workers: list[Process] = field(default_factory=list)
+class Plan:
+    seed: str
+    lease: float
+    cluster: bool
+    sshfs: bool
+    release: bool
+
+
+def expect(condition: Callable[[], object], what: str, seconds: float = PATIENCE) -> None:
+    """For what the product must bring about by itself."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise Violation(f"waited {seconds} s in vain for {what}")
+        time.sleep(0.05)
 
 
 class Site:
-    def __init__(self, world: World, history: Path, seed: str, lease: float, cluster: bool, sshfs: bool) -> None:
-        self.world, self.history, self.seed, self.lease = world, history, seed, lease
-        self.network = world.network()
-        self.worker_numbers = itertools.count()
+    def __init__(self, world: World, history: Path, plan: Plan) -> None:
+        self.world, self.history, self.plan, self.lease = world, history, plan, plan.lease
+        self.version = released() if plan.release else under_test()
+        self.network, self.names = world.network(), HostsFile(world.root)
         self.etcds: Sequence[Process] = []
-        if cluster:
+        if plan.cluster:
             etcd = Etcd(world, hosts=self.three_hosts(), quick=False)
             self.etcds = etcd.members
-            self.servers = Cluster(world, etcd=etcd, hosts=self.three_hosts(), lease=lease, ttl=2).members
+            self.servers = Cluster(world, etcd=etcd, hosts=self.three_hosts(), lease=plan.lease, ttl=2).members
         else:
-            self.servers = [world.server(lease=lease, host=self.network.host())]
-        self.clients = [Client(number, world.mount(self.servers, "timeout=2", options, host=self.network.host(),
-                                                   backing=world.sshfs() if sshfs else None, start=False))
-                        for number, options in enumerate(MOUNT_OPTIONS)]
+            self.servers = [world.server(lease=plan.lease, host=self.network.host())]
+        for server in self.servers:
+            self.names.point(self.name_of(server), server.ip)
+        self.clients = [self.client(number, role) for number, role in enumerate(ROLES)]
+        self.newcomer = self.client(len(ROLES), Role(""))  # it mounts only while the marker is gone
+        self.marker = world.backing / ".latchfs"
+        self.clients[0].mount()
+        self.first_marker = json.loads(self.marker.read_text())
+        if not plan.release:
+            self.clients[1].options += ["connect=background", f"volume={self.first_marker['volume']}"]
+        for client in self.clients[1:]:
+            client.mount()
         for client in self.clients:
-            self.boot(client)
+            client.start_workers(plan.seed, history)
+        for worker in self.workers():
+            worker.wait_for_log("ready", PATIENCE)
 
     def three_hosts(self) -> list[Host]:
         return [self.network.host() for _ in range(3)]
 
-    def boot(self, client: Client) -> None:
-        """A mount gives up if no server is ready for it, as may be so just after a fault."""
-        def mounted() -> bool:
-            if not client.mount.running:
-                assert client.mount.returncode in (None, -signal.SIGKILL, 1, 32), client.mount.log()[-2000:]
-                client.mount.launch()
-            return client.mount.ready()
+    def client(self, number: int, role: Role) -> Client:
+        addresses = [f"{self.name_of(server)}:{server.port}" for server in self.servers]
+        return Client(self.world, number, self.network.host(), role, addresses, self.version, self.plan.sshfs)
 
-        wait_until(mounted, f"host{client.number} to mount", PATIENCE)
-        client.workers = [self.start_worker(client, workload) for workload in WORKLOADS]
-        for worker in client.workers:
-            worker.wait_for_log("ready", PATIENCE)
+    def workers(self) -> list[Process]:
+        return [worker for client in self.clients for worker in client.workers]
 
-    def start_worker(self, client: Client, workload: str) -> Process:
-        name = f"w{next(self.worker_numbers)}"
-        return self.world.spawn(sys.executable, WORKER, workload, client.number, name, f"{self.seed}.{name}",
-                                client.mount, self.history / f"worker-{name}.jsonl")
+    def name_of(self, server: Server) -> str:
+        return f"latchd{self.servers.index(server)}.test"
 
-    @staticmethod
-    def end_workers(*clients: Client) -> None:
-        workers = [worker for client in clients for worker in client.workers]
-        for worker in workers:
-            worker.signal(signal.SIGTERM)
-        for worker in workers:
-            assert worker.wait(PATIENCE) == 0, worker.log()
+    def readdress(self, server: Server) -> None:
+        """Gives a server that is down another address under its name. Nothing answers at the old one."""
+        assert server.host and not server.running
+        self.network.readdress(server.host)
+        server.ip = server.host.ip
+        server.address = f"{server.ip}:{server.port}"
+        server.argv[server.argv.index("--listen") + 1] = server.address
+        if self.plan.cluster:
+            server.argv[server.argv.index("--advertise") + 1] = f"{self.name_of(server)}:{server.port}"
+        self.names.point(self.name_of(server), server.ip)
+
+    def restore_marker(self) -> None:
+        newcomer = self.newcomer
+        result = self.world.latchctl("--server", newcomer.servers[0], "init", "--restore", newcomer.backing,
+                                     host=newcomer.host)
+        if result.returncode != 0:
+            raise Violation(f"latchctl init did not put the marker back: {result.stderr}")
+        if (restored := json.loads(self.marker.read_text())) != self.first_marker:
+            raise Violation(f"latchctl init put back {restored}, not {self.first_marker}")
+
+    def settle(self, seconds: float = PATIENCE) -> None:
+        """Waits until the last fault's effects are over."""
+        def settled() -> bool:
+            self.check_daemons()
+            return all(server.ready() for server in self.servers) and all(each.is_settled() for each in self.clients)
+
+        expect(settled, "every mount to have its lease and no fenced holder", seconds)
+
+    def losses(self) -> int:
+        return sum(daemon.log().count("lost the lock") for client in self.clients for daemon in client.daemons)
 
     def check_daemons(self) -> None:
         """A member gives up if etcd is slow to forget its predecessor. A service manager would start it again."""
         for server in self.servers:
             if server.returncode == 1 and "already advertises" in server.log().splitlines()[-1]:
                 server.launch()
-        for each in [*self.servers, *self.etcds, *(client.mount for client in self.clients)]:
-            assert each.running, f"{each.log_path.stem} ended with {each.returncode}:\n{each.log()[-2000:]}"
+        for each in [*self.servers, *self.etcds, *(client.daemon for client in self.clients), *self.workers()]:
+            if not each.running:
+                raise Violation(f"{each.log_path.stem} ended with {each.returncode}:\n{each.log()[-2000:]}")
+        for client in self.clients:
+            if not client.has_mount():
+                raise Violation(f"the mount on {client.name} was unmounted unasked")
+
+    def await_progress(self) -> None:
+        """Every application on every host must get to write again."""
+        now = time.monotonic()
+        for path in self.history.glob("worker-*.jsonl"):
+            start = path.stat().st_size
+            expect(lambda: any(hold.granted > now and hold.acknowledged() for hold in load_holds_of(path, start)),
+                   f"{path.stem} to write again")
+
+    def end_workers(self) -> None:
+        for worker in self.workers():
+            if worker.running:
+                os.killpg(worker.pid, signal.SIGTERM)
+        for worker in self.workers():
+            assert worker.wait(PATIENCE) == 0, worker.log()
+
+    def halt(self) -> None:
+        """Ends a run at once, so that its history and its files stand still."""
+        self.world.abort()
+        wait_until(lambda: not any(worker.running for worker in self.workers()), "the workers to die")
 
     def finish(self) -> None:
         """With the faults over and the workers gone, nothing may be left locked or fenced."""
-        self.end_workers(*self.clients)
+        self.settle()
+        self.await_progress()
+        self.end_workers()
         for client in self.clients:
-            actor, _ = opened(client.mount / DATABASE)
+            if client.holders_killed() and not client.role.kills_holders:
+                raise Violation(f"a holder on {client.name} was killed without onlost=kill")
+            actor, _ = opened(client.path / DATABASE)
             for name in [DATABASE, *COUNTERS, *(f"{name}.lock" for name in COUNTERS)]:
-                fd = actor.open(client.mount / name)
+                fd = actor.open(client.path / name)
                 results = actor.lock(fd, WRITE, wait=True), actor.flock(fd, EXCLUSIVE, wait=True), actor.close(fd)
-                assert results == (OK, OK, OK), f"{name} on host{client.number}: {results}"
+                assert results == (OK, OK, OK), f"{name} on {client.name}: {results}"
             actor.kill()
-            wait_until(lambda: not any(map(client.mount.status().get, ("locks", "waiters", "fenced"))), "a clean mount")
+            wait_until(lambda: not any(client.status()[count] for count in ("locks", "waiters", "fenced")),
+                       "a clean mount")

@@ -1,12 +1,13 @@
 """Short chaos runs, and proof that their checker objects to what it should."""
 
+import math
 import sys
 
 import pytest
 
 from checker import check
 from harness import SOURCE, need, need_root, program
-from history import Fault, Hold, Outcome, Write
+from history import UNANSWERED, Fault, Hold, Outcome, Write, load_holds, save
 
 pytestmark = pytest.mark.plain_only
 
@@ -65,3 +66,62 @@ def test_the_checker_finds_lost_appends_and_commits():
 def test_the_checker_excuses_only_a_write_that_a_stop_caught(fault, excused):
     verdict = judge(hold(0, "a", 1, "", 2, 9), SECOND, faults=[fault], counter="a")
     assert (len(verdict.excuses), not verdict.violations) == (excused, excused)
+
+
+def step(host, tag, granted, saw, began):
+    """One step of a job: it increments the counter and appends to the ledger."""
+    writes = [Write("counter", began, began + 0.1, "ok"), Write("ledger", began + 0.2, began + 0.3, "ok")]
+    return Hold(host, "job-0", tag, granted, saw, writes)
+
+
+def judge_jobs(*steps, ledger):
+    return check(list(steps), [], Outcome({"job-0": ledger[-1]}, {"job-0": ledger}, "ok", [])).violations
+
+
+def test_the_checker_takes_the_steps_of_a_job_as_one_hold():
+    steps = step(0, "a", 1, "", 2), step(0, "b", 1, "a", 3), step(1, "c", 4, "b", 5)
+    assert not judge_jobs(*steps, ledger=["a", "b", "c"])
+
+
+def test_the_checker_finds_a_job_that_writes_on_after_its_lock_has_passed():
+    steps = step(0, "a", 1, "", 2), step(0, "b", 1, "c", 6), step(1, "c", 4, "a", 5)
+    overlap, *others = judge_jobs(*steps, ledger=["a", "c", "b"])
+    assert "two holders" in overlap and "c precedes b" in others[-1]
+
+
+def test_the_checker_finds_an_update_that_a_job_lost():
+    steps = step(0, "a", 1, "", 2), step(0, "b", 1, "a", 3), step(1, "c", 4, "a", 5)
+    assert judge_jobs(*steps, ledger=["a", "b", "c"]) == ["job-0: c read 'a', not ['b']"]
+
+
+@pytest.mark.parametrize("result, ended", [("ECONNABORTED", 3), ("ENOTCONN", 3), (UNANSWERED, math.inf)])
+def test_the_checker_lets_a_write_in_hand_land_only_before_the_next_holders(result, ended):
+    appends = hold(0, "a", 1, "", 2, ended, result, "ledger"), hold(1, "b", 5, "", 6, 7, target="ledger")
+    assert not judge(*appends, counter="", ledger=["b"]).violations
+    assert not judge(*appends, counter="", ledger=["a", "b"]).violations
+    assert "b precedes a" in judge(*appends, counter="", ledger=["b", "a"]).violations[0]
+    assert "final check" in judge(hold(0, "a", 1, "", 2, ended, result), SECOND, counter="a").violations[0]
+
+
+@pytest.mark.parametrize("kind", ["terminate", "umount -f", "umount -l", "umount -fl", "restart backing"])
+def test_the_checker_excuses_no_late_write_for_a_routine_act(kind):
+    verdict = judge(hold(0, "a", 1, "", 2, 9), SECOND, faults=[Fault(kind, "host0", 2.5, 3, 8)], counter="a")
+    assert "outlasted its lock" in verdict.violations[0] and not verdict.excuses
+
+
+def test_the_checker_finds_a_host_that_stands_still():
+    tags = ["a", "b", "c", "d"]
+    holds = [hold(min(turn, 1), tag, 50 * turn, saw, 50 * turn + 1, 50 * turn + 2)
+             for turn, (saw, tag) in enumerate(zip(["", *tags], tags))]
+    verdict = judge(*holds, faults=[Fault("cut", "host0", 0, 1, 160)], counter="d")
+    assert verdict.violations == ["host0 made no progress from 2.0 to 160.0"]
+
+
+def test_the_history_keeps_the_last_whole_entry_of_a_killed_writer(tmp_path):
+    unanswered = hold(0, "a", 1, "", 2, math.inf, UNANSWERED)
+    with open(tmp_path / "worker-w.jsonl", "w") as file:
+        save(file, Hold(0, "flock-0", "a", 1))
+        save(file, unanswered)
+        file.write('\n{"host": 0, "name"')
+        save(file, SECOND)
+    assert load_holds(tmp_path) == [unanswered, SECOND]

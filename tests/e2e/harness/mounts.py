@@ -12,11 +12,19 @@ _MNT_FORCE, _MNT_DETACH = 1, 2
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
+def mount_table() -> list[tuple[Path, str]]:
+    """Each mount's path and type, oldest first."""
+    table = []
+    for line in Path("/proc/self/mountinfo").read_bytes().splitlines():
+        path = re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), line.split(b" ")[4])
+        kind = line.partition(b" - ")[2].split(b" ")[0]
+        table.append((Path(os.fsdecode(path)), os.fsdecode(kind)))
+    return table
+
+
 def mount_points() -> list[Path]:
     """Oldest first. A path appears once for each mount on it."""
-    lines = Path("/proc/self/mountinfo").read_bytes().splitlines()
-    paths = (re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), line.split(b" ")[4]) for line in lines)
-    return [Path(os.fsdecode(path)) for path in paths]
+    return [path for path, _ in mount_table()]
 
 
 def is_mounted(path: str | os.PathLike[str]) -> bool:

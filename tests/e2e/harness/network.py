@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import os
 import subprocess
 from collections.abc import Iterator
@@ -65,6 +66,7 @@ class Network:
         need("ip", "nft")
         self.hosts: list[Host] = []
         self._filtering: set[Host] = set()
+        self._spare_numbers = itertools.cycle(range(100, 250))
         self._switch = Host("")
         self._switch.configure("ip", "link add switch type bridge", "link set switch up")
 
@@ -76,6 +78,12 @@ class Network:
                                f"link set port{number} master switch up")
         host.configure("ip", "link set lo up", f"address add {host.ip}/24 dev eth0", "link set eth0 up")
         return host
+
+    def readdress(self, host: Host) -> None:
+        """Give it another address. Nothing answers at the old one."""
+        taken = {each.ip for each in self.hosts}
+        old, host.ip = host.ip, next(ip for number in self._spare_numbers if (ip := f"10.0.0.{number}") not in taken)
+        host.configure("ip", f"address delete {old}/24 dev eth0", f"address add {host.ip}/24 dev eth0")
 
     def cut(self, source: Host, target: Host, one_way: bool = False) -> None:
         """Drop what `source` sends to `target` and, unless `one_way`, what comes back."""
