@@ -94,11 +94,12 @@ static bool judge_backing(struct health *health, const char *path)
 				backing, text_of(found, "backing_error"));
 	if (field_is(found, "marker", "gone"))
 		return conclude(health, HEALTH_BAD,
-				"the volume's marker is gone from %s; put it back with latchctl init", backing);
+				"the volume's marker is gone from %s; put it back with latchctl init --restore",
+				backing);
 	if (field_is(found, "marker", "changed"))
 		return conclude(health, HEALTH_BAD,
 				"the marker of %s has changed, and is not that of this mount's volume %s; "
-				"put the right one back with latchctl init",
+				"put the right one back with latchctl init --restore",
 				backing, text_of(mount, "volume"));
 	return false;
 }
@@ -120,7 +121,7 @@ static const char *cure_for_server(const char *state)
 	static const struct {
 		const char *state, *cure;
 	} cures[] = {
-		{ "starting", "check that it reaches etcd, and read its log" },
+		{ "starting", "its log says whether it cannot reach etcd, or itself at its --advertise address" },
 		{ "recovering", "it waits for mounts to hand in their locks, for at most one lease" },
 		{ "unconfirmed", "check etcd and the link to it" },
 		{ "draining", "wait until it has handed its slots over" },

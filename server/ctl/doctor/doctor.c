@@ -151,9 +151,10 @@ static void examine_volume(struct report *report, const struct directory *direct
 		report_finding(report, "volume", FINDING_FAILED, "the marker %s/" MARKER_NAME " %s", found.root,
 			       found.error);
 	else if (mount)
-		report_finding(report, "volume", FINDING_FAILED,
-			       "the mount uses volume %s, but %s has no marker; put it back with latchctl init",
-			       text_of(mount, "volume"), directory->path);
+		report_finding(
+			report, "volume", FINDING_FAILED,
+			"the mount uses volume %s, but %s has no marker; put it back with latchctl init --restore",
+			text_of(mount, "volume"), directory->path);
 	else if (marker_exists_below(directory->path, found.root))
 		report_finding(report, "volume", FINDING_FAILED,
 			       "it holds the volume %s, and the two would not share locks; mount that one", found.root);
