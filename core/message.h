@@ -21,21 +21,21 @@ enum feature {
 };
 
 /* What a mount found when it looked for its volume's marker. */
-enum sighting {
-	SIGHTING_UNKNOWN, /* it could not look, as its backing hangs or has failed; or it cannot be asked */
-	SIGHTING_PRESENT,
-	SIGHTING_GONE,
-	SIGHTING_CHANGED, /* it is damaged, or is not the one that was mounted */
+enum marker_state {
+	MARKER_IS_UNKNOWN, /* it could not look, as its backing hangs or has failed; or it cannot be asked */
+	MARKER_IS_PRESENT,
+	MARKER_IS_GONE,
+	MARKER_IS_CHANGED, /* it is damaged, or is not the one that was mounted */
 };
 
 struct marker_look {
-	enum sighting sighting;
-	uint64_t inode; /* with SIGHTING_PRESENT */
+	enum marker_state state;
+	uint64_t inode; /* with MARKER_IS_PRESENT */
 };
 
-static inline bool sighting_is_bad(enum sighting sighting)
+static inline bool marker_state_is_bad(enum marker_state state)
 {
-	return sighting == SIGHTING_GONE || sighting == SIGHTING_CHANGED;
+	return state == MARKER_IS_GONE || state == MARKER_IS_CHANGED;
 }
 
 enum wait_style {
@@ -155,7 +155,7 @@ struct member {
 	const char *address; /* HOST:PORT or a URL; "" for a single server, meaning the address just used */
 };
 
-/* A mount that stands for all those of its volume with the same sighting. */
+/* A mount that stands for all those of its volume with the same state. */
 struct witness {
 	const char *host, *mountpoint, *volume;
 	bool path_keys;

@@ -52,11 +52,11 @@ static const char *const event_kinds[] = {
 	[EVENT_QUESTION] = "question",
 	[EVENT_CHECK_MARKER] = "check_marker",
 };
-static const char *const sightings[] = {
-	[SIGHTING_UNKNOWN] = "unknown",
-	[SIGHTING_PRESENT] = "present",
-	[SIGHTING_GONE] = "gone",
-	[SIGHTING_CHANGED] = "changed",
+static const char *const marker_states[] = {
+	[MARKER_IS_UNKNOWN] = "unknown",
+	[MARKER_IS_PRESENT] = "present",
+	[MARKER_IS_GONE] = "gone",
+	[MARKER_IS_CHANGED] = "changed",
 };
 static const char *const statuses[] = {
 	[STATUS_RETRY] = "retry",	  [STATUS_OK] = "ok",
@@ -171,7 +171,7 @@ static const struct wire_field op_fields[] = {
 	FIELD("slots", slots, WIRE_ID),
 	FIELD("epoch", epoch, NUMBER),
 	FIELD("question", question, NUMBER),
-	FIELD("sighting", marker.sighting, CHOICE(sightings)),
+	FIELD("marker_state", marker.state, CHOICE(marker_states)),
 	FIELD("inode", marker.inode, WIRE_ID),
 };
 static const struct wire_shape op_shape = SHAPE(op_fields, finish_op);
@@ -247,7 +247,7 @@ static const struct wire_field witness_fields[] = {
 	FIELD("mountpoint", mountpoint, LABEL),
 	FIELD("volume", volume, LABEL),
 	FIELD("path_keys", path_keys, WIRE_FLAG),
-	FIELD("sighting", marker.sighting, CHOICE(sightings)),
+	FIELD("marker_state", marker.state, CHOICE(marker_states)),
 	FIELD("inode", marker.inode, WIRE_ID),
 };
 static const struct wire_shape witness_shape = SHAPE(witness_fields, finish_witness);

@@ -164,7 +164,7 @@ static void add_testimony(struct roll_call *call, const struct witness *witness)
 {
 	for (size_t i = 0; i < call->count; i++) {
 		const struct testimony *other = &call->testimonies[i];
-		if (other->marker.sighting == witness->marker.sighting && strcmp(other->volume, witness->volume) == 0)
+		if (other->marker.state == witness->marker.state && strcmp(other->volume, witness->volume) == 0)
 			return;
 	}
 	if (call->count == LIMIT_WITNESSES)
@@ -221,18 +221,18 @@ int roll_call_hold(const struct roll_call_setup *setup, struct roll_call *ret_ca
 	return r;
 }
 
-const struct testimony *roll_call_find(const struct roll_call *call, enum sighting sighting)
+const struct testimony *roll_call_find(const struct roll_call *call, enum marker_state state)
 {
 	for (size_t i = 0; i < call->count; i++)
-		if (call->testimonies[i].marker.sighting == sighting)
+		if (call->testimonies[i].marker.state == state)
 			return &call->testimonies[i];
 	return NULL;
 }
 
 const struct testimony *roll_call_find_bad(const struct roll_call *call)
 {
-	const struct testimony *gone = roll_call_find(call, SIGHTING_GONE);
-	return gone ? gone : roll_call_find(call, SIGHTING_CHANGED);
+	const struct testimony *gone = roll_call_find(call, MARKER_IS_GONE);
+	return gone ? gone : roll_call_find(call, MARKER_IS_CHANGED);
 }
 
 int roll_call_allow_new_volume(const struct roll_call *call, const char *directory, char error[ERROR_BYTES])
@@ -246,5 +246,5 @@ int roll_call_allow_new_volume(const struct roll_call *call, const char *directo
 		"marker %s, as the two would not share locks; put the marker back with `latchctl init --restore` "
 		"on that volume's backing, or unmount it there",
 		directory, bad->host, bad->volume, bad->mountpoint,
-		bad->marker.sighting == SIGHTING_GONE ? "gone" : "changed");
+		bad->marker.state == MARKER_IS_GONE ? "gone" : "changed");
 }

@@ -25,15 +25,15 @@ struct roll_call {
 	bool held;     /* false if the servers are from before roll calls */
 	bool complete; /* it was held, and no mount that could be asked has failed to answer */
 	size_t count;
-	struct testimony testimonies[LIMIT_WITNESSES]; /* one for each volume and sighting */
+	struct testimony testimonies[LIMIT_WITNESSES]; /* one for each volume and marker state */
 };
 
 /* Blocks until every mount has answered, but for at most a lease; with no `volume`, only until one is in trouble.
  * Returns 0, or -errno as transport_post does, with one line in `error`. */
 int roll_call_hold(const struct roll_call_setup *setup, struct roll_call *ret_call, char error[ERROR_BYTES]);
 
-/* The first with that sighting, or NULL. */
-const struct testimony *roll_call_find(const struct roll_call *call, enum sighting sighting);
+/* The first with that state, or NULL. */
+const struct testimony *roll_call_find(const struct roll_call *call, enum marker_state state);
 /* The first whose marker is gone or changed, or NULL. */
 const struct testimony *roll_call_find_bad(const struct roll_call *call);
 

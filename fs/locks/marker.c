@@ -1,26 +1,26 @@
 #include "fs/locks/marker.h"
 
-static enum sighting sighting_of(enum health_state state)
+static enum marker_state marker_state_of(enum health_state state)
 {
 	switch (state) {
 	case HEALTH_OK:
-		return SIGHTING_PRESENT;
+		return MARKER_IS_PRESENT;
 	case MARKER_GONE:
-		return SIGHTING_GONE;
+		return MARKER_IS_GONE;
 	case MARKER_CHANGED:
-		return SIGHTING_CHANGED;
+		return MARKER_IS_CHANGED;
 	case BACKING_HUNG:
 	case BACKING_FAILED:
 		break;
 	}
-	return SIGHTING_UNKNOWN;
+	return MARKER_IS_UNKNOWN;
 }
 
 static void on_report(void *context, const struct health_report *report)
 {
 	struct locks *locks = context;
-	struct marker_look marker = { .sighting = sighting_of(report->state) };
-	if (marker.sighting == SIGHTING_PRESENT)
+	struct marker_look marker = { .state = marker_state_of(report->state) };
+	if (marker.state == MARKER_IS_PRESENT)
 		marker.inode = report->marker_inode;
 	lock_client_marker_checked(locks->client, report->check, marker);
 }

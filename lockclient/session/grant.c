@@ -144,7 +144,7 @@ void grant_on_event(struct session *session, struct link *link, const struct eve
 	struct lock_call *call = call_find(link, event->call);
 	if (!key ||
 	    (call && (call->state.key != key || call->state.stage != STAGE_SENT || call->action != CALL_LOCK))) {
-		session_doom(session, "the lock server granted a lock that was not asked for");
+		session_mark_lost(session, "the lock server granted a lock that was not asked for");
 		return;
 	}
 	bool is_guard = call && class_is_guard(call->lock.class);

@@ -125,7 +125,7 @@ struct session {
 	int64_t lease_ms;		 /* the last one heard of */
 	uint64_t numbering, marker_seen; /* see struct introduction */
 	bool enrolled, closing, closed_with_locks;
-	char doom[LIMIT_LABEL_BYTES + 1]; /* if not empty, why the session must be given up */
+	char loss_cause[LIMIT_LABEL_BYTES + 1]; /* if not empty, why the session must be given up */
 
 	struct link *links[LINK_COUNT]; /* made on first use */
 	unsigned link_count;
@@ -202,7 +202,7 @@ static inline bool is_with_server(const struct lock_call *call)
 void session_enter(struct session *session, int64_t now);
 void session_leave(struct session *session);
 /* The session is given up, and its locks are lost, in session_leave. */
-void session_doom(struct session *session, const char *cause);
+void session_mark_lost(struct session *session, const char *cause);
 void session_notify(struct session *session, enum session_notice notice, const char *text);
 /* Memory was short: look again soon for what could not be sent. */
 void session_repair_later(struct session *session);

@@ -24,7 +24,7 @@ void session_marker_checked(struct session *session, uint64_t check, struct mark
 {
 	session_enter(session, now);
 	bool has_inode_keys = session->numbering != 0;
-	if (has_inode_keys && marker.sighting == SIGHTING_PRESENT)
+	if (has_inode_keys && marker.state == MARKER_IS_PRESENT)
 		session->marker_seen = marker.inode;
 	FOR_EACH_LINK(link, session)
 		answer(link, check, marker);

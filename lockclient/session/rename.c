@@ -8,8 +8,8 @@
 static const char no_memory[] = "memory ran out while locks were following a rename";
 
 /* What was on one key. Everything is lifted before anything lands, as an exchange swaps two keys. */
-struct parcel {
-	struct parcel *next;
+struct moved_key {
+	struct moved_key *next;
 	struct key_state *source, *target;
 	bool unpublished;
 	struct call_list calls;
@@ -101,25 +101,25 @@ static size_t copy_locks(const struct key_state *key, struct moved_lock *locks)
 	return count;
 }
 
-static bool pack(struct session *session, const char *from, const char *to, bool tree, struct parcel **parcels)
+static bool collect(struct session *session, const char *from, const char *to, bool tree, struct moved_key **moving)
 {
 	for (struct key_state *key = NULL; (key = next_used(session, key, from, tree));) {
 		size_t count = copy_locks(key, NULL);
 		struct key_state *target = target_of(session, to, key->name + strlen(from));
-		struct parcel *parcel = target ? malloc(sizeof *parcel + count * sizeof *parcel->locks) : NULL;
-		if (!parcel)
+		struct moved_key *moved = target ? malloc(sizeof *moved + count * sizeof *moved->locks) : NULL;
+		if (!moved)
 			return false;
-		*parcel = (struct parcel){ *parcels, key, target, has_unpublished(key), .count = count };
-		TAILQ_INIT(&parcel->calls);
-		copy_locks(key, parcel->locks);
-		*parcels = parcel;
+		*moved = (struct moved_key){ *moving, key, target, has_unpublished(key), .count = count };
+		TAILQ_INIT(&moved->calls);
+		copy_locks(key, moved->locks);
+		*moving = moved;
 	}
 	return true;
 }
 
-static void lift(struct session *session, struct parcel *parcel)
+static void lift(struct session *session, struct moved_key *moved)
 {
-	struct key_state *key = parcel->source;
+	struct key_state *key = moved->source;
 	for (struct lock_holding *holding = LIST_FIRST(&key->file.holdings), *next; holding; holding = next) {
 		next = LIST_NEXT(holding, by_file);
 		if (!is_guard(holding))
@@ -129,7 +129,7 @@ static void lift(struct session *session, struct parcel *parcel)
 		struct lock_call *call = call_of(key->queue.waits);
 		call_set_stage(session, call, STAGE_NEW);
 		call_dequeue(session, call);
-		TAILQ_INSERT_TAIL(&parcel->calls, call, state.by_stage);
+		TAILQ_INSERT_TAIL(&moved->calls, call, state.by_stage);
 	}
 }
 
@@ -137,7 +137,7 @@ static void land_lock(struct session *session, struct key_state *key, const stru
 {
 	if (lock_table_set(&session->table, &key->file, &session->party, &moved->lock, moved->handle, moved->account) <
 	    0) {
-		session_doom(session, no_memory);
+		session_mark_lost(session, no_memory);
 		session->hooks.lost(session->hooks.context,
 				    &(struct held_lock){ .key = key->name, .handle = moved->handle, .pid = moved->pid },
 				    no_memory);
@@ -151,18 +151,18 @@ static void land_lock(struct session *session, struct key_state *key, const stru
 		holding->going = moved->going;
 }
 
-static void land(struct session *session, struct parcel *parcel)
+static void land(struct session *session, struct moved_key *moved)
 {
-	struct key_state *key = parcel->target;
-	for (size_t i = 0; i < parcel->count; i++)
-		land_lock(session, key, &parcel->locks[i]);
-	for (struct lock_call *call; (call = TAILQ_FIRST(&parcel->calls));) {
-		TAILQ_REMOVE(&parcel->calls, call, state.by_stage);
+	struct key_state *key = moved->target;
+	for (size_t i = 0; i < moved->count; i++)
+		land_lock(session, key, &moved->locks[i]);
+	for (struct lock_call *call; (call = TAILQ_FIRST(&moved->calls));) {
+		TAILQ_REMOVE(&moved->calls, call, state.by_stage);
 		if (call_enqueue(session, call, key) < 0)
 			call_finish(session, call, -ENOLCK);
 	}
 	/* Only a delegation makes the next host wait for pages, and a shared one would not cover a write lock. */
-	key->unpublished |= parcel->unpublished;
+	key->unpublished |= moved->unpublished;
 	if (key->unpublished || key->delegation)
 		delegation_accept(session, key, MODE_WRITE);
 	/* Whatever the server says of this name's freshness was about another file. */
@@ -181,25 +181,25 @@ bool session_guards(const struct session *session, const char *key, int64_t now)
 	       (session->config->local || now < session->slots[key_slot(key)].lease.doubt_ms);
 }
 
-static void deliver(struct session *session, struct parcel *parcels)
+static void move_all(struct session *session, struct moved_key *moving)
 {
-	for (struct parcel *parcel = parcels; parcel; parcel = parcel->next)
-		lift(session, parcel);
-	for (struct parcel *parcel = parcels; parcel; parcel = parcel->next)
-		land(session, parcel);
-	for (struct parcel *parcel = parcels; parcel; parcel = parcel->next) {
-		key_resync(session, parcel->target);
-		key_resync(session, parcel->source);
+	for (struct moved_key *moved = moving; moved; moved = moved->next)
+		lift(session, moved);
+	for (struct moved_key *moved = moving; moved; moved = moved->next)
+		land(session, moved);
+	for (struct moved_key *moved = moving; moved; moved = moved->next) {
+		key_resync(session, moved->target);
+		key_resync(session, moved->source);
 		/* A repair would come too late: the guard is about to go. */
-		if (parcel->target->dirty)
-			session_doom(session, no_memory);
+		if (moved->target->dirty)
+			session_mark_lost(session, no_memory);
 	}
 }
 
 /* The locks cannot follow, so they are lost. A wait must not go on, for a name that is no longer its file's. */
 static void give_up(struct session *session, const char *from, const char *to, bool exchange, const char *cause)
 {
-	session_doom(session, cause);
+	session_mark_lost(session, cause);
 	for (struct lock_call *call = TAILQ_FIRST(&session->calls), *next; call; call = next) {
 		next = TAILQ_NEXT(call, state.by_session);
 		const char *name = call->state.key->name;
@@ -212,16 +212,16 @@ static void give_up(struct session *session, const char *from, const char *to, b
 static void move(struct session *session, const char *from, const char *to, bool tree, bool exchange, int64_t now)
 {
 	session_enter(session, now);
-	struct parcel *parcels = NULL;
-	if (!pack(session, from, to, tree, &parcels) || (exchange && !pack(session, to, from, tree, &parcels)))
+	struct moved_key *moving = NULL;
+	if (!collect(session, from, to, tree, &moving) || (exchange && !collect(session, to, from, tree, &moving)))
 		give_up(session, from, to, exchange, no_memory);
-	else if (parcels && !(is_guarded(session, from) && is_guarded(session, to)))
+	else if (moving && !(is_guarded(session, from) && is_guarded(session, to)))
 		give_up(session, from, to, exchange, "the session was lost during a rename");
 	else
-		deliver(session, parcels);
-	for (struct parcel *next; parcels; parcels = next) {
-		next = parcels->next;
-		free(parcels);
+		move_all(session, moving);
+	for (struct moved_key *next; moving; moving = next) {
+		next = moving->next;
+		free(moving);
 	}
 	session_leave(session);
 }

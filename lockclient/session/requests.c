@@ -159,8 +159,8 @@ static void fail(struct session *session, struct link *link, enum lane lane)
 	if (!link->failing_since_ms)
 		link->failing_since_ms = later(session->now, 1);
 	probe_link_done(session, link);
-	bool is_hearsay = !link->stream.introduced && link->listed_epoch < session->epoch;
-	if (is_repeat && (session->closing ? !session->closed_with_locks : is_hearsay))
+	bool is_from_stale_list = !link->stream.introduced && link->listed_epoch < session->epoch;
+	if (is_repeat && (session->closing ? !session->closed_with_locks : is_from_stale_list))
 		link_retire(session, link);
 }
 
@@ -219,7 +219,7 @@ static void hear_from_owner(struct session *session, struct link *link, const st
 	if ((reply->status == STATUS_LOST || reply->status == STATUS_STRANGER) && session->closing) {
 		link_retire(session, link);
 	} else if (reply->status == STATUS_LOST) {
-		session_doom(session, reply->reason);
+		session_mark_lost(session, reply->reason);
 		back_off(session, link, ticket->lane);
 	} else if (reply->status == STATUS_STRANGER) {
 		slots_distrust(session);

@@ -88,10 +88,10 @@ void session_notify(struct session *session, enum session_notice notice, const c
 		session->hooks.notice(session->hooks.context, notice, text);
 }
 
-void session_doom(struct session *session, const char *cause)
+void session_mark_lost(struct session *session, const char *cause)
 {
-	if (!session->doom[0])
-		(void)snprintf(session->doom, sizeof session->doom, "%s",
+	if (!session->loss_cause[0])
+		(void)snprintf(session->loss_cause, sizeof session->loss_cause, "%s",
 			       cause && *cause ? cause : "the lock service has ended the session");
 }
 
@@ -99,7 +99,7 @@ static void report_lost(void *context, const struct held_lock *held)
 {
 	struct session *session = context;
 	session->counters.lost_locks += held->handle != 0;
-	session->hooks.lost(session->hooks.context, held, session->doom);
+	session->hooks.lost(session->hooks.context, held, session->loss_cause);
 }
 
 static void finish_lost_release(struct session *session, struct lock_call *call)
@@ -128,8 +128,8 @@ static void start_anew(struct session *session)
 	session->hooks.new_identity(session->hooks.context, &session->party.id, session->proof);
 	if (session->call_count)
 		session->probe.due_ms = session->now + DEADLOCK_PROBE_MS;
-	session_notify(session, NOTICE_LOST, session->doom);
-	session->doom[0] = '\0';
+	session_notify(session, NOTICE_LOST, session->loss_cause);
+	session->loss_cause[0] = '\0';
 }
 
 void session_enter(struct session *session, int64_t now)
@@ -142,7 +142,7 @@ void session_leave(struct session *session)
 {
 	for (;;) {
 		struct key_state *key = TAILQ_FIRST(&session->touched);
-		if (session->doom[0])
+		if (session->loss_cause[0])
 			start_anew(session);
 		else if (session->retry_held)
 			calls_retry_held(session);

@@ -93,24 +93,24 @@ static bool holds_anything(const struct slot *slot)
 	return false;
 }
 
-static void doom_if_lapsed(struct session *session, unsigned slot)
+static void lose_if_lapsed(struct session *session, unsigned slot)
 {
 	if (is_in_doubt(session, slot) && holds_anything(&session->slots[slot]))
-		session_doom(session, "the lock service lost its state while this mount's lease had lapsed");
+		session_mark_lost(session, "the lock service lost its state while this mount's lease had lapsed");
 }
 
 void slots_distrust(struct session *session)
 {
 	session->unvouched_slots = ALL_SLOTS;
 	FOR_EACH_SLOT(slot, session->held_slots)
-		doom_if_lapsed(session, slot);
+		lose_if_lapsed(session, slot);
 }
 
 static void bind_slot(struct session *session, struct link *link, unsigned index)
 {
 	struct slot *slot = &session->slots[index];
 	if ((link->stream.blind | session->unvouched_slots) & SLOT_BIT(index))
-		doom_if_lapsed(session, index);
+		lose_if_lapsed(session, index);
 	session->unvouched_slots &= ~SLOT_BIT(index);
 	slot->link = link;
 	slot->bound_ms = session->now;

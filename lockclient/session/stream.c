@@ -127,15 +127,15 @@ void stream_receive(struct session *session, struct link *link, const struct rep
 {
 	struct stream_state *stream = &link->stream;
 	if (reply->applied > stream->ops_made || reply->first_event > stream->events_seen + 1) {
-		session_doom(session, "the lock server's messages were out of step");
+		session_mark_lost(session, "the lock server's messages were out of step");
 		return;
 	}
-	for (size_t i = 0; i < reply->event_count && !session->doom[0]; i++) {
+	for (size_t i = 0; i < reply->event_count && !session->loss_cause[0]; i++) {
 		if (reply->first_event + i <= stream->events_seen)
 			continue;
 		stream->events_seen++;
 		handle_event(session, link, &reply->events[i]);
 	}
-	if (!session->doom[0])
+	if (!session->loss_cause[0])
 		retire_ops(session, link, reply->applied);
 }

@@ -75,7 +75,7 @@ bool admission_defers(struct authority *authority, const struct request *request
 			number = roll_call_number(authority, request);
 		if (roll_call_ask(authority, other, number)) {
 			awaited = other;
-		} else if (other->marker.sighting == SIGHTING_PRESENT &&
+		} else if (other->marker.state == MARKER_IS_PRESENT &&
 			   other->marker.inode == request->introduction.marker_seen) {
 			*ret_reply = (struct reply){
 				.status = STATUS_RETRY,
@@ -99,7 +99,7 @@ static const char *explain_difference(struct authority *authority, const struct 
 {
 	const char *host = host_of(other);
 	bool has_looked = marker_seen && other->features & FEATURE_MARKERS;
-	if (has_looked && other->marker.sighting == SIGHTING_PRESENT)
+	if (has_looked && other->marker.state == MARKER_IS_PRESENT)
 		(void)snprintf(authority->reason, sizeof authority->reason,
 			       "this is a copy of the volume that %.64s has mounted, or this host sees other inode "
 			       "numbers; give a copy its own id with `latchctl init --copy`, or else mount the backing "
@@ -120,7 +120,7 @@ static const char *reason_to_refuse(struct authority *authority, const struct in
 	const struct peer *differing = NULL;
 	for (const struct peer *other = authority->peers; other; other = other->hh.next) {
 		live += !other->ended;
-		bool tells_more = !differing || other->marker.sighting == SIGHTING_PRESENT;
+		bool tells_more = !differing || other->marker.state == MARKER_IS_PRESENT;
 		if (tells_more && differs(authority, other, introduction))
 			differing = other;
 	}

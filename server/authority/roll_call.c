@@ -48,7 +48,7 @@ static void add_witness(struct authority *authority, const struct peer *peer, st
 {
 	for (size_t i = 0; i < reply->witness_count; i++) {
 		const struct witness *other = &authority->witnesses[i];
-		if (other->marker.sighting == marker.sighting && strcmp(other->volume, peer->volume) == 0)
+		if (other->marker.state == marker.state && strcmp(other->volume, peer->volume) == 0)
 			return;
 	}
 	if (reply->witness_count == LIMIT_WITNESSES)
@@ -74,8 +74,8 @@ static void call_on(struct authority *authority, struct peer *peer, const char *
 	if (may_be_live(authority, peer))
 		reply->unanswered += roll_call_ask(authority, peer, reply->roll_call);
 	bool has_answered = peer->roll_call_answered >= reply->roll_call;
-	struct marker_look marker = has_answered ? peer->marker : (struct marker_look){ .sighting = SIGHTING_UNKNOWN };
-	if (volume || sighting_is_bad(marker.sighting))
+	struct marker_look marker = has_answered ? peer->marker : (struct marker_look){ .state = MARKER_IS_UNKNOWN };
+	if (volume || marker_state_is_bad(marker.state))
 		add_witness(authority, peer, marker, reply);
 }
 

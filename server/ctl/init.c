@@ -241,7 +241,7 @@ static enum exit_status choose_volume(struct init *init, char ret_volume[VOLUME_
 static enum exit_status complete_marker(const struct init *init, struct marker *marker)
 {
 	const struct roll_call *call = &init->call;
-	const struct testimony *content = roll_call_find(call, SIGHTING_PRESENT);
+	const struct testimony *content = roll_call_find(call, MARKER_IS_PRESENT);
 	if (content && !roll_call_find_bad(call))
 		return complain(EXIT_FAILED,
 				"%s has volume %s mounted on %s and sees its marker, so %s is not that volume",
@@ -266,7 +266,7 @@ static enum exit_status await_notice(struct init *init, const char *volume, bool
 		if (status != EXIT_OK)
 			return status;
 		const struct testimony *bad = roll_call_find_bad(&init->call);
-		if (!bad || (!was_seen && roll_call_find(&init->call, SIGHTING_PRESENT)))
+		if (!bad || (!was_seen && roll_call_find(&init->call, MARKER_IS_PRESENT)))
 			return EXIT_OK;
 		if (clock_now_ms() >= deadline_ms)
 			return complain(EXIT_FAILED,
@@ -287,7 +287,7 @@ static void ignore_interruptions(void)
 
 static enum exit_status write_restored(struct init *init, const struct marker *marker)
 {
-	bool was_seen = roll_call_find(&init->call, SIGHTING_PRESENT);
+	bool was_seen = roll_call_find(&init->call, MARKER_IS_PRESENT);
 	bool is_missed = roll_call_find_bad(&init->call);
 	ignore_interruptions();
 	if (marker_restore(init->directory, marker, &init->found) < 0)
@@ -349,7 +349,7 @@ static enum exit_status check_mounts_are_content(struct init *init, const char *
 	const struct roll_call *call = &init->call;
 	const char *directory = init->directory;
 	const struct testimony *bad = roll_call_find_bad(call);
-	const struct testimony *unsure = roll_call_find(call, SIGHTING_UNKNOWN);
+	const struct testimony *unsure = roll_call_find(call, MARKER_IS_UNKNOWN);
 	if (call->service != init->found.marker.service)
 		return complain(EXIT_FAILED, "%s belongs to another lock service; name its server or, " BY_HAND,
 				directory, directory);
@@ -373,7 +373,7 @@ static enum exit_status check_mounts_are_content(struct init *init, const char *
 /* A host that caches names might go on seeing a marker that has been set aside. */
 static enum exit_status check_inode_differs(const struct init *init)
 {
-	const struct testimony *content = roll_call_find(&init->call, SIGHTING_PRESENT);
+	const struct testimony *content = roll_call_find(&init->call, MARKER_IS_PRESENT);
 	if (!content || content->path_keys || content->marker.inode != init->found.inode)
 		return EXIT_OK;
 	return complain(

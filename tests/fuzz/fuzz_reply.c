@@ -18,7 +18,7 @@ static void check_fields(const struct reply *reply)
 	for (size_t i = 0; i < reply->witness_count; i++) {
 		const struct witness *witness = &reply->witnesses[i];
 		REQUIRE(witness->host && witness->mountpoint && witness->volume);
-		REQUIRE(fuzz_is_printable(witness->host) && witness->marker.sighting <= SIGHTING_CHANGED);
+		REQUIRE(fuzz_is_printable(witness->host) && witness->marker.state <= MARKER_IS_CHANGED);
 	}
 	for (size_t i = 0; i < reply->event_count; i++) {
 		const struct event *event = &reply->events[i];

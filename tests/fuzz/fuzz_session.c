@@ -111,7 +111,7 @@ static void step(struct scene *scene, const char *line, size_t length)
 	} else {
 		scene->now += PAUSE_MS;
 		session_tick(scene->session, scene->now);
-		session_marker_checked(scene->session, 1, (struct marker_look){ SIGHTING_PRESENT, 2 }, scene->now);
+		session_marker_checked(scene->session, 1, (struct marker_look){ MARKER_IS_PRESENT, 2 }, scene->now);
 	}
 }
 

@@ -55,7 +55,7 @@ static void end_check(void *context)
 {
 	const struct check *check = context;
 	struct host *host = check->host;
-	struct marker_look marker = { SIGHTING_PRESENT, markers.inode };
+	struct marker_look marker = { MARKER_IS_PRESENT, markers.inode };
 	TRACE(&host->machine, "sees the marker as inode %" PRIu64, marker.inode);
 	session_marker_checked(host->session, check->number, marker, machine_clock(&host->machine));
 	/* In a storm there may have been no memory for the answer, and a real mount's timer then gives it. */

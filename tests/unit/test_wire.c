@@ -32,7 +32,7 @@ static const struct op full_op = {
 	.slots = 8,
 	.epoch = 9,
 	.question = 10,
-	.marker = { SIGHTING_CHANGED, 11 },
+	.marker = { MARKER_IS_CHANGED, 11 },
 };
 static const struct request full_request = {
 	1,    2,    3,	{ 4, [15] = 5 }, 6, 7, 8, { "host", "/mnt", "v", 9, 15 }, 10, 11, 12, 1, &full_op, 13, 14,
@@ -43,7 +43,7 @@ static const struct event full_event = {
 	true,		5, 6, 7,   true, { 8, 9, 10, 11, 12 }, 13,
 };
 static const struct member members[] = { { 1, "a:1" }, { 2, "" } };
-static const struct witness full_witness = { "host", "/mnt", "v", true, { SIGHTING_GONE, 1 } };
+static const struct witness full_witness = { "host", "/mnt", "v", true, { MARKER_IS_GONE, 1 } };
 static const struct reply full_reply = { STATUS_LOST, "why", 1,		  2, 3,	   4000, 5,  2, members,       6, 7,
 					 8,	      1,     &full_event, 9, true, 10,	 11, 1, &full_witness, 12 };
 
