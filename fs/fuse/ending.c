@@ -4,7 +4,6 @@
 #include "support/clock.h"
 #include "support/log.h"
 
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -35,15 +34,6 @@ void ending_serve_holders(struct mount *mount)
 	}
 }
 
-static void kill_holders(struct mount *mount)
-{
-	int killed = census_kill(mount->filesystem.locks);
-	if (killed < 0)
-		log_error("cannot kill every holder of a lock: %s", strerror(-killed));
-	else if (killed > 0)
-		log_warning("killed %d processes that had locks, as the mount is ending (onlost=kill)", killed);
-}
-
 /* Returns what is left after the wait. */
 static struct census await_closes(struct mount *mount, int64_t patience_ms)
 {
@@ -71,7 +61,7 @@ void ending_settle_holders(struct mount *mount, atomic_ullong *progress)
 {
 	bool kills = mount->filesystem.config->onlost == ONLOST_KILL;
 	if (kills)
-		kill_holders(mount);
+		census_kill(mount->filesystem.locks, "the mount is ending");
 	struct census census = await_closes(mount, kills ? DYING_GRACE_MS : CLOSING_GRACE_MS);
 	mount->last_holder = census.pid;
 	mount->has_holders = census.holders + census.lost > 0;

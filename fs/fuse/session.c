@@ -121,6 +121,12 @@ static void expect_wait(void *context)
 	workers_expect_wait(&mount->workers);
 }
 
+static bool is_detached(void *context)
+{
+	struct mount *mount = context;
+	return !connection_is_attached(&mount->connection);
+}
+
 static int connect_to_kernel(struct mount *mount)
 {
 	struct filesystem *filesystem = &mount->filesystem;
@@ -223,7 +229,13 @@ static int start_layers(struct filesystem *filesystem, char error[ERROR_BYTES])
 		r = health_start(&filesystem->cache, &filesystem->health);
 	if (r < 0)
 		return explain(error, r, "cannot start a thread: %s", strerror(-r));
-	return locks_start(&filesystem->cache, filesystem->health, &filesystem->locks, error);
+	struct locks_setup locks = {
+		.cache = &filesystem->cache,
+		.health = filesystem->health,
+		.is_detached = is_detached,
+		.context = mount_of(filesystem),
+	};
+	return locks_start(&locks, &filesystem->locks, error);
 }
 
 /* No request is in progress, and the locks, if any, are closed. */

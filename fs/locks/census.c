@@ -3,11 +3,16 @@
 #include "core/container_of.h"
 #include "fs/locks/holders.h"
 #include "fs/locks/kill_list.h"
+#include "support/log.h"
 
 #include <assert.h>
+#include <string.h>
 #include <unistd.h>
 
-enum { RECOUNT_DELAY_US = 10 * 1000 }; /* so that many releases share one count */
+enum {
+	RECOUNT_DELAY_US = 10 * 1000, /* so that many releases share one count */
+	DOUBT_POLL_US = 50 * 1000,
+};
 
 int census_start(struct locks *locks)
 {
@@ -137,9 +142,39 @@ bool census_has_survivor(struct locks *locks)
 	return may_survive;
 }
 
-int census_kill(struct locks *locks)
+void census_kill(struct locks *locks, const char *reason)
 {
 	assert(locks->kill_list);
 	(void)census_take(locks);
-	return kill_list_kill(locks->kill_list);
+	int killed = kill_list_kill(locks->kill_list);
+	if (killed < 0)
+		log_error("cannot kill every holder of a lock: %s", strerror(-killed));
+	else if (killed > 0)
+		log_warning("killed %d processes that had locks, as %s (onlost=kill)", killed, reason);
+}
+
+static bool is_in_doubt(struct locks *locks)
+{
+	return *locks->phase < MOUNT_RELEASING && !lock_client_is_safe(locks->client);
+}
+
+/* The fence cannot hold back what a detached mount's holders write by name, and a host that is cut off learns of its
+ * loss too late. So they die before the lease runs out. */
+static void watch_doubt(struct job *job)
+{
+	struct locks *locks = CONTAINER_OF(job, struct locks, doubt_job);
+	do {
+		for (; is_in_doubt(locks); usleep(DOUBT_POLL_US))
+			if (census_take(locks).holders > 0 && locks->is_detached(locks->context))
+				census_kill(locks, "their mount is detached and in doubt");
+		locks->doubt_watched = false;
+	} while (is_in_doubt(locks) && !atomic_exchange(&locks->doubt_watched, true));
+}
+
+void census_note_doubt(struct locks *locks)
+{
+	if (!locks->kill_list || atomic_exchange(&locks->doubt_watched, true))
+		return;
+	locks->doubt_job.run = watch_doubt;
+	pool_add(&locks->kill_pool, &locks->doubt_job);
 }

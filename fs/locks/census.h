@@ -24,10 +24,12 @@ struct census census_take(struct locks *locks);
 /* Whether a process that has opened or locked a handle with locks is still running. It may wait as lineage_read does.
  */
 bool census_has_survivor(struct locks *locks);
-/* With onlost=kill: kills them all, as process_kill_families does. */
-int census_kill(struct locks *locks);
+/* With onlost=kill: kills them all, as process_kill_families does, and logs it. */
+void census_kill(struct locks *locks, const char *reason);
 
 /* Under the client's mutex, as a grant is taken. Returns 0, or -ENOLCK to refuse it. */
 int census_note_grant(struct locks *locks, const struct lock_call *call);
+/* With onlost=kill: kills the holders if the mount is detached, now or while the doubt lasts. It does not block. */
+void census_note_doubt(struct locks *locks);
 /* After a call that may have removed a lock. It does not block. */
 void census_note_release(struct locks *locks);

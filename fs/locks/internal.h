@@ -61,6 +61,8 @@ struct locks {
 	struct tree *tree;
 	struct cache *cache;
 	struct health *health;
+	bool (*is_detached)(void *context); /* as in struct locks_setup */
+	void *context;
 	struct lock_client *client;
 	struct kill_list *kill_list; /* NULL without onlost=kill; changed under the mutex */
 	int kill_list_fd;
@@ -73,6 +75,8 @@ struct locks {
 	atomic_ullong fenced_calls, failed_publishes;
 	atomic_bool recount_queued; /* whoever sets it has the next */
 	struct job recount_job;
+	atomic_bool doubt_watched; /* likewise */
+	struct job doubt_job;
 
 	pthread_mutex_t mutex; /* guards the rest; after the client's */
 	struct file_key *keys;

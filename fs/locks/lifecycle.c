@@ -53,10 +53,12 @@ static uint64_t on_check_marker(void *locks)
 static void on_entered_doubt(void *locks)
 {
 	publish_start_doubt(locks);
+	census_note_doubt(locks);
 }
 
-static struct locks *locks_new(struct cache *cache, struct health *health)
+static struct locks *locks_new(const struct locks_setup *setup)
 {
+	struct cache *cache = setup->cache;
 	struct locks *locks = calloc(1, sizeof *locks);
 	if (!locks)
 		return NULL;
@@ -64,7 +66,9 @@ static struct locks *locks_new(struct cache *cache, struct health *health)
 	locks->phase = cache->setup.phase;
 	locks->tree = cache->setup.tree;
 	locks->cache = cache;
-	locks->health = health;
+	locks->health = setup->health;
+	locks->is_detached = setup->is_detached;
+	locks->context = setup->context;
 	locks->hooks = (struct lock_client_hooks){
 		.context = locks,
 		.describe = on_describe,
@@ -113,9 +117,9 @@ static int await_server(struct locks *locks, char error[ERROR_BYTES])
 	return r == -ETIMEDOUT && locks->config->connects_in_background ? 0 : r;
 }
 
-int locks_start(struct cache *cache, struct health *health, struct locks **ret_locks, char error[ERROR_BYTES])
+int locks_start(const struct locks_setup *setup, struct locks **ret_locks, char error[ERROR_BYTES])
 {
-	struct locks *locks = locks_new(cache, health);
+	struct locks *locks = locks_new(setup);
 	int r = locks ? start_threads(locks) : -ENOMEM;
 	if (r < 0)
 		explain(error, r, "cannot start the lock client: %s", strerror(-r));
@@ -126,7 +130,7 @@ int locks_start(struct cache *cache, struct health *health, struct locks **ret_l
 		return 0;
 	}
 	if (locks) {
-		health_stop(health);
+		health_stop(locks->health);
 		if (locks->client)
 			lock_client_close(locks->client);
 		locks_finish_jobs(locks);

@@ -50,8 +50,16 @@ static inline struct handle_locks *handle_locks_of(struct handle *handle)
 	return &((struct locked_handle *)handle)->locks;
 }
 
+struct locks_setup {
+	struct cache *cache;
+	struct health *health;
+	/* Whether paths no longer lead to this mount. It may block, and is asked only while there are holders. */
+	bool (*is_detached)(void *context);
+	void *context;
+};
+
 /* Starts the lock client and waits for a server. Returns 0, or -errno with one line in `error` and nothing to free. */
-int locks_start(struct cache *cache, struct health *health, struct locks **ret_locks, char error[ERROR_BYTES]);
+int locks_start(const struct locks_setup *setup, struct locks **ret_locks, char error[ERROR_BYTES]);
 /* Once the mount is releasing, and while replies can still be sent: ends every wait, and releases every lock. */
 void locks_close(struct locks *locks);
 /* Once it is closed and no worker runs: waits for its own jobs. */

@@ -41,7 +41,7 @@ def test_sigterm_leaves_a_holders_mount_dead(world, server, covers):
     b = world.mount(server)
     below = world.faultfs()
     a = world.mount(server, backing=below, at=below.path if covers else None)
-    (p, f), (q, g) = holding(a / "lock"), opened(b / "lock")
+    (p, _), (q, g) = holding(a / "lock"), opened(b / "lock")
     assert (a.stop(), q.flock(g, EXCLUSIVE)) == (0, OK)
     assert (a.mounted, p.open(a / "data"), Actor().open(a / "lock")) == (True, "ENOTCONN", "ENOTCONN")
     assert DEAD in a.log() and "error" not in a.log()
@@ -55,7 +55,7 @@ def test_sigterm_leaves_a_holders_mount_dead(world, server, covers):
 
 def test_sigterm_leaves_the_mount_dead_for_a_holder_that_has_lost_its_lock(world):
     a, b = world.pair("nodelegate", server=world.server(lease=1))
-    (p, f), (q, g) = holding(a / "lock"), opened(b / "lock")
+    (p, _), (q, g) = holding(a / "lock"), opened(b / "lock")
     a.pause()
     assert q.flock(g, EXCLUSIVE, wait=True) == OK
     a.resume()
@@ -79,7 +79,7 @@ def test_a_detached_mount_serves_its_holders_after_sigterm(world, server, how):
     a.wait_for_log(STAYING)
     assert (q.flock(g, EXCLUSIVE), p.write(f, b"more"), p.lock(f, WRITE)) == (BUSY, 4, OK)
     p.close(f) if how == "closes" else p.kill()
-    assert (a.wait(), q.flock(g, EXCLUSIVE), q.pread(g, 9, 0)) == (0, OK, b"more")
+    assert (a.wait(), q.flock(g, EXCLUSIVE), q.pread(g, 9, 0), bystander.ended()) == (0, OK, b"more", False)
 
 
 @pytest.mark.parametrize("how", ["closes", "exits"])
@@ -133,7 +133,7 @@ def test_onlost_kill_ends_the_holders_however_the_daemon_ends(world, end):
     need_root()
     server = world.server(lease=2)
     a, b = world.mount(server, "onlost=kill"), world.mount(server)
-    (p, f), (former, held), (bystander, _) = holding(a / "lock"), holding(a / "given up"), opened(a / "lock")
+    (p, _), (former, held), (bystander, _) = holding(a / "lock"), holding(a / "given up"), opened(a / "lock")
     child = p.fork()
     q, g = opened(b / "lock")
     assert (former.flock(held, RELEASE), q.flock(g, EXCLUSIVE)) == (OK, BUSY)
@@ -147,6 +147,22 @@ def test_onlost_kill_ends_the_holders_however_the_daemon_ends(world, end):
     assert q.flock(g, EXCLUSIVE, wait=True) == OK
     assert [p.ended(SLACK), child.ended(SLACK), former.ended(), bystander.ended()] == [True, True, False, False]
     a.wait_for_log("killed 2 processes")
+
+
+@pytest.mark.parametrize("first", ["detached", "in doubt"])
+def test_onlost_kill_ends_the_holders_of_a_detached_mount_that_is_cut_off(world, first):
+    server = world.server(lease=2)
+    a = world.mount(server, "onlost=kill")
+    p, _ = holding(a / "lock")
+    if first == "detached":
+        detach(world, a)
+    server.pause()
+    if first == "in doubt":
+        wait_until(lambda: a.status()["state"] == "in doubt")
+        assert not p.ended(0.3)
+        detach(world, a)
+    assert p.ended(2 + SLACK)
+    a.wait_for_log("detached and in doubt")
 
 
 def test_a_crash_is_logged_with_the_repair(world, server):
