@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 
 static bool is_octal_escape(const char *text)
 {
@@ -41,6 +42,9 @@ int mountinfo_parse(char *line, struct mount_entry *ret_entry)
 		return -EBADMSG;
 
 	ret_entry->id = (int)strtol(fields[ID], NULL, 10);
+	char *colon;
+	unsigned major_number = (unsigned)strtoul(fields[DEVICE], &colon, 10);
+	ret_entry->device = makedev(major_number, *colon == ':' ? (unsigned)strtoul(colon + 1, NULL, 10) : 0);
 	copy_unescaped(ret_entry->mountpoint, sizeof ret_entry->mountpoint, fields[MOUNTPOINT]);
 	copy_unescaped(ret_entry->type, sizeof ret_entry->type, type);
 	copy_unescaped(ret_entry->source, sizeof ret_entry->source, source);
@@ -64,21 +68,40 @@ static int mount_id_of(int fd)
 	return id;
 }
 
-int mountinfo_of_fd(int fd, struct mount_entry *ret_entry)
+/* The last one with that id or, if there is one, that mount point. */
+static int find_last(int id, const char *mountpoint, struct mount_entry *ret_entry)
 {
-	int id = mount_id_of(fd);
-	if (id < 0)
-		return id;
 	FILE *file = fopen("/proc/self/mountinfo", "re");
 	if (!file)
 		return -errno;
 	char *line = NULL;
 	size_t size = 0;
 	int r = -ENOENT;
-	while (r < 0 && getline(&line, &size, file) > 0)
-		if (mountinfo_parse(line, ret_entry) == 0 && ret_entry->id == id)
+	for (struct mount_entry entry; getline(&line, &size, file) > 0;) {
+		if (mountinfo_parse(line, &entry) < 0)
+			continue;
+		if (mountpoint ? strcmp(entry.mountpoint, mountpoint) == 0 : entry.id == id) {
+			*ret_entry = entry;
 			r = 0;
+		}
+	}
 	free(line);
 	fclose(file);
 	return r;
+}
+
+int mountinfo_of_fd(int fd, struct mount_entry *ret_entry)
+{
+	int id = mount_id_of(fd);
+	return id < 0 ? id : mountinfo_of_id(id, ret_entry);
+}
+
+int mountinfo_of_id(int id, struct mount_entry *ret_entry)
+{
+	return find_last(id, NULL, ret_entry);
+}
+
+int mountinfo_of_mountpoint(const char *path, struct mount_entry *ret_entry)
+{
+	return find_last(-1, path, ret_entry);
 }

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <limits.h>
+#include <sys/types.h>
 
 enum { MOUNT_TYPE_BYTES = 64, MOUNT_OPTIONS_BYTES = 4096 };
 
 /* A field that is too long is cut. */
 struct mount_entry {
 	int id;
+	dev_t device;
 	char mountpoint[PATH_MAX];
 	char type[MOUNT_TYPE_BYTES];
 	char source[PATH_MAX];
@@ -19,3 +21,7 @@ int mountinfo_parse(char *line, struct mount_entry *ret_entry);
 
 /* The mount that `fd` is in; O_PATH will do. Returns 0 or -errno. */
 int mountinfo_of_fd(int fd, struct mount_entry *ret_entry);
+/* These two return 0, -ENOENT if there is none, or another -errno. */
+int mountinfo_of_id(int id, struct mount_entry *ret_entry);
+/* The latest mount on a canonical path. */
+int mountinfo_of_mountpoint(const char *path, struct mount_entry *ret_entry);

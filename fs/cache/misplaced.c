@@ -43,7 +43,7 @@ static void drop_and_resize(struct cache *cache, struct node *node, off_t unused
 		served = *waiting;
 		if (pages_drop(cache, node) == 0)
 			(void)size_renew(cache, node); /* later appends land right whatever the kernel thinks */
-	} while ((*waiting -= served) > 0);
+	} while (atomic_fetch_sub(waiting, served) > served);
 }
 
 void misplaced_after_reply(struct cache *cache, const struct misplaced_write *write)

@@ -1,25 +1,15 @@
 #include "fs/fuse/connection.h"
 
+#include "support/mountinfo.h"
 #include "support/syscall.h"
 
 #include <fcntl.h>
 #include <linux/mount.h>
 #include <poll.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
-
-/* A stat that asks for nothing gets the device number without a request. */
-static int device_at(const char *path, dev_t *ret_device)
-{
-	struct statx found;
-	if (statx(AT_FDCWD, path, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, 0, &found) < 0)
-		return -errno;
-	*ret_device = makedev(found.stx_dev_major, found.stx_dev_minor);
-	return 0;
-}
 
 /* Root need not rely on the control file system being mounted: it makes a mount that is attached nowhere. */
 static int open_control_root(void)
@@ -46,10 +36,18 @@ static int open_control_directory(dev_t device)
 
 int connection_open(struct connection *connection, struct fuse_session *session, const char *mountpoint)
 {
-	*connection = (struct connection){ .session = session, .mountpoint = mountpoint };
-	int r = device_at(mountpoint, &connection->device);
-	connection->control_fd = r < 0 ? r : open_control_directory(connection->device);
-	return r;
+	struct mount_entry mount;
+	int r = mountinfo_of_mountpoint(mountpoint, &mount);
+	if (r < 0)
+		return r;
+	*connection = (struct connection){
+		.session = session,
+		.mountpoint = mountpoint,
+		.device = mount.device,
+		.mount_id = mount.id,
+		.control_fd = open_control_directory(mount.device),
+	};
+	return 0;
 }
 
 void connection_close(struct connection *connection)
@@ -73,13 +71,20 @@ bool connection_is_alive(const struct connection *connection)
 
 bool connection_is_attached(const struct connection *connection)
 {
-	dev_t found = 0;
-	return device_at(connection->mountpoint, &found) == 0 && found == connection->device;
+	struct mount_entry mount;
+	return mountinfo_of_mountpoint(connection->mountpoint, &mount) == 0 && mount.device == connection->device;
 }
 
-/* The kernel removes the connection's control files together with the superblock. */
+int connection_detached_mount_id(const struct connection *connection)
+{
+	struct mount_entry mount;
+	return mountinfo_of_id(connection->mount_id, &mount) == 0 ? -1 : connection->mount_id;
+}
+
+/* The kernel removes the connection's control files together with the superblock. Older kernels keep the name of
+ * one that is open, as the watchdog's abort file is. */
 bool connection_is_dropped(const struct connection *connection)
 {
-	return connection->control_fd >= 0 && faccessat(connection->control_fd, "abort", F_OK, 0) < 0 &&
+	return connection->control_fd >= 0 && faccessat(connection->control_fd, "waiting", F_OK, 0) < 0 &&
 	       errno == ENOENT;
 }

@@ -8,6 +8,7 @@
 
 enum {
 	POLL_US = 20 * 1000,
+	STAYING_POLL_US = 100 * 1000,
 	CLOSING_GRACE_MS = 200, /* the kernel reports a last close late */
 	DYING_GRACE_MS = 2000,
 };
@@ -30,7 +31,7 @@ void ending_serve_holders(struct mount *mount)
 			return;
 		if (first)
 			log_staying(mount, census);
-		usleep(POLL_US);
+		usleep(STAYING_POLL_US);
 	}
 }
 
@@ -54,26 +55,49 @@ static bool holders_would_go_unfenced(struct mount *mount)
 	struct locks *locks = mount->filesystem.locks;
 	if (connection_is_attached(connection) || connection_is_dropped(connection))
 		return false;
-	return connection_is_alive(connection) ? census_take(locks).holders > 0 : census_has_survivor(locks);
+	if (connection_is_alive(connection))
+		return census_take(locks).holders > 0;
+	return census_has_survivor(locks, connection_detached_mount_id(connection));
+}
+
+/* A connection ends a moment before the mount is detached or dropped, and takes the last RELEASE with it:
+ *
+ *   close    queues the RELEASE
+ *   umount   aborts the connection, which discards its queue
+ *   umount   removes the connection's control files
+ *
+ * Until then, a program that has closed its file still looks like a holder. */
+static bool await_drop(const struct connection *connection)
+{
+	int64_t deadline = clock_awake_ms() + CLOSING_GRACE_MS;
+	while (!connection_is_dropped(connection)) {
+		if (clock_awake_ms() >= deadline)
+			return false;
+		usleep(POLL_US);
+	}
+	return true;
 }
 
 void ending_settle_holders(struct mount *mount, atomic_ullong *progress)
 {
+	struct census census = census_take(mount->filesystem.locks);
+	if (census.holders + census.lost == 0 ||
+	    (!connection_is_alive(&mount->connection) && await_drop(&mount->connection))) {
+		mount->has_holders = false;
+		return;
+	}
 	bool kills = mount->filesystem.config->onlost == ONLOST_KILL;
 	if (kills)
 		census_kill(mount->filesystem.locks, "the mount is ending");
-	struct census census = await_closes(mount, kills ? DYING_GRACE_MS : CLOSING_GRACE_MS);
+	census = await_closes(mount, kills ? DYING_GRACE_MS : CLOSING_GRACE_MS);
 	mount->last_holder = census.pid;
 	mount->has_holders = census.holders + census.lost > 0;
 
-	int64_t quiet_until_ms = clock_awake_ms() + CLOSING_GRACE_MS;
-	while (census.holders > 0 && holders_would_go_unfenced(mount)) {
-		if (clock_awake_ms() >= quiet_until_ms) {
+	for (bool first = true; census.holders > 0 && holders_would_go_unfenced(mount); first = false) {
+		if (first)
 			log_staying(mount, census);
-			quiet_until_ms = INT64_MAX;
-		}
 		++*progress;
-		usleep(POLL_US);
+		usleep(STAYING_POLL_US);
 	}
 }
 

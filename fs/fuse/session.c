@@ -158,14 +158,15 @@ static int attach(struct mount *mount, char error[ERROR_BYTES])
 	return r;
 }
 
-static int start_watchdog(struct mount *mount, char error[ERROR_BYTES])
+static int start_watchdog(struct mount *mount, int program, char error[ERROR_BYTES])
 {
 	struct watchdog_setup setup = {
+		.program_fd = program,
 		.connection = &mount->connection,
 		.kill_list_fd = census_kill_list_fd(mount->filesystem.locks),
 		.logs_to_syslog = mount->filesystem.config->logs_to_syslog,
 	};
-	int r = watchdog_start(&mount->watchdog, &setup);
+	int r = program < 0 ? program : watchdog_start(&mount->watchdog, &setup);
 	if (r == 0)
 		return 0;
 	explain(error, r, "cannot start " WATCHDOG_PROGRAM ", which belongs in the same directory as latchfs: %s",
@@ -239,7 +240,7 @@ static int start_layers(struct filesystem *filesystem, char error[ERROR_BYTES])
 }
 
 /* No request is in progress, and the locks, if any, are closed. */
-static void free_mount(struct mount *mount, bool unmounts)
+static void free_mount(struct mount *mount)
 {
 	struct filesystem *filesystem = &mount->filesystem;
 	pool_stop(&filesystem->pool);
@@ -249,11 +250,8 @@ static void free_mount(struct mount *mount, bool unmounts)
 	}
 	if (filesystem->locks)
 		locks_free(filesystem->locks);
-	if (mount->session) {
-		if (unmounts)
-			fuse_session_unmount(mount->session);
+	if (mount->session)
 		fuse_session_destroy(mount->session);
-	}
 	connection_close(&mount->connection);
 	watchdog_dismiss(&mount->watchdog);
 	detours_free(&filesystem->detours);
@@ -272,17 +270,22 @@ int filesystem_mount(const struct filesystem_config *config, struct filesystem *
 	init_layers(mount, config);
 	int r = start_layers(filesystem, error);
 	if (r < 0) {
-		free_mount(mount, false);
+		free_mount(mount);
 		return r;
 	}
+	int watchdog_program = watchdog_open_program();
 	r = attach(mount, error);
 	if (r == 0)
-		r = start_watchdog(mount, error);
+		r = start_watchdog(mount, watchdog_program, error);
+	if (watchdog_program >= 0)
+		close(watchdog_program);
 	if (r < 0) {
 		filesystem->phase = MOUNT_ENDING;
 		locks_close(filesystem->locks);
 		locks_finish_jobs(filesystem->locks);
-		free_mount(mount, true);
+		if (mount->session)
+			fuse_session_unmount(mount->session);
+		free_mount(mount);
 		return r;
 	}
 	*ret_filesystem = filesystem;
@@ -315,5 +318,5 @@ void filesystem_free(struct filesystem *filesystem)
 		log_flush();
 		_exit(EXIT_GAVE_UP);
 	}
-	free_mount(mount, ending_may_unmount(mount));
+	free_mount(mount);
 }

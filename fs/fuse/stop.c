@@ -8,10 +8,13 @@
 #include "fs/fuse/unmount.h"
 #include "fs/locks/fence.h"
 #include "fs/ops/operations.h"
+#include "support/backing.h"
 #include "support/log.h"
+#include "support/path.h"
 #include "support/syscall.h"
 #include "support/task.h"
 
+#include <string.h>
 #include <unistd.h>
 
 enum { LEAST_PATIENCE_MS = 5000, SPARE_MS = 500, CHANGES_POLL_US = 1000 };
@@ -73,6 +76,8 @@ static void run_steps(struct task *task)
 	pool_stop(&filesystem->pool);
 	open_release_all(filesystem);
 	health_finish(filesystem->health);
+	if (ending_may_unmount(mount))
+		fuse_session_unmount(mount->session);
 }
 
 static uint64_t progress_of(const struct stop *stop)
@@ -97,12 +102,25 @@ static bool await_steps(struct stop *stop)
 	return true;
 }
 
+static bool lies_on_backing(const struct filesystem_config *config)
+{
+	const char *top = config->backing->mount.mountpoint;
+	return path_is_within(config->mountpoint, top) && strcmp(config->mountpoint, top) != 0;
+}
+
 static void give_up(struct mount *mount, bool released)
 {
 	const struct filesystem_config *config = mount->filesystem.config;
 	log_error("the backing %s does not answer, so the mount ends without it; %s", config->backing_path,
 		  released ? "its locks have been released" : "its locks pass on after one lease");
-	int r = ending_may_unmount(mount) ? unmount_detach(config->mountpoint) : 0;
+	if (!ending_may_unmount(mount))
+		return;
+	if (lies_on_backing(config)) {
+		log_warning("%s stays mounted and dead, as the way to it leads through the backing",
+			    config->mountpoint);
+		return;
+	}
+	int r = unmount_detach(config->mountpoint);
 	if (r < 0)
 		log_error("cannot unmount %s: %s", config->mountpoint, strerror(-r));
 }

@@ -1,10 +1,12 @@
 #include "fs/fuse/watchdog.h"
 
+#include "fs/backing/descriptor.h"
 #include "fs/watchdog/protocol.h"
 #include "support/log.h"
 #include "support/path.h"
 #include "support/syscall.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <linux/close_range.h>
@@ -15,12 +17,14 @@
 #include <unistd.h>
 
 /* It is installed, and built, beside the daemon. */
-static int find_program(char ret_path[PATH_MAX])
+int watchdog_open_program(void)
 {
 	char daemon[PATH_MAX] = "";
 	if (readlink("/proc/self/exe", daemon, sizeof daemon - 1) < 0)
 		return -errno;
-	return path_join(dirname(daemon), WATCHDOG_PROGRAM, ret_path);
+	char path[PATH_MAX];
+	int r = path_join(dirname(daemon), WATCHDOG_PROGRAM, path);
+	return r < 0 ? r : or_errno(open(path, O_PATH | O_CLOEXEC));
 }
 
 /* Stderr may be a pipe that the caller of mount(8) reads to its end. Returns 0 or an error number. */
@@ -28,11 +32,14 @@ static int pass_descriptors(posix_spawn_file_actions_t *actions, const struct wa
 			    int abort_file)
 {
 	bool has_list = setup->kill_list_fd >= 0;
+	assert(setup->kill_list_fd != WATCHDOG_PROGRAM_FD);
 	int error = posix_spawn_file_actions_adddup2(actions, lifeline, WATCHDOG_LIFELINE_FD);
 	if (!error)
 		error = posix_spawn_file_actions_adddup2(actions, abort_file, WATCHDOG_ABORT_FD);
 	if (!error && setup->logs_to_syslog)
 		error = posix_spawn_file_actions_addopen(actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+	if (!error)
+		error = posix_spawn_file_actions_adddup2(actions, setup->program_fd, WATCHDOG_PROGRAM_FD);
 	if (!error && has_list)
 		error = posix_spawn_file_actions_adddup2(actions, setup->kill_list_fd, WATCHDOG_KILL_LIST_FD);
 	return error ? error : posix_spawn_file_actions_addclosefrom_np(actions, WATCHDOG_KILL_LIST_FD + has_list);
@@ -41,10 +48,6 @@ static int pass_descriptors(posix_spawn_file_actions_t *actions, const struct wa
 static int spawn(struct watchdog *watchdog, int lifeline, int abort_file)
 {
 	const struct watchdog_setup *setup = &watchdog->setup;
-	char path[PATH_MAX];
-	int r = find_program(path);
-	if (r < 0)
-		return r;
 	const char *words[] = { WATCHDOG_PROGRAM, setup->connection->mountpoint,
 				setup->logs_to_syslog ? "syslog" : NULL, NULL };
 	posix_spawn_file_actions_t actions;
@@ -54,7 +57,8 @@ static int spawn(struct watchdog *watchdog, int lifeline, int abort_file)
 	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
 	int error = pass_descriptors(&actions, setup, lifeline, abort_file);
 	if (!error)
-		error = posix_spawn(&watchdog->pid, path, &actions, &attributes, (char **)words, environ);
+		error = posix_spawn(&watchdog->pid, descriptor_path(WATCHDOG_PROGRAM_FD).text, &actions, &attributes,
+				    (char **)words, environ);
 	posix_spawnattr_destroy(&attributes);
 	posix_spawn_file_actions_destroy(&actions);
 	return -error;

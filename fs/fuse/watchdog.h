@@ -14,6 +14,7 @@
 #include <sys/types.h>
 
 struct watchdog_setup {
+	int program_fd;
 	const struct connection *connection;
 	int kill_list_fd; /* or -1 */
 	bool logs_to_syslog;
@@ -28,6 +29,8 @@ struct watchdog {
 	int error; /* from `parent`, before `spawned` */
 };
 
+/* Before mounting, as the mount may cover it. Returns a descriptor or -errno. */
+int watchdog_open_program(void);
 /* Once it has mounted. Returns 0 or -errno. */
 int watchdog_start(struct watchdog *watchdog, const struct watchdog_setup *setup);
 /* The daemon is about to exit, and has logged why. The watchdog still does the rest. */

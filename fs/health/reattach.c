@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 
 /* Then the backing's path leads into this very mount. */
 static bool is_covered(const struct filesystem_config *config)
@@ -35,6 +36,20 @@ static bool is_in_use(struct backing_root *root, const struct root_directory *ca
 	return same;
 }
 
+static bool is_at(int fd, const char *path)
+{
+	char found[PATH_MAX];
+	return path_of_fd(fd, found) == 0 && strcmp(found, *path ? path : "/") == 0;
+}
+
+/* Its two descriptors were opened one after the other, and a mount may have come between. */
+static bool is_in_one_mount(const struct root_directory *candidate)
+{
+	struct mount_entry own, volumes;
+	return mountinfo_of_fd(candidate->fd, &own) == 0 && mountinfo_of_fd(candidate->volume_fd, &volumes) == 0 &&
+	       own.id == volumes.id;
+}
+
 /* Why a directory that has the volume's marker will not do, or NULL. */
 static const char *find_fault(const struct reattachment *reattachment, const struct root_directory *candidate,
 			      uint64_t marker_inode)
@@ -45,6 +60,8 @@ static const char *find_fault(const struct reattachment *reattachment, const str
 		return "its mount options cannot be read";
 	if (!policy_carries_over(config->backing, &backing))
 		return "it has another type, or caches more than before";
+	if (!is_at(candidate->fd, config->backing_path) || !is_at(candidate->volume_fd, config->marker->root))
+		return "a symbolic link leads to it";
 	if (config->keys == KEYS_INODE && marker_inode != reattachment->marker_inode)
 		return "it has other inode numbers, as a copy would";
 	return NULL;
@@ -53,7 +70,7 @@ static const char *find_fault(const struct reattachment *reattachment, const str
 static bool is_acceptable(struct reattachment *reattachment, const struct root_directory *candidate)
 {
 	const struct filesystem_config *config = reattachment->config;
-	if (is_in_use(config->root, candidate))
+	if (is_in_use(config->root, candidate) || !is_in_one_mount(candidate))
 		return false;
 	struct health_report found = probe_directory(config, reattachment->policy, candidate);
 	if (found.state == BACKING_FAILED || found.state == MARKER_GONE)

@@ -6,6 +6,7 @@
 #include "support/log.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -124,21 +125,41 @@ void census_note_release(struct locks *locks)
 	pool_add(locks->cache->setup.pool, &locks->recount_job);
 }
 
-bool census_has_survivor(struct locks *locks)
+struct holder_facts {
+	struct process_list processes;
+	uint64_t *inodes; /* as the kernel knows them */
+	size_t inode_count;
+};
+
+/* Needs the mutex. */
+static int gather(struct locks *locks, uint64_t count, struct holder_facts *facts)
+{
+	facts->inodes = calloc(HASH_COUNT(locks->holders) + 1, sizeof *facts->inodes);
+	int r = facts->inodes ? 0 : -ENOMEM;
+	for (struct holder *holder = locks->holders; holder && r == 0; holder = holder->hh.next) {
+		if (holder->counted_in < count)
+			continue;
+		struct stat shown;
+		node_recall(locks->tree, holder->handle->node, &shown);
+		facts->inodes[facts->inode_count++] = shown.st_ino;
+		r = holder_list_processes(holder, &facts->processes);
+	}
+	return r;
+}
+
+bool census_has_survivor(struct locks *locks, int mount_id)
 {
 	uint64_t count = count_holders(locks);
-	struct process_list list = { 0 };
-	int r = 0;
+	struct holder_facts facts = { 0 };
 	pthread_mutex_lock(&locks->mutex);
-	for (struct holder *holder = locks->holders; holder && r == 0; holder = holder->hh.next)
-		if (holder->counted_in >= count)
-			r = holder_list_processes(holder, &list);
+	bool may_survive = gather(locks, count, &facts) < 0;
 	pthread_mutex_unlock(&locks->mutex);
 
-	bool may_survive = r < 0;
-	for (size_t i = 0; i < list.count && !may_survive; i++)
-		may_survive = process_may_be_running(list.processes[i]);
-	free(list.processes);
+	for (size_t i = 0; i < facts.processes.count && !may_survive; i++)
+		may_survive = process_may_be_running(facts.processes.processes[i]);
+	may_survive = may_survive || process_any_has_open(mount_id, facts.inodes, facts.inode_count);
+	free(facts.processes.processes);
+	free(facts.inodes);
 	return may_survive;
 }
 

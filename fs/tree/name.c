@@ -124,7 +124,7 @@ static char *prepend(char *end, const char *text)
 	size_t length = strlen(text);
 	char *start = end - length - 1;
 	*start = '/';
-	memcpy(start + 1, text, length);
+	memcpy(start + 1, text, length); /* NOLINT(bugprone-not-null-terminated-result): the rest follows */
 	return start;
 }
 
@@ -137,7 +137,7 @@ static char *join(const char *prefix, struct node *node, const char *leaf)
 	char *path = malloc(length + 1);
 	if (!path)
 		return NULL;
-	memcpy(path, prefix, prefix_length);
+	memcpy(path, prefix, prefix_length + 1);
 	char *start = path + length;
 	*start = '\0';
 	if (leaf)

@@ -60,10 +60,9 @@ static bool await_end(int signals, pid_t daemon)
 static void report(const char *mountpoint, pid_t daemon, bool was_announced, int killed)
 {
 	if (!was_announced)
-		log_error(
-			"the daemon (pid %d) has crashed or was killed, so %s is dead, and its locks pass on after one "
-			"lease; end the programs that use it, run `umount '%s'` and mount it again",
-			daemon, mountpoint, mountpoint);
+		log_error("the daemon (pid %d) has crashed or was killed, and its locks pass on after one lease; if %s "
+			  "now gives ENOTCONN, end the programs that use it, run `umount '%s'` and mount it again",
+			  daemon, mountpoint, mountpoint);
 	if (killed < 0)
 		log_error("cannot kill every holder of a lock on %s: %s", mountpoint, strerror(-killed));
 	else if (killed > 0)
@@ -98,6 +97,7 @@ int main(int count, char **words)
 		fputs(WATCHDOG_PROGRAM ": only latchfs runs this program; see latchfs(8)\n", stderr);
 		return EXIT_FAILURE;
 	}
+	prctl(PR_SET_NAME, WATCHDOG_PROGRAM); /* for ps, as it is run from a descriptor */
 	log_open_queued("latchfs");
 	int r = watch(words[1], count > 2);
 	log_flush();

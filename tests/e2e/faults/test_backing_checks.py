@@ -131,6 +131,17 @@ def test_anything_else_at_the_backings_path_is_refused(world, server, what):
     assert a.whole_log().count("not using") == 1
 
 
+def test_a_link_in_place_of_a_removed_subdirectory_is_refused(world, server):
+    """Its files would have other keys here than on other hosts."""
+    world.mount(server, "keys=path").stop()
+    directory, other = world.directory("backing/dir"), world.directory("backing/other")
+    a = world.mount(server, backing=directory)
+    directory.rmdir()
+    directory.symlink_to(other)
+    assert health(a) == ("failed", "unknown")
+    a.wait_for_log("a symbolic link leads to it")
+
+
 def test_a_covering_mount_says_that_it_must_be_unmounted(world, server):
     backing = world.faultfs()
     a = world.mount(server, backing=backing, at=backing.path)

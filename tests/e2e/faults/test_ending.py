@@ -117,6 +117,52 @@ def test_an_old_daemon_leaves_its_successor_mounted(world, server, hangs):
     assert (new.mounted, os.listdir(new)) == (True, ["f"])
 
 
+def test_an_aborted_and_detached_mount_keeps_the_lock_of_an_orphan(world, server):
+    need_root()
+    a, b = world.pair(server=server)
+    (parent, _), (q, g) = holding(a / "lock"), opened(b / "lock")
+    orphan = parent.fork()
+    parent.kill()
+    force_unmount(a)
+    a.wait_for_log(STAYING)
+    assert q.flock(g, EXCLUSIVE) == BUSY
+    orphan.kill()
+    assert (a.wait(), q.flock(g, EXCLUSIVE)) == (0, OK)
+
+
+def test_onlost_kill_spares_a_program_whose_last_close_ends_the_mount(world, server):
+    for _ in range(10):
+        a = world.mount(server, "onlost=kill")
+        p, f = holding(a / "f")
+        detach(world, a)
+        assert (p.close(f), a.wait(), p.ended(0.02)) == (OK, 0, False)
+
+
+@pytest.mark.plain_only
+@pytest.mark.parametrize("has_holder", [False, True])
+def test_sigterm_ends_a_mount_that_lies_on_its_hung_backing(world, server, has_holder):
+    backing = world.faultfs()
+    (backing / "dir").mkdir()
+    a = world.mount(server, "timeout=1", backing=backing / "dir", at=backing / "dir")
+    p, f = opened(a / "f")
+    assert not has_holder or p.flock(f, EXCLUSIVE) == OK
+    fault = backing.hang()
+    a.signal(signal.SIGTERM)
+    a.wait_for_log("does not answer, so the mount ends")
+    wait_until(lambda: p.write(f, b"x") == "ENOTCONN", "the mount to die")
+    fault.lift()
+    assert a.wait() == 32
+
+
+def test_the_programs_may_lie_below_the_mount_point(world, server):
+    for name in ("latchfs", "latchwatch"):
+        shutil.copy(program(name), world.backing)
+    daemon = world.spawn(world.backing / "latchfs", world.backing, world.backing, "-f", "-o",
+                         f"server={server.address},onlost=kill")
+    daemon.wait_for_log("mounted ")
+    assert daemon.stop() == 0
+
+
 def test_a_lazy_unmount_logs_no_error(world, server):
     for _ in range(10):  # the last RELEASE races the end of the connection
         a = world.mount(server)
@@ -133,7 +179,7 @@ def test_onlost_kill_ends_the_holders_however_the_daemon_ends(world, end):
     need_root()
     server = world.server(lease=2)
     a, b = world.mount(server, "onlost=kill"), world.mount(server)
-    (p, _), (former, held), (bystander, _) = holding(a / "lock"), holding(a / "given up"), opened(a / "lock")
+    (p, _), (former, held), (bystander, _) = holding(a / "lock"), holding(a / "given up"), opened(a / "other")
     child = p.fork()
     q, g = opened(b / "lock")
     assert (former.flock(held, RELEASE), q.flock(g, EXCLUSIVE)) == (OK, BUSY)
