@@ -14,13 +14,17 @@
 enum {
 	MOST_OPEN_QUESTIONS = 16, /* for one try at a time: a single lock that stands is enough to refuse it */
 	QUESTION_MEMORY_MS = 1000,
+	ROUNDING_MS = 2,
 };
 
 /* What one session has been asked about one key. Questions are numbered by the last arrival that they speak for. */
 struct question {
 	struct peer *peer;
 	uint64_t asked, answered;
-	int64_t owed_since_ms; /* while `answered` is behind: since the question, or since the last answer */
+	int64_t owed_since_ms;	       /* while `answered` is behind: since the question, or since the last answer */
+	int64_t asked_ms, answered_ms; /* no later than the sending of those two */
+	uint64_t timed;		       /* an open one whose sending is remembered too */
+	int64_t timed_ms;
 	int64_t used_ms;
 	struct queued_event *event; /* the last one; good only while it is unsent */
 	uint64_t event_number;
@@ -101,6 +105,14 @@ static bool is_unsent(const struct question *question)
 	       question->event_number > question->peer->events_seen;
 }
 
+static void time_an_open_one(struct question *question)
+{
+	if (question->timed > question->answered)
+		return;
+	question->timed = question->asked;
+	question->timed_ms = question->asked_ms;
+}
+
 /* Returns false if there is no room for the question. */
 static bool send_question(struct authority *authority, struct question *question, const struct key *key)
 {
@@ -119,7 +131,18 @@ static bool send_question(struct authority *authority, struct question *question
 	if (!peer->unheard_since_ms)
 		peer->unheard_since_ms = later(authority->now, 1);
 	question->asked = question->event->event.question = authority->arrivals;
+	question->asked_ms = authority->now;
+	time_an_open_one(question);
 	return true;
+}
+
+/* A mount sends its waiting tries again with each ASSERT, and they must not start over each time. Their age is by the
+ * mount's clock, so some of it is not counted. */
+static bool is_answered_for(const struct question *question, const struct waiter *waiter)
+{
+	int64_t age_ms = waiter->arrived_ms - waiter->wait.since_ms;
+	int64_t began_by_ms = waiter->wait.since_ms + age_ms / 8 + ROUNDING_MS;
+	return question->answered >= waiter->arrival || (question->answered && began_by_ms < question->answered_ms);
 }
 
 /* Returns a question that speaks for the inquiry's call, or NULL if none can be asked. */
@@ -130,9 +153,11 @@ static const struct question *ask(struct inquiry *inquiry, struct key *key, stru
 	if (!question)
 		return NULL;
 	question->used_ms = authority->now;
+	if (is_answered_for(question, inquiry->waiter))
+		return question;
 	if (question->asked < inquiry->waiter->arrival && !send_question(authority, question, key))
 		return NULL;
-	inquiry->open_questions += question->answered < inquiry->waiter->arrival;
+	inquiry->open_questions++;
 	return question;
 }
 
@@ -162,7 +187,7 @@ bool question_stands(void *context, const struct lock_holding *holding)
 	const struct question *question = ask(inquiry, key_of(holding->file), peer);
 	if (!question)
 		return true;
-	if (question->answered < inquiry->waiter->arrival)
+	if (!is_answered_for(question, inquiry->waiter))
 		return has_waited_enough(authority, peer, question->owed_since_ms);
 	/* A mount submits nothing on a name that it is renaming, so two renames could wait for each other:
 	 *   holder  has read RELEASE, and starts a rename, which keeps the unlock back
@@ -189,6 +214,9 @@ void question_take_answer(struct authority *authority, struct peer *peer, const 
 	if (!question || op->question <= question->answered || op->question > question->asked)
 		return;
 	question->answered = op->question;
+	if (op->question >= question->timed)
+		question->answered_ms = op->question == question->asked ? question->asked_ms : question->timed_ms;
+	time_an_open_one(question);
 	question->owed_since_ms = authority->now;
 	waiters_serve_tries(authority, key);
 }

@@ -75,6 +75,21 @@ static void an_answer_speaks_only_for_tries_from_before_its_question(void **stat
 	assert_true(rig_got(&second, EVENT_CONFLICT));
 }
 
+static void a_try_that_is_sent_again_does_not_start_over(void **state)
+{
+	hold(&holder, MODE_WRITE);
+	try_and_wait(&first);
+	rig_answer(&holder, key, false);
+	rig_wait(40);
+	struct op again = rig_lock(key, MODE_WRITE, WAIT_NONE);
+	again.waited_ms = 80;
+	rig_send(&second, again);
+	assert_true(rig_got(&second, EVENT_CONFLICT));
+	again.waited_ms = 40; /* it may have begun after a close that the answer knew nothing of */
+	rig_send(&reader, again);
+	assert_false(rig_got(&reader, EVENT_CONFLICT));
+}
+
 static void tries_share_a_question_that_has_not_left(void **state)
 {
 	rig_send(&holder, rig_lock(key, MODE_WRITE, WAIT_NONE));
@@ -181,6 +196,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(an_answer_speaks_only_for_tries_from_before_its_question),
+		TEST(a_try_that_is_sent_again_does_not_start_over),
 		TEST(tries_share_a_question_that_has_not_left),
 		TEST(a_try_waits_for_a_lock_that_is_going),
 		TEST(all_readers_are_asked_at_once_and_one_that_stands_decides),
