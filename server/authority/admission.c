@@ -7,6 +7,23 @@
 
 enum { FOREIGN_NOTICE_INTERVAL_MS = 60 * 1000 };
 
+/* Whether one of a host's two numbers for the marker is one of the peer's. Two sessions that name different numbers may
+ * both be right, if the marker was rewritten and they joined at different members of a cluster. */
+static bool numbers_alike(const struct peer *peer, uint64_t named, uint64_t seen)
+{
+	bool peer_saw_it = peer->marker_seen && (peer->marker_seen == named || peer->marker_seen == seen);
+	return peer->marker_inode == named || (seen && peer->marker_inode == seen) || peer_saw_it;
+}
+
+static bool agrees_with_another(const struct authority *authority, const struct peer *peer)
+{
+	for (const struct peer *other = authority->peers; other; other = other->hh.next)
+		if (other != peer && peer_is_of_volume(other, peer->volume) &&
+		    numbers_alike(other, peer->marker_inode, peer->marker_seen))
+			return true;
+	return false;
+}
+
 /* Hosts that number a volume's files differently would lock different keys, so all its sessions must agree. A join is
  * checked only against those that this server has just heard from. One that is awaited was there first. So is one
  * that was overtaken at a new member of a cluster:
@@ -15,13 +32,13 @@ enum { FOREIGN_NOTICE_INTERVAL_MS = 60 * 1000 };
  *   mount A   learns of the member, and introduces itself */
 static void keep_one_numbering(struct authority *authority, struct peer *peer)
 {
+	if (agrees_with_another(authority, peer))
+		return;
 	bool was_listed_first = false; /* the hash keeps the order in which this server learnt of them */
 	for (struct peer *other = authority->peers; other && !peer->ended; other = other->hh.next) {
 		was_listed_first |= other == peer;
 		if (other == peer || !peer_is_of_volume(other, peer->volume))
 			continue;
-		if (other->marker_inode == peer->marker_inode)
-			return;
 		bool was_overtaken = authority->shared && was_listed_first && !peer_is_silent(authority, peer);
 		bool stays = peer->awaited || was_overtaken || peer_is_silent(authority, other);
 		peer_revoke(authority, stays ? other : peer,
@@ -38,6 +55,7 @@ void admission_introduce(struct authority *authority, struct peer *peer, const s
 	if (!peer->volume && introduction->volume) {
 		peer->volume = strdup(introduction->volume);
 		peer->marker_inode = introduction->marker_inode;
+		peer->marker_seen = introduction->marker_seen;
 		keep_one_numbering(authority, peer);
 	}
 }
@@ -47,6 +65,11 @@ static bool differs(const struct authority *authority, const struct peer *other,
 {
 	return other->marker_inode != introduction->marker_inode && peer_is_of_volume(other, introduction->volume) &&
 	       !peer_is_silent(authority, other);
+}
+
+static bool shares_number(const struct peer *other, const struct introduction *introduction)
+{
+	return other->marker_inode == introduction->marker_inode && peer_is_of_volume(other, introduction->volume);
 }
 
 static const char *host_of(const struct peer *peer)
@@ -66,6 +89,9 @@ bool admission_defers(struct authority *authority, const struct request *request
 		request->features & authority->features & FEATURE_MARKERS && request->introduction.marker_seen;
 	if (!can_take_number || (known && (known->volume || known->ended)))
 		return false;
+	for (const struct peer *other = authority->peers; other; other = other->hh.next)
+		if (shares_number(other, &request->introduction))
+			return false;
 	uint64_t number = 0;
 	const struct peer *awaited = NULL;
 	for (struct peer *other = authority->peers; other; other = other->hh.next) {
@@ -118,13 +144,15 @@ static const char *reason_to_refuse(struct authority *authority, const struct in
 {
 	size_t live = 0;
 	const struct peer *differing = NULL;
+	bool agrees = false;
 	for (const struct peer *other = authority->peers; other; other = other->hh.next) {
 		live += !other->ended;
 		bool tells_more = !differing || other->marker.state == MARKER_IS_PRESENT;
 		if (tells_more && differs(authority, other, introduction))
 			differing = other;
+		agrees |= shares_number(other, introduction);
 	}
-	if (differing)
+	if (differing && !agrees)
 		return explain_difference(authority, differing, introduction->marker_seen);
 	return live < LIMIT_SESSIONS ? NULL : "the server has reached its limit of sessions";
 }

@@ -22,6 +22,7 @@ struct peer {
 	UT_hash_handle hh;
 	char *host, *mountpoint, *volume; /* NULL until it introduces itself */
 	uint64_t marker_inode;
+	uint64_t marker_seen; /* the marker's inode number, as it last told it; 0 if it never has */
 
 	/* Its standing. An ended session is served no more; its locks stay until that is durable and its lease is over.
 	 */

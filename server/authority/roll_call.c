@@ -29,6 +29,8 @@ void roll_call_take_answer(struct peer *peer, const struct op *op)
 		return;
 	peer->roll_call_answered = op->question;
 	peer->marker = op->marker;
+	if (peer->marker_inode && op->marker.state == MARKER_IS_PRESENT)
+		peer->marker_seen = op->marker.inode;
 }
 
 static bool may_be_live(const struct authority *authority, const struct peer *peer)

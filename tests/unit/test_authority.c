@@ -263,6 +263,23 @@ static void another_numbering_does_not_get_in_through_another_member(void **stat
 	assert_true(try_lock(&a, MODE_WRITE));
 }
 
+static void two_numberings_stay_if_they_have_seen_the_same_marker(void **state)
+{
+	static struct mount other, third;
+	assert_int_equal(authority_roster(rig.authority, 0xe, ROSTER_LISTED, rig.now), 0);
+	other = (struct mount){ .request = { .service = RIG_SERVICE,
+					     .server = RIG_SERVER,
+					     .session = 0xe,
+					     .serial = 1,
+					     .epoch = 1,
+					     .introduction = { "host", "/mnt", "v", 3, 2 } } };
+	rig_deliver(&other);
+	assert_int_equal(other.status, STATUS_OK);
+	rig_introduce(&third, 0xf, 3);
+	assert_int_equal(third.status, STATUS_OK);
+	assert_true(try_lock(&a, MODE_WRITE));
+}
+
 static void a_gap_in_either_stream_ends_the_session(void **state)
 {
 	a.ops_made++;
@@ -358,6 +375,7 @@ int main(void)
 		TEST(another_numbering_does_not_get_in_through_a_stall),
 		TEST(another_numbering_does_not_get_in_through_a_restart),
 		TEST(another_numbering_does_not_get_in_through_another_member),
+		TEST(two_numberings_stay_if_they_have_seen_the_same_marker),
 		TEST(a_gap_in_either_stream_ends_the_session),
 		TEST(an_assert_takes_nothing_from_another_session),
 		TEST(a_lock_as_old_as_the_clock_keeps_one_label),
