@@ -29,7 +29,8 @@ static bool agrees_with_another(const struct authority *authority, const struct 
  * that was overtaken at a new member of a cluster:
  *   member    reads the roster, which lists mount A but not its volume
  *   mount B   joins there, with nobody to differ from
- *   mount A   learns of the member, and introduces itself */
+ *   mount A   learns of the member, and introduces itself
+ * But both may be awaited, so coming first never displaces a live holder of locks. */
 static void keep_one_numbering(struct authority *authority, struct peer *peer)
 {
 	if (agrees_with_another(authority, peer))
@@ -40,7 +41,9 @@ static void keep_one_numbering(struct authority *authority, struct peer *peer)
 		if (other == peer || !peer_is_of_volume(other, peer->volume))
 			continue;
 		bool was_overtaken = authority->shared && was_listed_first && !peer_is_silent(authority, peer);
-		bool stays = peer->awaited || was_overtaken || peer_is_silent(authority, other);
+		bool came_first = peer->awaited || was_overtaken;
+		bool other_holds_locks = other->party.span_count > 0;
+		bool stays = peer_is_silent(authority, other) || (came_first && !other_holds_locks);
 		peer_revoke(authority, stays ? other : peer,
 			    "it sees other inode numbers than another host of its volume");
 	}

@@ -280,6 +280,32 @@ static void two_numberings_stay_if_they_have_seen_the_same_marker(void **state)
 	assert_true(try_lock(&a, MODE_WRITE));
 }
 
+static void an_awaited_mount_does_not_displace_a_live_holder(void **state)
+{
+	static struct mount other;
+	authority_begin(rig.authority, RIG_SERVICE, RIG_SERVER, false, rig.now);
+	authority_set_valid_until(rig.authority, NEVER, rig.now);
+	assert_int_equal(authority_roster(rig.authority, 0xa, ROSTER_LISTED, rig.now), 0);
+	assert_int_equal(authority_roster(rig.authority, 0xe, ROSTER_LISTED, rig.now), 0);
+	assert_int_equal(authority_set_members(rig.authority, 1, &(struct member){ RIG_SERVER, "" }, 1, rig.now), 0);
+	authority_take_slots(rig.authority, &(struct tenure){ .slots = ALL_SLOTS, .epoch = 1 }, rig.now);
+
+	struct op held = rig_lock(key, MODE_WRITE, WAIT_NONE);
+	held.kind = OP_ASSERT;
+	held.first = held.last = true;
+	rig_introduce(&a, 0xa, 2);
+	a.request.join = 0;
+	rig_send(&a, (struct op){ .kind = OP_CLAIM, .slots = ALL_SLOTS, .epoch = 1 });
+	rig_send(&a, held);
+	rig_send(&a, (struct op){ .kind = OP_CLAIMED, .slots = ALL_SLOTS, .epoch = 1 });
+	assert_int_equal(locks_held(), 1);
+
+	rig_introduce(&other, 0xe, 3);
+	assert_int_equal(other.status, STATUS_LOST);
+	rig_send(&a, rig_unlock(key));
+	assert_int_equal(a.status, STATUS_OK);
+}
+
 static void a_gap_in_either_stream_ends_the_session(void **state)
 {
 	a.ops_made++;
@@ -376,6 +402,7 @@ int main(void)
 		TEST(another_numbering_does_not_get_in_through_a_restart),
 		TEST(another_numbering_does_not_get_in_through_another_member),
 		TEST(two_numberings_stay_if_they_have_seen_the_same_marker),
+		TEST(an_awaited_mount_does_not_displace_a_live_holder),
 		TEST(a_gap_in_either_stream_ends_the_session),
 		TEST(an_assert_takes_nothing_from_another_session),
 		TEST(a_lock_as_old_as_the_clock_keeps_one_label),
