@@ -233,6 +233,14 @@ void lock_client_marker_checked(struct lock_client *client, uint64_t check, stru
 	client_deliver_and_unlock(client, now, NULL);
 }
 
+void lock_client_set_displaced(struct lock_client *client, bool is_displaced)
+{
+	pthread_mutex_lock(&client->mutex);
+	int64_t now = clock_now_ms();
+	session_set_displaced(client->session, is_displaced, now);
+	client_deliver_and_unlock(client, now, NULL);
+}
+
 bool lock_client_is_safe(struct lock_client *client)
 {
 	int64_t safe_until = atomic_load(&client->safe_until_ms);

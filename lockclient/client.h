@@ -70,6 +70,8 @@ void lock_client_refreshed(struct lock_client *client, struct lock_call *call);
 void lock_client_published(struct lock_client *client, const char *key);
 /* Reports each look at the marker, asked for or not. */
 void lock_client_marker_checked(struct lock_client *client, uint64_t check, struct marker_look marker);
+/* Whether another volume has taken over the directory. If so every lock is lost, and calls for more give -ENOLCK. */
+void lock_client_set_displaced(struct lock_client *client, bool is_displaced);
 
 /* The fence's fast path, with no mutex: nothing that this mount holds is in doubt at this instant.
  * Check this first and the marks left by `lost` second. */

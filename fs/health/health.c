@@ -37,6 +37,15 @@ struct health {
 	struct health_report latest;
 };
 
+static void carry_marker_trouble(const struct health_report *before, struct health_report *found)
+{
+	if (found->state == HEALTH_OK)
+		return;
+	bool has_looked = found->state == MARKER_GONE || found->state == MARKER_CHANGED;
+	found->marker_fault = has_looked ? found->state : before->marker_fault;
+	found->is_displaced |= before->is_displaced;
+}
+
 static void run_probe(struct job *job)
 {
 	struct health *health = CONTAINER_OF(job, struct health, probe_job);
@@ -51,6 +60,7 @@ static void run_probe(struct job *job)
 	found.marker_inode = health->reattachment.marker_inode;
 
 	pthread_mutex_lock(&health->mutex);
+	carry_marker_trouble(&health->probed, &found);
 	health->probed = found;
 	health->probing = false;
 	pthread_cond_broadcast(&health->changed);
@@ -83,6 +93,15 @@ static void log_change(const struct health *health, enum health_state before, co
 			  root, now->state == MARKER_GONE ? "is gone" : "has been replaced", config->volume);
 		break;
 	}
+}
+
+static void log_displacement(const struct health *health)
+{
+	const struct filesystem_config *config = health->cache->setup.config;
+	log_error("the marker %s/" MARKER_NAME " is now another volume's, whose hosts share no locks with volume %s, "
+		  "so this mount gives up its locks and refuses new ones; mount it again to join that volume, or "
+		  "unmount that volume everywhere, remove its marker and run `latchctl init --restore`",
+		  config->marker->root, config->volume);
 }
 
 /* Until the period is over, a check is wanted, or something is mounted or unmounted. An error only brings it forward.
@@ -133,6 +152,7 @@ static bool check_and_report(struct health *health, enum health_state *state)
 	pthread_mutex_lock(&health->mutex);
 	struct health_report report = health->stopping ? health->latest : run_check(health);
 	bool is_running = !health->stopping;
+	bool is_newly_displaced = report.is_displaced && !health->latest.is_displaced;
 	if (is_running)
 		health->latest = report;
 	health_listener *listener = health->listener;
@@ -142,7 +162,10 @@ static bool check_and_report(struct health *health, enum health_state *state)
 	if (!is_running)
 		return false;
 
-	if (report.state != *state)
+	bool is_explained = is_newly_displaced && report.state == MARKER_CHANGED;
+	if (is_newly_displaced)
+		log_displacement(health);
+	if (report.state != *state && !is_explained)
 		log_change(health, *state, &report);
 	*state = report.state;
 	if (listener)

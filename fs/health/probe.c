@@ -31,7 +31,11 @@ static struct health_report read_marker(const struct marker *own, const struct p
 		return failed((int)length);
 	struct marker found;
 	char error[ERROR_BYTES];
-	if (marker_parse(text, (size_t)length, &found, error) < 0 || !is_same_marker(&found, own))
+	if (marker_parse(text, (size_t)length, &found, error) < 0)
+		return (struct health_report){ .state = MARKER_CHANGED };
+	if (strcmp(found.volume, own->volume) != 0)
+		return (struct health_report){ .state = MARKER_CHANGED, .is_displaced = true };
+	if (!is_same_marker(&found, own))
 		return (struct health_report){ .state = MARKER_CHANGED };
 	return (struct health_report){ .state = HEALTH_OK, .marker_inode = attributes.stat.st_ino };
 }

@@ -19,9 +19,11 @@ static enum marker_state marker_state_of(enum health_state state)
 static void on_report(void *context, const struct health_report *report)
 {
 	struct locks *locks = context;
-	struct marker_look marker = { .state = marker_state_of(report->state) };
+	enum health_state state = report->marker_fault != HEALTH_OK ? report->marker_fault : report->state;
+	struct marker_look marker = { .state = marker_state_of(state) };
 	if (marker.state == MARKER_IS_PRESENT)
 		marker.inode = report->marker_inode;
+	lock_client_set_displaced(locks->client, report->is_displaced);
 	lock_client_marker_checked(locks->client, report->check, marker);
 }
 

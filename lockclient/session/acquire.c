@@ -161,6 +161,10 @@ bool acquire_advance(struct session *session, struct lock_call *call)
 {
 	call_set_stage(session, call, STAGE_NEW);
 	mirror_touch(session, call->state.key);
+	if (session->is_displaced) {
+		call_finish(session, call, -ENOLCK);
+		return false;
+	}
 	if (call->state.refreshing) {
 		call_set_stage(session, call, STAGE_REFRESHING);
 		return false;

@@ -125,6 +125,7 @@ struct session {
 	int64_t lease_ms;		 /* the last one heard of */
 	uint64_t numbering, marker_seen; /* see struct introduction */
 	bool enrolled, closing, closed_with_locks;
+	bool is_displaced;			/* see lock_client_set_displaced */
 	char loss_cause[LIMIT_LABEL_BYTES + 1]; /* if not empty, why the session must be given up */
 
 	struct link *links[LINK_COUNT]; /* made on first use */

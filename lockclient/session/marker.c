@@ -1,4 +1,4 @@
-/* The volume's marker: answering roll calls, and joining a volume whose marker has a new inode number. */
+/* The volume's marker: answering roll calls, taking a new inode number, and giving way to another volume. */
 #include "lockclient/session/internal.h"
 
 void marker_on_question(struct session *session, struct link *link, const struct event *event)
@@ -28,6 +28,16 @@ void session_marker_checked(struct session *session, uint64_t check, struct mark
 		session->marker_seen = marker.inode;
 	FOR_EACH_LINK(link, session)
 		answer(link, check, marker);
+	session_leave(session);
+}
+
+/* The other volume's hosts lock the same files under other keys, so no lock of this one keeps them out. */
+void session_set_displaced(struct session *session, bool is_displaced, int64_t now)
+{
+	session_enter(session, now);
+	if (is_displaced && !session->is_displaced && !session->closing)
+		session_mark_lost(session, "another volume's marker has taken the place of this one's");
+	session->is_displaced = is_displaced;
 	session_leave(session);
 }
 

@@ -88,6 +88,8 @@ void session_refreshed(struct session *session, struct lock_call *call, int64_t 
 void session_published(struct session *session, const char *key, int64_t now);
 /* See lock_client_marker_checked. */
 void session_marker_checked(struct session *session, uint64_t check, struct marker_look marker, int64_t now);
+/* See lock_client_set_displaced. */
+void session_set_displaced(struct session *session, bool is_displaced, int64_t now);
 
 int64_t session_tick_due(const struct session *session);
 void session_tick(struct session *session, int64_t now);

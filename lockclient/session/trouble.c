@@ -50,6 +50,11 @@ void trouble_describe(const struct session *session, int64_t now, struct session
 		(void)snprintf(report->lock_error, sizeof report->lock_error, "the mount is stopping");
 		return;
 	}
+	if (session->is_displaced) {
+		(void)snprintf(report->lock_error, sizeof report->lock_error,
+			       "another volume's marker has taken the place of this one's");
+		return;
+	}
 	if (session->config->local)
 		return;
 	for (unsigned slot = 0; slot < SLOT_COUNT && !report->lock_error[0]; slot++)

@@ -1,5 +1,6 @@
 """A marker that is removed, replaced, rewritten or copied while its volume is mounted, and `latchctl init`."""
 
+import errno
 import json
 import os
 import shutil
@@ -7,7 +8,7 @@ import shutil
 import pytest
 from actors import BUSY, EXCLUSIVE, OK, opened
 
-from harness import need, need_root, program
+from harness import need, need_root, program, wait_until
 from harness.cluster import Cluster
 from harness.release import released, under_test
 
@@ -90,6 +91,40 @@ def test_a_replaced_marker_stops_a_new_volume_and_is_not_overwritten(world, serv
     assert "changed" in init_refusal(world, server, world.directory("new"))
     assert "remove" in init_refusal(world, server, "--restore", world.backing)
     assert marker_of(world.backing) == other
+
+
+@pytest.mark.parametrize("local", [False, True], ids=["server", "local"])
+def test_another_volumes_marker_stops_locking_until_the_own_is_back(world, local):
+    mount = world.mount(None, "local") if local else world.mount(world.server(lease=1))
+    p, f = holder(mount)
+    q, g = opened(mount / "g")
+    marker, own = world.backing / ".latchfs", marker_of(world.backing)
+    marker.write_text("damaged")
+    assert [mount.status()["marker"] for _ in range(2)] == ["changed"] * 2
+    assert p.pwrite(f, b"x", 0) == 1
+
+    marker.write_text(json.dumps(own | {"volume": "f" * 32}))
+    wait_until(lambda: mount.status()["fenced"] == 1)
+    assert (p.pwrite(f, b"x", 0), q.flock(g, EXCLUSIVE)) == ("EIO", "ENOLCK")
+    mount.wait_for_log("refuses new ones")
+    marker.unlink()
+    assert [mount.status()["marker"] for _ in range(2)] == ["gone"] * 2
+    assert q.flock(g, EXCLUSIVE) == "ENOLCK"
+    assert "another volume" in mount.status()["lock_error"]
+
+    marker.write_text(json.dumps(own))
+    wait_until(lambda: mount.status()["lock_error"] is None)
+    assert q.flock(g, EXCLUSIVE) == OK
+
+
+def test_a_missing_marker_is_remembered_while_the_backing_fails(world, server):
+    backing = world.faultfs()
+    mount = world.mount(server, "hostname=alpha", backing=backing)
+    os.unlink(world.backing / ".latchfs")
+    assert mount.status()["marker"] == "gone"
+    backing.fail("*", "*", errno.EIO)
+    assert mount.status()["backing_state"] == "failed"
+    assert "alpha" in init_refusal(world, server, world.directory("new"))
 
 
 def test_a_restore_into_the_wrong_directory_is_undone(world, server):
