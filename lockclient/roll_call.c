@@ -125,19 +125,9 @@ static bool any_is(const struct caller *caller, enum progress progress)
 	return false;
 }
 
-static bool has_found_trouble(const struct caller *caller)
-{
-	for (size_t i = 0; i < caller->count; i++)
-		if (!caller->setup->volume && caller->servers[i].reply && caller->servers[i].reply->witness_count)
-			return true;
-	return false;
-}
-
 /* A member that is not ready renews no lease, so it is waited for only while no other can stand in for it. */
 static bool is_over(const struct caller *caller)
 {
-	if (has_found_trouble(caller))
-		return true;
 	if (any_is(caller, PROGRESS_WAITING))
 		return false;
 	return any_is(caller, PROGRESS_DONE) || any_is(caller, PROGRESS_TOO_OLD) || !any_is(caller, PROGRESS_UNREADY);
@@ -244,7 +234,7 @@ int roll_call_allow_new_volume(const struct roll_call *call, const char *directo
 		error, -EBUSY,
 		"will not make %.100s a new volume while %.64s has volume %.32s mounted on %.80s and finds its "
 		"marker %s, as the two would not share locks; put the marker back with `latchctl init --restore` "
-		"on that volume's backing, or unmount it there",
+		"on that volume's backing, or unmount it there; `latchctl evict` clears a dead host",
 		directory, bad->host, bad->volume, bad->mountpoint,
 		bad->marker.state == MARKER_IS_GONE ? "gone" : "changed");
 }

@@ -28,7 +28,7 @@ struct roll_call {
 	struct testimony testimonies[LIMIT_WITNESSES]; /* one for each volume and marker state */
 };
 
-/* Blocks until every mount has answered, but for at most a lease; with no `volume`, only until one is in trouble.
+/* Blocks until every mount has answered, but for at most a lease. Till then a server may quote an old answer.
  * Returns 0, or -errno as transport_post does, with one line in `error`. */
 int roll_call_hold(const struct roll_call_setup *setup, struct roll_call *ret_call, char error[ERROR_BYTES]);
 

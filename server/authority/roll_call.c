@@ -28,7 +28,8 @@ void roll_call_take_answer(struct peer *peer, const struct op *op)
 	if (op->question != peer->roll_call_asked)
 		return;
 	peer->roll_call_answered = op->question;
-	peer->marker = op->marker;
+	if (op->marker.state != MARKER_IS_UNKNOWN || !marker_state_is_bad(peer->marker.state))
+		peer->marker = op->marker;
 	if (peer->marker_inode && op->marker.state == MARKER_IS_PRESENT)
 		peer->marker_seen = op->marker.inode;
 }
@@ -64,7 +65,26 @@ static void add_witness(struct authority *authority, const struct peer *peer, st
 	};
 }
 
-/* `volume` may be NULL, for every volume; only the mounts in trouble are then named. */
+static bool is_same_text(const char *a, const char *b)
+{
+	return a && b && strcmp(a, b) == 0;
+}
+
+/* A mount that gives a session up leaves it behind, silent, and answers in its next one. */
+static bool has_content_successor(const struct authority *authority, const struct peer *peer)
+{
+	for (const struct peer *other = authority->peers; other; other = other->hh.next) {
+		bool is_same_mount = peer_is_of_volume(other, peer->volume) && is_same_text(other->host, peer->host) &&
+				     is_same_text(other->mountpoint, peer->mountpoint);
+		bool knows_better = other->roll_call_answered > peer->roll_call_answered;
+		if (is_same_mount && knows_better && other->marker.state == MARKER_IS_PRESENT)
+			return true;
+	}
+	return false;
+}
+
+/* `volume` may be NULL, for every volume; only the mounts in trouble are then named. An old answer counts there,
+ * as a silent mount may come back with its locks. It does not for one volume, whose caller watches for a change. */
 static void call_on(struct authority *authority, struct peer *peer, const char *volume, struct reply *reply)
 {
 	if (is_unheard(peer)) {
@@ -76,9 +96,11 @@ static void call_on(struct authority *authority, struct peer *peer, const char *
 	if (may_be_live(authority, peer))
 		reply->unanswered += roll_call_ask(authority, peer, reply->roll_call);
 	bool has_answered = peer->roll_call_answered >= reply->roll_call;
-	struct marker_look marker = has_answered ? peer->marker : (struct marker_look){ .state = MARKER_IS_UNKNOWN };
-	if (volume || marker_state_is_bad(marker.state))
-		add_witness(authority, peer, marker, reply);
+	struct marker_look fresh = has_answered ? peer->marker : (struct marker_look){ .state = MARKER_IS_UNKNOWN };
+	if (volume)
+		add_witness(authority, peer, fresh, reply);
+	else if (marker_state_is_bad(peer->marker.state) && (has_answered || !has_content_successor(authority, peer)))
+		add_witness(authority, peer, peer->marker, reply);
 }
 
 void roll_call_serve(struct authority *authority, const struct request *request, struct reply *reply)

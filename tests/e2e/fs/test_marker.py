@@ -127,6 +127,33 @@ def test_a_missing_marker_is_remembered_while_the_backing_fails(world, server):
     assert "alpha" in init_refusal(world, server, world.directory("new"))
 
 
+def test_a_silent_mount_that_missed_its_marker_stops_a_new_volume_until_it_is_evicted(world):
+    server = world.server(lease=1)
+    a = world.mount(server, "hostname=alpha")
+    holder(a)
+    os.unlink(world.backing / ".latchfs")
+    assert "alpha" in world.refusal(server)
+    a.pause()
+    assert "latchctl evict" in init_refusal(world, server, world.backing)
+    assert "latchctl evict" in world.refusal(server)
+    world.latchctl("evict", "alpha", server=server, check=True)
+    world.latchctl("init", world.backing, server=server, check=True)
+
+
+def test_a_mount_that_has_its_marker_back_speaks_for_its_lost_session(world):
+    server = world.server(lease=1)
+    mount = world.mount(server)
+    holder(mount)
+    marker, own = world.backing / ".latchfs", marker_of(world.backing)
+    marker.unlink()
+    assert "gone" in init_refusal(world, server, world.backing)
+    marker.write_text(json.dumps(own | {"volume": "f" * 32}))
+    wait_until(lambda: mount.status()["fenced"] == 1)
+    marker.write_text(json.dumps(own))
+    wait_until(lambda: mount.status()["lock_error"] is None)
+    world.latchctl("init", world.directory("new"), server=server, check=True)
+
+
 def test_a_restore_into_the_wrong_directory_is_undone(world, server):
     a = world.mount(server, "hostname=alpha")
     wrong = world.directory("wrong")
