@@ -80,6 +80,15 @@ static const char *host_of(const struct peer *peer)
 	return peer->host ? peer->host : "another host";
 }
 
+/* A mount that cannot be asked names the number that it saw when it mounted, which is all that any join is judged by.
+ */
+static bool sees_marker_as(const struct peer *peer, uint64_t inode)
+{
+	if (!(peer->features & FEATURE_MARKERS))
+		return peer->marker_inode == inode;
+	return peer->marker.state == MARKER_IS_PRESENT && peer->marker.inode == inode;
+}
+
 /* A marker that was put back or rewritten has a new inode number. The live mounts must go on naming the old one:
  *   mount A   sees the new number, and would name it
  *   latchd    restarts, as any release
@@ -104,8 +113,7 @@ bool admission_defers(struct authority *authority, const struct request *request
 			number = roll_call_number(authority, request);
 		if (roll_call_ask(authority, other, number)) {
 			awaited = other;
-		} else if (other->marker.state == MARKER_IS_PRESENT &&
-			   other->marker.inode == request->introduction.marker_seen) {
+		} else if (sees_marker_as(other, request->introduction.marker_seen)) {
 			*ret_reply = (struct reply){
 				.status = STATUS_RETRY,
 				.reason = "the volume's marker has been rewritten",

@@ -185,6 +185,19 @@ def test_a_rewritten_marker_costs_no_lock_even_with_older_mounts_and_servers(wor
     assert [mount.status()["counters"]["lost_sessions"] for mount in (old, first, late)] == [0, 0, 0]
 
 
+def test_a_mount_joins_again_beside_an_older_one_that_names_the_rewritten_marker(world, release):
+    server = world.server(lease=1)
+    first = world.mount(server, "hostname=alpha")
+    rewrite_marker(world.backing)
+    assert first.status()["marker"] == "ok"
+    first.pause()
+    world.latchctl("evict", "alpha", server=server, check=True)
+    p, f = holder(release.start(world.mount(server, start=False)))
+    first.resume()
+    wait_until(lambda: first.status()["counters"]["lost_sessions"] == 1)
+    assert_still_holds(p, f, first)
+
+
 def test_a_copy_is_refused_until_it_has_its_own_id(world, server):
     holder(world.mount(server, "hostname=alpha"))
     copy = shutil.copytree(world.backing, world.root / "copy")
