@@ -84,8 +84,6 @@ static int prepare_process(struct program *program)
 		setrlimit(RLIMIT_NOFILE, &files);
 	}
 	prctl(PR_SET_NAME, "latchfs"); /* for ps, whichever helper name started it */
-	if (geteuid() == 0)
-		shield_from_oom_killer();
 	umask(0);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
@@ -323,6 +321,8 @@ static int mount_and_serve(struct program *program)
 	sigset_t signals = handled_signals();
 	pthread_sigmask(SIG_BLOCK, &signals, NULL);
 	signal(SIGHUP, SIG_DFL);
+	if (geteuid() == 0)
+		shield_from_oom_killer();
 	char error[ERROR_BYTES];
 	int r = filesystem_mount(&program->config, &program->filesystem, error);
 	if (r < 0) {
