@@ -20,12 +20,23 @@ static void answer(struct link *link, uint64_t check, struct marker_look marker)
 		stream->marker_question = 0;
 }
 
+/* Unasked, so that each server knows it before a host that joined elsewhere names it. With no memory, a server asks. */
+static void announce(struct session *session, struct marker_look marker)
+{
+	struct op op = { .kind = OP_MARKER, .marker = marker };
+	FOR_EACH_LINK(link, session)
+		if (link->stream.features & FEATURE_MARKERS && !session->closing)
+			(void)op_push(link, NULL, &op);
+}
+
 void session_marker_checked(struct session *session, uint64_t check, struct marker_look marker, int64_t now)
 {
 	session_enter(session, now);
 	bool has_inode_keys = session->numbering != 0;
-	if (has_inode_keys && marker.state == MARKER_IS_PRESENT)
+	if (has_inode_keys && marker.state == MARKER_IS_PRESENT && marker.inode != session->marker_seen) {
 		session->marker_seen = marker.inode;
+		announce(session, marker);
+	}
 	FOR_EACH_LINK(link, session)
 		answer(link, check, marker);
 	session_leave(session);

@@ -46,6 +46,9 @@ static void keep_one_numbering(struct authority *authority, struct peer *peer)
 		bool stays = peer_is_silent(authority, other) || (came_first && !other_holds_locks);
 		peer_revoke(authority, stays ? other : peer,
 			    "it sees other inode numbers than another host of its volume");
+		/* What it last saw may be out of date, and the other host will try again. */
+		if (!stays)
+			roll_call_ask(authority, other, ++authority->roll_calls);
 	}
 }
 

@@ -25,13 +25,13 @@ bool roll_call_ask(struct authority *authority, struct peer *peer, uint64_t numb
 
 void roll_call_take_answer(struct peer *peer, const struct op *op)
 {
-	if (op->question != peer->roll_call_asked)
+	if (peer->marker_inode && op->marker.state == MARKER_IS_PRESENT)
+		peer->marker_seen = op->marker.inode;
+	if (!op->question || op->question != peer->roll_call_asked)
 		return;
 	peer->roll_call_answered = op->question;
 	if (op->marker.state != MARKER_IS_UNKNOWN || !marker_state_is_bad(peer->marker.state))
 		peer->marker = op->marker;
-	if (peer->marker_inode && op->marker.state == MARKER_IS_PRESENT)
-		peer->marker_seen = op->marker.inode;
 }
 
 static bool may_be_live(const struct authority *authority, const struct peer *peer)
