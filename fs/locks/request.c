@@ -171,6 +171,7 @@ int lock_request_admit(struct lock_call *call)
 	if (own_refresh_serves || !refresh_is_needed(cache, request->handle, need))
 		return admit_once_published(request);
 
+	call->published = PUBLISHED_NOTHING; /* another thread's lock and write can make it a downgrade meanwhile */
 	request->references++;
 	refresh_prepare(&request->refresh, cache, request->handle, need, on_refreshed);
 	if (submitting.request == request)
