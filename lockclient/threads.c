@@ -138,6 +138,12 @@ static void note_reply(struct lock_client *client, const struct ticket *ticket, 
 	}
 }
 
+/* Another latchd may have the address that the server's name has left. */
+static bool may_be_from_stranger(const struct ticket *ticket, const struct reply *reply)
+{
+	return reply->status == STATUS_REFUSED || !reply->server || (ticket->server && reply->server != ticket->server);
+}
+
 int64_t client_round_trip(struct lock_client *client, unsigned link, enum lane lane, int64_t now)
 {
 	struct request request;
@@ -156,6 +162,8 @@ int64_t client_round_trip(struct lock_client *client, unsigned link, enum lane l
 	struct reply *reply = NULL;
 	int result = exchange_post(transport, ticket.address, body, length, ticket.timeout_ms, &reply, error);
 	free(body);
+	if (result >= 0 && may_be_from_stranger(&ticket, reply))
+		transport_note_stranger(transport);
 
 	pthread_mutex_lock(&client->mutex);
 	now = clock_now_ms();

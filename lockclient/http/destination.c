@@ -14,11 +14,17 @@ void destination_done(struct destination *destination)
 	curl_slist_free_all(destination->entry);
 }
 
-/* libcurl answers for localhost itself, and knows a name that is not ASCII by another spelling. */
+static bool is_below_localhost(const char *name)
+{
+	const char *last_dot = strrchr(name, '.');
+	return strcasecmp(last_dot ? last_dot + 1 : name, "localhost") == 0;
+}
+
+/* libcurl answers for localhost and its subdomains itself, and knows a name that is not ASCII by another spelling. */
 static bool needs_lookup(const char *name)
 {
 	struct in_addr address;
-	if (name[0] == '[' || inet_pton(AF_INET, name, &address) == 1 || strcasecmp(name, "localhost") == 0)
+	if (name[0] == '[' || inet_pton(AF_INET, name, &address) == 1 || is_below_localhost(name))
 		return false;
 	for (const char *each = name; *each; each++)
 		if ((unsigned char)*each > '~')

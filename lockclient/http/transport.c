@@ -526,3 +526,9 @@ int transport_post(struct transport *transport, const struct transport_request *
 		destination_learn(&transport->destination, transport->easy, r == 0);
 	return r;
 }
+
+void transport_note_stranger(struct transport *transport)
+{
+	if (transport->destination.host)
+		destination_learn(&transport->destination, transport->easy, false);
+}

@@ -54,5 +54,8 @@ void transport_free(struct transport *transport);
 int transport_post(struct transport *transport, const struct transport_request *request,
 		   struct transport_reply *ret_reply);
 
+/* After a post that worked: the wrong server has answered it. If its address was a name, that is looked up again. */
+void transport_note_stranger(struct transport *transport);
+
 /* From any thread: ends the post in flight at once, and every later one, with -ECANCELED. */
 void transport_abort(struct transport *transport);

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,22 @@ def test_a_server_comes_back_at_another_address(world, old_address):
     old.kill()
     names.point_at()
     daemon.wait_for_log("lock calls wait for the lock server")
+    names.point_at(new.ip)
+    new.start()
+    assert_kept(world, new, holder, fd)
+
+
+def test_a_server_moves_while_another_answers_at_its_old_address(world):
+    names = Names(world)
+    old = names.server()
+    new = names.server(state_dir=old.state_dir, start=False)
+    names.point_at(old.ip)
+    daemon, path = names.mount()
+    holder, fd = hold(path)
+    old.kill()
+    stranger = world.server(lease=LEASE, port=names.port, host=old.host)
+    stranger.wait_for_log("--adopt")
+    time.sleep(0.5)  # the lookups that the outage began have ended
     names.point_at(new.ip)
     new.start()
     assert_kept(world, new, holder, fd)
