@@ -69,7 +69,8 @@ static void set_up(uint64_t seed, const struct store_model *store)
 	world.weather = chance(70) ? WEATHER_STORM : chance(50) ? WEATHER_BENIGN : WEATHER_CALM;
 	TRACE(NULL, "the weather is %s", (const char *[]){ "calm", "benign", "stormy" }[world.weather]);
 	world.has_old_parties = chance(25);
-	allocations = (struct allocation_faults){ 0 };
+	allocations.should_fail = NULL;
+	allocations.live = allocations.failed = 0;
 	choose_limits();
 	ledger_setup();
 	freshness_setup();
