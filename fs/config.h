@@ -24,6 +24,8 @@ struct filesystem_config {
 	enum key_scheme keys;	  /* never KEYS_AUTO */
 	dev_t marker_device;
 
+	int64_t attr_timeout_ms; /* how old attributes and removed names may be outside a lock; may be 0 */
+
 	enum onlost onlost;
 	const char *onehost; /* globs, separated by colons */
 	bool allow_other;

@@ -205,6 +205,7 @@ static int configure(struct program *program)
 	config->subdirectory = places->backing_path + strlen(program->found.root);
 	config->keys = program->found.marker.path_keys ? KEYS_PATH : KEYS_INODE;
 	config->marker_device = program->found.device;
+	config->attr_timeout_ms = options->attr_timeout_ms;
 	config->onlost = options->onlost;
 	config->onehost = options->onehost;
 	config->allow_other = options->allow_other;

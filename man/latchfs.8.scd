@@ -98,6 +98,15 @@ Seconds may have a fraction, as in *timeout=0.5*.
 	inode numbers on a local file system other than FAT and exFAT, and on NFS,
 	CephFS, Lustre, GPFS, GFS2 and OCFS2. It takes paths elsewhere.
 
+*unsafe_backing*
+	Create a volume even on a backing whose caches would make data under a lock
+	wrong. Without it that is refused, and the error names the cure.
+
+*attr_timeout*=_SECONDS_
+	How old a file's attributes may be, and how long a name that another host has
+	removed may still show, outside a lock. The default is 1, and 0 is allowed.
+	Taking a lock makes both fresh, whatever the value.
+
 ## Locks
 
 *timeout*=_SECONDS_

@@ -27,6 +27,10 @@ static const struct option_rule {
 	{ "cafile", "FILE", TEXT, FIELD(ca_file), "the certificate authority of an https server", 0, 0 },
 	{ "volume", "ID", VOLUME, FIELD(volume), "mount only this volume, and create none", 0, 0 },
 	{ "keys", "auto|inode|path", CHOICE, FIELD(keys), "how a new volume identifies files (auto)", 0, 0 },
+	{ "unsafe_backing", NULL, SET, FIELD(unsafe_backing), "create a volume even where locked data can be stale", 0,
+	  0 },
+	{ "attr_timeout", "SECONDS", SECONDS, FIELD(attr_timeout_ms),
+	  "how old attributes and names may be outside a lock (1)", 0, DAY_MS },
 	{ "connect", "now|background", CHOICE, FIELD(connects_in_background),
 	  "whether a mount needs its server at once (now)", 0, 0 },
 	{ "startwait", "SECONDS", SECONDS, FIELD(startwait_ms), "wait this long for a late server (0)", 0, DAY_MS },
@@ -73,6 +77,7 @@ static const char *const ignored[] = {
 
 static const struct options defaults = {
 	.onehost = "*-shm:lock.mdb:*.mdb-lock",
+	.attr_timeout_ms = 1000,
 	.timeout_ms = 5000,
 	.backoff_min_ms = 5,
 	.backoff_max_ms = 200,

@@ -13,12 +13,13 @@ struct options {
 	bool local;
 	const char *key_file, *ca_file, *volume, *hostname; /* NULL unless given */
 	const char *onehost;
-	int64_t startwait_ms, timeout_ms, maxwait_ms, backoff_min_ms, backoff_max_ms;
+	int64_t startwait_ms, timeout_ms, maxwait_ms, backoff_min_ms, backoff_max_ms, attr_timeout_ms;
 	unsigned keys;	    /* enum key_scheme */
 	unsigned onlost;    /* enum onlost */
 	unsigned log_level; /* enum log_level */
 	unsigned poll, connects_in_background;
 	bool delegate, syslog;
+	bool unsafe_backing; /* create a volume even if the backing's caches would make data under a lock wrong */
 	bool allow_other, default_permissions, read_only, suid, dev, noexec, noatime, sync, dirsync;
 	bool bare_suid_or_dev; /* given, and to no effect */
 };

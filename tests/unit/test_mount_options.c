@@ -40,6 +40,8 @@ static void defaults_are_those_of_the_manual(void **state)
 {
 	assert_parses("server=a:1");
 	assert_int_equal(options.timeout_ms, 5000);
+	assert_int_equal(options.attr_timeout_ms, 1000);
+	assert_false(options.unsafe_backing);
 	assert_int_equal(options.backoff_min_ms, 5);
 	assert_int_equal(options.backoff_max_ms, 200);
 	assert_int_equal(options.maxwait_ms + options.startwait_ms, 0);
@@ -53,7 +55,9 @@ static void every_value_reaches_its_field(void **state)
 {
 	assert_parses("server=a:1,server=https://b/,keyfile=/k,cafile=/c,volume=0123456789ABCDEF0123456789abcdef,"
 		      "keys=path,startwait=60,timeout=0.25,maxwait=7,backoff_min=2,backoff_max=9,wait=poll,nodelegate,"
-		      "onlost=kill,onehost=*.a:b,hostname=h,loglevel=debug,syslog");
+		      "onlost=kill,onehost=*.a:b,hostname=h,loglevel=debug,syslog,unsafe_backing,attr_timeout=0");
+	assert_true(options.unsafe_backing);
+	assert_int_equal(options.attr_timeout_ms, 0);
 	assert_int_equal(options.server_count, 2);
 	assert_string_equal(options.servers[1], "https://b/");
 	assert_string_equal(options.key_file, "/k");
