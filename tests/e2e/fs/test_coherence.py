@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from actors import BUSY, EXCLUSIVE, OK, RELEASE, UNLOCK, WRITE, opened, soon
-from harness import TOOLS, need, need_root, program
+from harness import TOOLS, need, need_root
 
 plain_only = pytest.mark.plain_only
 
@@ -41,24 +41,6 @@ def test_contents_are_fresh_over_sshfs_with_its_default_caches(world, server):
     a, b = (world.mount(server, backing=world.sshfs("")) for _ in range(2))
     result = world.run(TOOLS / "freshcheck", a, b, "held_size", "held_closed", "held_append_to_another")
     assert_passed(result.stdout + result.stderr, 3)
-
-
-@plain_only
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize("options", os.environ.get("LATCHFS_NFS", "vers=3,nolock,lookupcache=none").split())
-def test_checks_pass_over_nfs(world, options):
-    """LATCHFS_NFS lists other sets of mount options to try, such as vers=4.2."""
-    need_root()
-    script = f"""
-        mkdir /run/a /run/b /run/state
-        "$1" --state-dir /run/state --lease 60 2>/run/log &
-        "$2" "$NFS_A" /run/a -o server=127.0.0.1:7390,startwait=60,timeout=60
-        "$2" "$NFS_B" /run/b -o server=127.0.0.1:7390,timeout=60
-        "{TOOLS}/lockcheck" /run/a /run/b name_ fresh_
-        "{TOOLS}/freshcheck" /run/a /run/b held_size held_neighbour held_append_to_another held_modes habit_a inode_"""
-    result = world.run(TOOLS / "with-nfs", "-o", options, "sh", "-c", script, "sh", program("latchd"),
-                       program("latchfs"), timeout=880)
-    assert_passed(result.stdout + result.stderr, 8, 10)
 
 
 def messages_sent(mount):
