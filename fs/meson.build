@@ -2,7 +2,9 @@ libfuse = declare_dependency(compile_args: '-DFUSE_USE_VERSION=312', dependencie
 
 # The layers that know nothing of the whole mount, which unit tests link too.
 layer_sources = files(
+  'backing/9p.c',
   'backing/attributes.c',
+  'backing/cifs.c',
   'backing/credentials.c',
   'backing/descriptor.c',
   'backing/generic.c',
@@ -11,6 +13,7 @@ layer_sources = files(
   'backing/policy.c',
   'backing/root.c',
   'backing/sshfs.c',
+  'backing/virtiofs.c',
   'tree/handle.c',
   'tree/name.c',
   'tree/node.c',

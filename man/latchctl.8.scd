@@ -72,16 +72,22 @@ prints nothing.
 	an export with root_squash, it writes as the directory's owner. On a server
 	with keys it needs the shared key. See also *--restore* and *--copy*.
 
+	It refuses a backing whose caches would make data under a lock wrong, and
+	names the option that cures it. See *--unsafe-backing*.
+
 *keygen* _FILE_
 	Write a new key, with mode 0600. It never overwrites a file.
 
 *doctor* _DIR_ [_DIR_]
 	Say whether a directory is fit to be a backing, and which of its mount
 	options to change. Given two mounts of one volume, also test exclusion and
-	freshness between them. It works in a scratch directory, which it removes.
+	freshness between them: of contents, of names, of a file that shrinks and of
+	one that is replaced. Where names ignore case, it tests that two spellings
+	share a lock. It works in a scratch directory, which it removes.
 
 	Given a mount, it first makes the checks of *status*, and goes no further if
-	they fail. It then compares the backing's marker with what the mount uses.
+	they fail. It then compares the backing's marker with what the mount uses,
+	and asks for *allow_other* on an sshfs below a mount that has it.
 
 # OPTIONS
 
@@ -120,6 +126,10 @@ prints nothing.
 
 *--local*
 	Make *init* write a marker for *-o local*. No server or mount is asked.
+
+*--unsafe-backing*
+	Make *init* create a volume even on a backing whose caches would make data
+	under a lock wrong. Each mount of it then warns, and it fails *doctor*.
 
 *--volume* _ID_
 	The volume that *init --restore* means. It is needed if several volumes miss

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <linux/magic.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +23,9 @@ static const struct {
 	/* The client can turn serverino off in mid-mount, so its numbers are not trusted. */
 	{ "cifs,smb3", BACKING_CIFS, false },
 	{ "ceph,gfs2,gpfs,lustre,ocfs2", BACKING_CLUSTER, true },
-	{ "9p,virtiofs", BACKING_GUEST, false },
+	/* A share may span several of the hypervisor's file systems, whose numbers repeat. */
+	{ "virtiofs", BACKING_VIRTIOFS, false },
+	{ "9p", BACKING_9P, false },
 	{ "fuse.sshfs", BACKING_SSHFS, false },
 	{ "fuse.gcsfuse,fuse.goofys,fuse.rclone,fuse.s3fs", BACKING_OBJECTS, false },
 	{ "fuse.latchfs", BACKING_LATCHFS, false },
@@ -66,7 +69,8 @@ void backing_classify(struct backing *backing)
 		}
 	}
 	backing->nfs_version = backing->family == BACKING_NFS ? nfs_version_of(&backing->mount) : 0;
-	backing->options_complete = backing->family != BACKING_SSHFS;
+	backing->options_complete = backing->family != BACKING_SSHFS && backing->family != BACKING_VIRTIOFS;
+	backing->caches_names = false;
 }
 
 /* In a chroot, the table leaves out the mount that holds the root. */
@@ -99,6 +103,8 @@ int backing_probe(int fd, struct backing *ret_backing)
 	backing_classify(ret_backing);
 	if (ret_backing->family == BACKING_SSHFS)
 		ret_backing->options_complete = sshfs_add_options(&ret_backing->mount);
+	if (ret_backing->family == BACKING_VIRTIOFS)
+		ret_backing->options_complete = backing_caches_attributes(fd, &ret_backing->caches_names) == 0;
 	return 0;
 }
 
@@ -109,45 +115,152 @@ static void want_option(const struct backing *backing, const char *option, struc
 		snprintf(advice->options + used, sizeof advice->options - used, "%s%s", used ? "," : "", option);
 }
 
-static void want_options(const struct backing *backing, struct backing_advice *advice)
+__attribute__((format(printf, 3, 4))) static void advise(struct backing_advice *advice, enum backing_fitness fitness,
+							 const char *format, ...)
 {
-	if (backing->family == BACKING_NFS && backing->nfs_version < 4)
-		want_option(backing, "lookupcache=none", advice);
-	if (backing->family == BACKING_SSHFS) {
-		want_option(backing, "dir_cache=no", advice);
-		want_option(backing, "attr_timeout=0", advice);
-		want_option(backing, "entry_timeout=0", advice);
-	}
+	va_list arguments;
+	va_start(arguments, format);
+	advice->fitness = fitness;
+	vsnprintf(advice->text, sizeof advice->text, format, arguments);
+	va_end(arguments);
 }
 
-static void advise_options(const struct backing *backing, struct backing_advice *advice)
+static void advise_against_cached_names(const struct backing *backing, struct backing_advice *advice)
 {
-	advice->fitness = backing->options_complete ? FITNESS_BAD : FITNESS_UNSURE;
-	snprintf(advice->text, sizeof advice->text,
-		 backing->options_complete ? "this %s mount caches names, so a lock's next holder may miss files that "
-					     "another host created or removed; mount it with -o %s"
-					   : "the options of this %s mount cannot be seen; make sure that it has -o %s",
-		 backing->mount.type, advice->options);
+	advise(advice, FITNESS_BAD,
+	       "this %s mount caches names, so a lock's next holder may miss files that another host created or "
+	       "removed; mount it with -o %s",
+	       backing->mount.type, advice->options);
+}
+
+/* The client trusts its cached names until the directory's change attribute moves. In NFSv3 that is the ctime, which
+ * stands still within a tick of the server's clock. An NFSv4 client cannot tell whether its server has more. */
+static void advise_nfs(const struct backing *backing, struct backing_advice *advice)
+{
+	want_option(backing, "lookupcache=none", advice);
+	if (!*advice->options)
+		return;
+	if (backing->nfs_version < 4)
+		advise_against_cached_names(backing, advice);
+	else
+		advise(advice, FITNESS_UNSURE,
+		       "this %s mount caches names, which is safe only if the server's file system counts changes, as "
+		       "ZFS and older ext4 may not; to be sure, mount it with -o %s",
+		       backing->mount.type, advice->options);
+}
+
+static void advise_sshfs(const struct backing *backing, struct backing_advice *advice)
+{
+	want_option(backing, "dir_cache=no", advice);
+	want_option(backing, "attr_timeout=0", advice);
+	want_option(backing, "entry_timeout=0", advice);
+	if (!*advice->options)
+		return;
+	if (backing->options_complete)
+		advise_against_cached_names(backing, advice);
+	else
+		advise(advice, FITNESS_UNSURE,
+		       "the options of this %s mount cannot be seen; make sure that it has -o %s", backing->mount.type,
+		       advice->options);
+}
+
+/* The server does not wait for a client to give up a lease to read, be it on a file or on a directory. */
+static void advise_cifs(const struct backing *backing, struct backing_advice *advice)
+{
+	want_option(backing, "cache=none", advice);
+	want_option(backing, "nolease", advice);
+	want_option(backing, "nohandlecache", advice);
+	if (*advice->options)
+		advise(advice, FITNESS_BAD,
+		       "this %s mount caches sizes and names, so a lock's next holder may miss that another host "
+		       "shortened or removed a file; mount it with -o %s",
+		       backing->mount.type, advice->options);
+}
+
+static void advise_virtiofs(const struct backing *backing, struct backing_advice *advice)
+{
+	static const char cure[] = "on the hypervisor, start virtiofsd with --cache=never (-o cache=none for QEMU's "
+				   "own, <cache mode='none'/> in libvirt)";
+	if (!backing->options_complete)
+		advise(advice, FITNESS_UNSURE, "the cache mode of this virtiofs mount cannot be found; %s", cure);
+	else if (backing->caches_names)
+		advise(advice, FITNESS_BAD,
+		       "this virtiofs mount caches names, so a program may open a file that another host has replaced, "
+		       "and lose updates; %s",
+		       cure);
+}
+
+/* Since Linux 6.4 the mode is shown as bits, in hex. */
+static bool ninep_caches_metadata(const struct backing *backing)
+{
+	enum { CACHE_META = 0x2, CACHE_LOOSE = 0x8 };
+	static const char *const modes[] = { "loose", "fscache", "cache=loose", "cache=fscache", NULL };
+	for (const char *const *mode = modes; *mode; mode++)
+		if (backing_has_option(backing, *mode))
+			return true;
+	const char *item = find_item(backing->mount.options, "cache", strlen("cache"));
+	if (!item || item[strlen("cache")] != '=')
+		return false;
+	return strtoul(item + strlen("cache="), NULL, 16) & (CACHE_META | CACHE_LOOSE);
+}
+
+static void advise_ninep(const struct backing *backing, struct backing_advice *advice)
+{
+	if (!ninep_caches_metadata(backing))
+		return;
+	want_option(backing, "cache=none", advice);
+	advise(advice, FITNESS_BAD,
+	       "this 9p mount keeps names and sizes for ever, so a lock's next holder may miss what another host "
+	       "wrote; in the guest, mount it with -o %s",
+	       advice->options);
 }
 
 void backing_advise(const struct backing *backing, struct backing_advice *ret_advice)
 {
 	*ret_advice = (struct backing_advice){ .fitness = FITNESS_GOOD };
-	want_options(backing, ret_advice);
-	if (ret_advice->options[0]) {
-		advise_options(backing, ret_advice);
-	} else if (backing->family == BACKING_OBJECTS) {
-		ret_advice->fitness = FITNESS_BAD;
-		snprintf(ret_advice->text, sizeof ret_advice->text,
-			 "%s uploads late and has no atomic rename, so locks exclude but their next holder may see "
-			 "old data; keep shared data on NFS or sshfs",
-			 backing->mount.type);
-	} else if (backing->family != BACKING_LOCAL && backing->family != BACKING_NFS &&
-		   backing->family != BACKING_SSHFS) {
-		ret_advice->fitness = FITNESS_UNSURE;
-		snprintf(ret_advice->text, sizeof ret_advice->text,
-			 "latchfs is not tested on a file system of type %s; mount it twice, put latchfs on each, and "
-			 "run `latchctl doctor MOUNT MOUNT`",
-			 backing->mount.type);
+	switch (backing->family) {
+	case BACKING_LOCAL:
+		break;
+	case BACKING_NFS:
+		advise_nfs(backing, ret_advice);
+		break;
+	case BACKING_SSHFS:
+		advise_sshfs(backing, ret_advice);
+		break;
+	case BACKING_CIFS:
+		advise_cifs(backing, ret_advice);
+		break;
+	case BACKING_VIRTIOFS:
+		advise_virtiofs(backing, ret_advice);
+		break;
+	case BACKING_9P:
+		advise_ninep(backing, ret_advice);
+		break;
+	case BACKING_OBJECTS:
+		advise(ret_advice, FITNESS_BAD,
+		       "%s uploads late and has no atomic rename, so locks exclude but their next holder may see old "
+		       "data; keep shared data on NFS or sshfs",
+		       backing->mount.type);
+		break;
+	default:
+		advise(ret_advice, FITNESS_UNSURE,
+		       "latchfs is not tested on a file system of type %s; mount it twice, put latchfs on each, and "
+		       "run "
+		       "`latchctl doctor MOUNT MOUNT`",
+		       backing->mount.type);
 	}
+}
+
+/* On sshfs, the contents of files are fresh whatever its options. */
+bool backing_is_unsafe(const struct backing *backing)
+{
+	struct backing_advice advice;
+	backing_advise(backing, &advice);
+	return advice.fitness == FITNESS_BAD && backing->family != BACKING_SSHFS;
+}
+
+bool backing_needs_allow_other(const struct backing *backing)
+{
+	bool is_fuse = strncmp(backing->mount.type, "fuse", strlen("fuse")) == 0;
+	return is_fuse && !backing_has_option(backing, "allow_other");
 }

@@ -12,7 +12,8 @@ enum backing_family {
 	BACKING_NFS,
 	BACKING_CIFS,
 	BACKING_CLUSTER, /* keeps its clients' caches coherent by itself: Lustre, CephFS, GPFS, GFS2, OCFS2 */
-	BACKING_GUEST,	 /* 9p, virtiofs */
+	BACKING_VIRTIOFS,
+	BACKING_9P,
 	BACKING_SSHFS,
 	BACKING_OBJECTS, /* rclone, s3fs and the like */
 	BACKING_LATCHFS,
@@ -23,8 +24,10 @@ struct backing {
 	enum backing_family family;
 	unsigned nfs_version; /* the major one; 0 unless NFS */
 	bool inodes_agree;    /* every host sees the same inode number for a file */
-	/* sshfs does not tell the kernel its own options. If its process is found, they are added to the mount's. */
+	/* sshfs does not tell the kernel its own options. If its process is found, they are added to the mount's.
+	 * Nor does virtiofsd, whose one option that matters is found by trial. */
 	bool options_complete;
+	bool caches_names; /* that trial's result; false unless virtiofs */
 	struct mount_entry mount;
 };
 
@@ -32,6 +35,12 @@ struct backing {
 int backing_probe(int fd, struct backing *ret_backing);
 /* Fills in the rest from `backing->mount` alone. */
 void backing_classify(struct backing *backing);
+
+/* Whether the kernel trusts the attributes that it has of a directory on virtiofs. Returns 0 or -errno. */
+int backing_caches_attributes(int fd, bool *ret_caches);
+/* Whether two spellings of a name lead to one file. It tries the marker's name, and writes nothing. O_PATH will do.
+ * Returns 0 or -errno: -ENOENT if there is no marker. */
+int backing_ignores_case(int volume_root_fd, bool *ret_ignores);
 
 /* Worse than `inodes_agree` being false: the numbers are known to differ between hosts. */
 static inline bool backing_invents_inodes(const struct backing *backing)
@@ -57,3 +66,8 @@ struct backing_advice {
 };
 
 void backing_advise(const struct backing *backing, struct backing_advice *ret_advice);
+
+/* Whether a new volume should be refused there. The advice then says why. */
+bool backing_is_unsafe(const struct backing *backing);
+/* Whether it is a FUSE mount that refuses all users but the one who mounted it. */
+bool backing_needs_allow_other(const struct backing *backing);

@@ -1,5 +1,6 @@
 support_sources = files(
   'backing.c',
+  'backing_trials.c',
   'flags.c',
   'fstab.c',
   'id.c',

@@ -6,18 +6,25 @@
 
 struct policy local_policy(const struct backing *backing);
 struct policy generic_policy(void);
+struct policy cifs_policy(void);
+struct policy ninep_policy(void);
 struct policy nfs_policy(const struct backing *backing);
 struct policy sshfs_policy(const struct backing *backing);
+struct policy virtiofs_policy(const struct backing *backing);
 
 /* Steps that several kinds share. */
 
 int stat_at_server(const struct policy *policy, int fd, const char *name, struct attributes *ret_attributes);
 /* On a FUSE backing, fstat asks by name. A seek to the end asks by descriptor, and leaves the answer in the cache. */
 int stat_by_descriptor(const struct policy *policy, int fd, struct attributes *ret_attributes);
+/* Has a CIFS or FUSE client ask its server for a name that it may have cached. Returns 0 if it exists, or -errno. */
+int look_up_at_server(int directory_fd, const char *name);
 int refresh_nothing(const struct policy *policy, int fd);
 /* A file whose name is gone has no attributes to refresh, and can still be read. */
 int refresh_attributes(const struct policy *policy, int fd);
 int size_by_stat(const struct policy *policy, int fd, off_t *ret_size);
 ssize_t read_once(int fd, char *buffer, size_t size, off_t offset);
 ssize_t append_atomically(const struct policy *policy, int fd, const char *data, size_t size, off_t *ret_offset);
+/* For a protocol with no append. Two hosts that hold no lock can overwrite each other. */
+ssize_t write_at_end(const struct policy *policy, int fd, const char *data, size_t size, off_t *ret_offset);
 ssize_t copy_in_backing(int from, off_t from_offset, int to, off_t to_offset, size_t size, unsigned flags);

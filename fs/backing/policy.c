@@ -16,6 +16,12 @@ static struct policy policy_of_family(const struct backing *backing)
 		return nfs_policy(backing);
 	case BACKING_SSHFS:
 		return sshfs_policy(backing);
+	case BACKING_CIFS:
+		return cifs_policy();
+	case BACKING_VIRTIOFS:
+		return virtiofs_policy(backing);
+	case BACKING_9P:
+		return ninep_policy();
 	default:
 		return generic_policy();
 	}
@@ -31,6 +37,8 @@ struct policy policy_for(const struct backing *backing, bool inode_keys)
 bool policy_carries_over(const struct backing *before, const struct backing *now)
 {
 	static const char *const relied_on[] = { "dir_cache=no", "lookupcache=none", NULL };
+	if (backing_is_unsafe(now) && !backing_is_unsafe(before))
+		return false;
 	for (const char *const *option = relied_on; *option; option++)
 		if (backing_has_option(before, *option) && !backing_has_option(now, *option))
 			return false;
@@ -69,6 +77,23 @@ off_t policy_seek(const struct policy *policy, int fd, off_t offset, int whence)
 	return found < 0 ? -errno : found;
 }
 
+/* Before it creates a name, the kernel looks it up with LOOKUP_CREATE and LOOKUP_EXCL, for which these clients trust no
+ * cached answer. A directory cannot be linked, so this call gets that far and never creates anything. */
+int look_up_at_server(int directory_fd, const char *name)
+{
+	int r = or_errno(linkat(AT_FDCWD, "/", directory_fd, name, 0));
+	switch (-r) {
+	case EEXIST:
+		return 0;
+	case EXDEV:
+	case EPERM:
+	case EROFS:
+		return -ENOENT;
+	default:
+		return r;
+	}
+}
+
 int refresh_nothing(const struct policy *policy, int fd)
 {
 	return 0;
@@ -103,6 +128,14 @@ ssize_t append_atomically(const struct policy *policy, int fd, const char *data,
 	if (count >= 0)
 		*ret_offset = lseek(fd, 0, SEEK_CUR) - count;
 	return count;
+}
+
+ssize_t write_at_end(const struct policy *policy, int fd, const char *data, size_t size, off_t *ret_offset)
+{
+	int r = policy->size(policy, fd, ret_offset);
+	if (r < 0)
+		return r;
+	return or_errno(pwrite(fd, data, size, *ret_offset));
 }
 
 ssize_t copy_in_backing(int from, off_t from_offset, int to, off_t to_offset, size_t size, unsigned flags)

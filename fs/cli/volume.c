@@ -41,6 +41,18 @@ static int check_live_markers(const struct places *places, const struct options 
 	return r;
 }
 
+/* With -o local there is no other host whose work a cache could hide. */
+static int check_backing_is_safe(const struct places *places, const struct options *options)
+{
+	if (options->local || options->unsafe_backing || !backing_is_unsafe(&places->backing))
+		return 0;
+	struct backing_advice advice;
+	backing_advise(&places->backing, &advice);
+	log_error("not making %s a volume: %s; or insist with latchfs's option unsafe_backing", places->backing_path,
+		  advice.text);
+	return -EINVAL;
+}
+
 static int create_volume(const struct places *places, const struct options *options, uint64_t service,
 			 const struct transport_config *transport, struct found_marker *found)
 {
@@ -67,7 +79,10 @@ static int create_volume(const struct places *places, const struct options *opti
 			  places->backing_path, found->root);
 		return -EEXIST;
 	}
-	int r = options->local ? 0 : check_live_markers(places, options, transport);
+	int r = check_backing_is_safe(places, options);
+	if (r < 0)
+		return r;
+	r = options->local ? 0 : check_live_markers(places, options, transport);
 	if (r < 0)
 		return r;
 	bool path_keys = options->keys == KEYS_AUTO ? !places->backing.inodes_agree : options->keys == KEYS_PATH;

@@ -39,7 +39,8 @@ struct init {
 
 bool init_options_given(const struct init_options *options)
 {
-	return options->restore || options->copy || options->local || options->volume || options->keys;
+	return options->restore || options->copy || options->local || options->unsafe_backing || options->volume ||
+	       options->keys;
 }
 
 static enum exit_status check_usage(const struct ctl_options *options)
@@ -184,6 +185,21 @@ static enum exit_status check_nothing_below(const struct init *init)
 			inner);
 }
 
+/* With --local there is no other host whose work a cache could hide. */
+static enum exit_status check_backing(const struct init *init)
+{
+	const struct init_options *options = &init->options->init;
+	struct backing_advice advice;
+	backing_advise(&init->backing, &advice);
+	if (options->local || advice.fitness == FITNESS_GOOD)
+		return EXIT_OK;
+	if (backing_is_unsafe(&init->backing) && !options->unsafe_backing)
+		return complain(EXIT_FAILED, "not making %s a volume: %s; or insist with --unsafe-backing",
+				init->directory, advice.text);
+	log_warning("%s: %s", init->directory, advice.text);
+	return EXIT_OK;
+}
+
 static enum exit_status make_volume(struct init *init, bool has_marker)
 {
 	if (has_marker)
@@ -195,6 +211,9 @@ static enum exit_status make_volume(struct init *init, bool has_marker)
 	if (status != EXIT_OK)
 		return status;
 	status = check_nothing_below(init);
+	if (status != EXIT_OK)
+		return status;
+	status = check_backing(init);
 	if (status != EXIT_OK)
 		return status;
 	status = call_roll(init, NULL);

@@ -45,7 +45,8 @@ static enum exit_status run_command(const struct command *command, const struct 
 		return complain(EXIT_USAGE, "the usage is: latchctl [OPTION]... %s%s", command->name,
 				command->operands);
 	if (command->local != command_init && init_options_given(&options->init))
-		return complain(EXIT_USAGE, "--restore, --copy, --keys, --local and --volume are only for init");
+		return complain(EXIT_USAGE,
+				"--restore, --copy, --keys, --local, --unsafe-backing and --volume are only for init");
 	if (command->local)
 		return command->local(options);
 	struct service service;

@@ -3,6 +3,7 @@ latchctl_sources = files(
   'doctor/report.c',
   'doctor/scratch.c',
   'doctor/trials.c',
+  'doctor/turns.c',
   'health.c',
   'init.c',
   'locks.c',

@@ -31,6 +31,7 @@ const char ctl_usage[] =
 	"  --copy               with init: give a copy of a volume its own id\n"
 	"  --keys inode|path    with init: how the volume names its files; by default, as suits the backing\n"
 	"  --local              with init: the volume is for -o local, with no server\n"
+	"  --unsafe-backing     with init: go on even if the backing's caches would make data wrong\n"
 	"  --volume ID          with init --restore: which volume, if no mount can say\n"
 	"  --json               print JSON\n"
 	"  -h, --help           show this text\n"
@@ -50,6 +51,7 @@ static const struct option long_options[] = {
 	{ "restore", no_argument, NULL, 'R' },
 	{ "server", required_argument, NULL, 's' },
 	{ "timeout", required_argument, NULL, 't' },
+	{ "unsafe-backing", no_argument, NULL, 'U' },
 	{ "version", no_argument, NULL, 'V' },
 	{ "volume", required_argument, NULL, 'I' },
 	/* Abbreviations that scripts may use, and that init's options would make ambiguous. */
@@ -98,6 +100,7 @@ int ctl_options_parse(int count, char **arguments, struct ctl_options *ret_optio
 		options.init.restore |= code == 'R';
 		options.init.copy |= code == 'C';
 		options.init.local |= code == 'L';
+		options.init.unsafe_backing |= code == 'U';
 		options.json |= code == 'j';
 		options.no_recall |= code == 'n';
 		options.help |= code == 'h';

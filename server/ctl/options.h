@@ -26,7 +26,7 @@ struct ctl_options {
 	int64_t timeout_ms;
 	bool json, no_recall, help, version;
 	struct init_options {
-		bool restore, copy, local;
+		bool restore, copy, local, unsafe_backing;
 		const char *volume, *keys; /* NULL unless given */
 	} init;
 	char **words; /* the command and its operands, ending in NULL */

@@ -6,8 +6,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static struct backing backing;
@@ -63,22 +65,74 @@ static void inode_numbers_are_trusted_only_where_hosts_agree(void **state)
 	}
 }
 
-static void only_old_nfs_needs_an_option(void **state)
+static void each_kind_is_asked_for_the_options_that_it_lacks(void **state)
 {
-	mounted("nfs", "vers=3,nolock,mountvers=4,lookupcache=pos");
-	assert_int_equal(advice.fitness, FITNESS_BAD);
-	assert_string_equal(advice.options, "lookupcache=none");
-	mounted("nfs", "vers=3,lookupcache=none");
-	assert_int_equal(advice.fitness, FITNESS_GOOD);
-	mounted("nfs4", "vers=4.2");
-	assert_int_equal(advice.fitness, FITNESS_GOOD);
+	static const struct {
+		const char *type, *options;
+		enum backing_fitness fitness;
+		const char *lacks;
+	} cases[] = {
+		{ "nfs", "vers=3,nolock,mountvers=4,lookupcache=pos", FITNESS_BAD, "lookupcache=none" },
+		{ "nfs", "vers=3,lookupcache=none", FITNESS_GOOD, "" },
+		{ "nfs4", "vers=4.2", FITNESS_UNSURE, "lookupcache=none" },
+		{ "nfs4", "vers=4.2,lookupcache=none", FITNESS_GOOD, "" },
+		{ "cifs", "cache=strict,nobrl", FITNESS_BAD, "cache=none,nolease,nohandlecache" },
+		{ "smb3", "cache=none,nolease", FITNESS_BAD, "nohandlecache" },
+		{ "cifs", "cache=none,nolease,nohandlecache,actimeo=1", FITNESS_GOOD, "" },
+		{ "9p", "access=client", FITNESS_GOOD, "" },
+		{ "9p", "cache=0x5", FITNESS_GOOD, "" },
+		{ "9p", "mmap", FITNESS_GOOD, "" },
+		{ "9p", "cache=0xf", FITNESS_BAD, "cache=none" },
+		{ "9p", "cache=8f", FITNESS_BAD, "cache=none" },
+		{ "9p", "loose", FITNESS_BAD, "cache=none" },
+		{ "9p", "cache=loose", FITNESS_BAD, "cache=none" },
+	};
+	for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+		mounted(cases[i].type, cases[i].options);
+		if (advice.fitness != cases[i].fitness || strcmp(advice.options, cases[i].lacks) != 0)
+			fail_msg("%s with %s: %s", cases[i].type, cases[i].options, advice.text);
+		assert_int_equal(backing_is_unsafe(&backing), cases[i].fitness == FITNESS_BAD);
+		assert_in_range(strlen(advice.text), 0, sizeof advice.text - 2);
+	}
+}
+
+static void virtiofs_is_judged_by_its_trial(void **state)
+{
+	mounted("virtiofs", "rw");
+	assert_int_equal(advice.fitness, FITNESS_UNSURE);
+	backing.options_complete = true;
+	assert_false(backing_is_unsafe(&backing));
+	backing.caches_names = true;
+	assert_true(backing_is_unsafe(&backing));
+}
+
+static void a_file_in_capitals_does_not_pass_for_the_marker(void **state)
+{
+	char path[] = "/tmp/latchfs-case.XXXXXX";
+	assert_non_null(mkdtemp(path));
+	int fd = open(path, O_PATH | O_CLOEXEC);
+	bool ignores = true;
+	assert_int_equal(backing_ignores_case(fd, &ignores), -ENOENT);
+	assert_int_equal(mknodat(fd, ".latchfs", S_IFREG | 0600, 0), 0);
+	assert_int_equal(backing_ignores_case(fd, &ignores), 0);
+	assert_false(ignores);
+
+	ignores = true;
+	assert_int_equal(linkat(fd, ".latchfs", fd, ".LATCHFS", 0), 0);
+	assert_int_equal(backing_ignores_case(fd, &ignores), 0);
+	assert_false(ignores);
+
+	assert_int_equal(unlinkat(fd, ".latchfs", 0), 0);
+	assert_int_equal(unlinkat(fd, ".LATCHFS", 0), 0);
+	close(fd);
+	assert_int_equal(rmdir(path), 0);
 }
 
 static void unknown_and_unfit_types_are_told_apart(void **state)
 {
 	mounted("fuse.s3fs", "rw");
 	assert_int_equal(advice.fitness, FITNESS_BAD);
-	mounted("9p", "rw");
+	mounted("fuse.other", "rw");
 	assert_int_equal(advice.fitness, FITNESS_UNSURE);
 	mounted("fuse.sshfs", "rw");
 	assert_int_equal(advice.fitness, FITNESS_UNSURE);
@@ -135,7 +189,9 @@ int main(void)
 		cmocka_unit_test(a_mount_line_is_split_and_unescaped),
 		cmocka_unit_test(a_descriptor_leads_to_its_mount),
 		cmocka_unit_test(inode_numbers_are_trusted_only_where_hosts_agree),
-		cmocka_unit_test(only_old_nfs_needs_an_option),
+		cmocka_unit_test(each_kind_is_asked_for_the_options_that_it_lacks),
+		cmocka_unit_test(virtiofs_is_judged_by_its_trial),
+		cmocka_unit_test(a_file_in_capitals_does_not_pass_for_the_marker),
 		cmocka_unit_test(unknown_and_unfit_types_are_told_apart),
 		cmocka_unit_test(an_option_matches_whole_and_the_last_counts),
 		cmocka_unit_test(fstab_shows_a_backing_that_is_not_mounted),

@@ -64,7 +64,8 @@ static const char *meaning_of(enum backing_family family)
 		return "a network file system, with caches on each host";
 	case BACKING_CLUSTER:
 		return "a cluster file system, which may have locks of its own";
-	case BACKING_GUEST:
+	case BACKING_VIRTIOFS:
+	case BACKING_9P:
 		return "a directory of this virtual machine's host";
 	case BACKING_OBJECTS:
 		return "an object store";
@@ -85,7 +86,27 @@ static void examine_type(struct report *report, const struct directory *director
 		report_finding(report, "type", FINDING_OK, "%s: %s", backing->mount.type, meaning_of(backing->family));
 }
 
-static void examine_options(struct report *report, const struct backing *backing)
+/* Whom a latchfs mount above the backing lets in. */
+enum users { USERS_UNKNOWN, USERS_ONE, USERS_ALL };
+
+/* latchfs acts on the backing as its caller. */
+static void examine_users(struct report *report, const struct backing *backing, enum users users)
+{
+	if (!backing_needs_allow_other(backing) || users == USERS_ONE)
+		return;
+	if (users == USERS_ALL)
+		report_finding(
+			report, "users", FINDING_FAILED,
+			"latchfs has allow_other, but this %s mount refuses other users; mount it with -o allow_other",
+			backing->mount.type);
+	else
+		report_finding(report, "users", FINDING_WARNING,
+			       "this %s mount refuses other users; if latchfs is to have allow_other, mount it with -o "
+			       "allow_other too",
+			       backing->mount.type);
+}
+
+static void examine_options(struct report *report, const struct backing *backing, enum users users)
 {
 	static const enum finding finding_of[] = {
 		[FITNESS_GOOD] = FINDING_OK,
@@ -94,9 +115,15 @@ static void examine_options(struct report *report, const struct backing *backing
 	};
 	struct backing_advice advice;
 	backing_advise(backing, &advice);
-	report_fact(report, "options_to_add", advice.options);
+	char options[sizeof advice.options + sizeof ",allow_other"];
+	if (users == USERS_ALL && backing_needs_allow_other(backing))
+		snprintf(options, sizeof options, "%s%sallow_other", advice.options, *advice.options ? "," : "");
+	else
+		snprintf(options, sizeof options, "%s", advice.options);
+	report_fact(report, "options_to_add", options);
 	report_finding(report, "options", finding_of[advice.fitness], "%s",
-		       advice.text[0] ? advice.text : "no mount option needs to change");
+		       advice.text[0] ? advice.text : "no cache option needs to change");
+	examine_users(report, backing, users);
 }
 
 static void examine_keys(struct report *report, const struct backing *backing, bool path_keys)
@@ -166,15 +193,18 @@ static void examine_volume(struct report *report, const struct directory *direct
 		examine_keys(report, backing, r == 0 ? found.marker.path_keys : !backing->inodes_agree);
 }
 
-static void examine_backing(struct report *report, const struct directory *directory, const json_t *mount)
+static void examine_backing(struct report *report, const struct directory *directory, const json_t *mount,
+			    enum users users)
 {
 	examine_type(report, directory);
-	examine_options(report, &directory->backing);
+	examine_options(report, &directory->backing, users);
 	examine_volume(report, directory, mount);
 }
 
-static void examine_mount(struct report *report, const struct mount_entry *mount, const json_t *status)
+static void examine_mount(struct report *report, const struct backing *latchfs, const json_t *status)
 {
+	const struct mount_entry *mount = &latchfs->mount;
+	enum users users = backing_has_option(latchfs, "allow_other") ? USERS_ALL : USERS_ONE;
 	struct directory backing;
 	report_fact(report, "backing", mount->source);
 	report_finding(report, "mount", FINDING_OK, "a latchfs mount of %s", mount->source);
@@ -184,7 +214,7 @@ static void examine_mount(struct report *report, const struct mount_entry *mount
 	else if (backing.backing.family == BACKING_LATCHFS)
 		report_finding(report, "type", FINDING_OK, "the mount covers its backing, so nothing here bypasses it");
 	else
-		examine_backing(report, &backing, status);
+		examine_backing(report, &backing, status, users);
 	close_directory(&backing);
 }
 
@@ -207,9 +237,9 @@ static void examine(struct report *report, const struct patient *patient)
 	if (is_broken_mount(patient))
 		return;
 	if (directory->backing.family == BACKING_LATCHFS)
-		examine_mount(report, &directory->backing.mount, patient->health.service.mount);
+		examine_mount(report, &directory->backing, patient->health.service.mount);
 	else
-		examine_backing(report, directory, NULL);
+		examine_backing(report, directory, NULL, USERS_UNKNOWN);
 	try_names(report, directory->fd);
 }
 

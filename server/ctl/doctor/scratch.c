@@ -64,6 +64,14 @@ int scratch_write(int directory, const char *name, int flags, const char *text)
 	return close(fd) < 0 && r == 0 ? -errno : r;
 }
 
+int scratch_replace(int directory, const char *name, const char *text)
+{
+	int r = scratch_write(directory, "draft", O_TRUNC, text);
+	if (r < 0)
+		return r;
+	return renameat(directory, "draft", directory, name) < 0 ? -errno : 0;
+}
+
 int scratch_expect_open(int fd, const char *text)
 {
 	char found[128];

@@ -14,6 +14,8 @@ int scratch_remove(struct scratch *scratch);
 
 /* `flags` are added to O_WRONLY | O_CREAT. */
 int scratch_write(int directory, const char *name, int flags, const char *text);
+/* Writes a new file, and renames it to `name`. */
+int scratch_replace(int directory, const char *name, const char *text);
 
 /* These return -ESTALE if they find something other than `text`. */
 int scratch_expect(int directory, const char *name, const char *text);

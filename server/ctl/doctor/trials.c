@@ -1,21 +1,18 @@
 #include "server/ctl/doctor/trials.h"
 
 #include "server/ctl/doctor/scratch.h"
+#include "server/ctl/doctor/turns.h"
 #include "support/clock.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { ROUNDS = 6, PATIENCE_MS = 2000, RETRY_MS = 20, LINE_BYTES = 64 };
-
-/* A trial returns 0, WRONG if every call worked but the outcome was wrong, or another -errno. */
-enum { WRONG = -ESTALE };
+enum { PATIENCE_MS = 2000, RETRY_MS = 20 };
 
 struct wording {
 	const char *check, *works, *wrong, *consequence;
@@ -53,17 +50,11 @@ static int try_link(int directory)
 	return r < 0 ? r : scratch_expect(directory, "link", "linked");
 }
 
-static int replace(int directory, const char *name, const char *text)
-{
-	int r = scratch_write(directory, "draft", O_TRUNC, text);
-	return r == 0 && renameat(directory, "draft", directory, name) < 0 ? -errno : r;
-}
-
 static int try_rename(int directory)
 {
 	int r = scratch_write(directory, "replaced", 0, "old");
 	if (r == 0)
-		r = replace(directory, "replaced", "newer");
+		r = scratch_replace(directory, "replaced", "newer");
 	return r < 0 ? r : scratch_expect(directory, "replaced", "newer");
 }
 
@@ -100,22 +91,6 @@ static void end(struct report *report, struct scratch *scratch)
 			       strerror(-r));
 }
 
-void try_names(struct report *report, int directory)
-{
-	struct scratch scratch;
-	if (!begin(report, &scratch, directory, FINDING_WARNING))
-		return;
-	report_trial(report, &exclusive_wording, try_exclusive(scratch.fd, scratch.fd));
-	report_trial(report, &link_wording, try_link(scratch.fd));
-	report_trial(report, &rename_wording, try_rename(scratch.fd));
-	end(report, &scratch);
-}
-
-/* The scratch directory through one mount, with two files that stay open. */
-struct side {
-	int directory, locked, other;
-};
-
 typedef int locker(int fd, bool take);
 
 /* An OFD lock belongs to its descriptor, so one process can play both hosts. */
@@ -149,73 +124,6 @@ static int try_exclusion_both_ways(locker *set, const struct side sides[2])
 	return r < 0 ? r : try_exclusion(set, &sides[1], &sides[0]);
 }
 
-/* Each text is as long as the one that its reader last saw, or longer: both are cases that caches miss. */
-static const char *text_of(int round, char text[LINE_BYTES])
-{
-	snprintf(text, LINE_BYTES, "round %d%s", round, round < ROUNDS / 2 ? "" : ", which is longer");
-	return text;
-}
-
-static int overwrite(int fd, int round)
-{
-	char text[LINE_BYTES];
-	size_t length = strlen(text_of(round, text));
-	ssize_t written = pwrite(fd, text, length, 0);
-	return written < 0 ? -errno : (size_t)written < length ? -ENOSPC : 0;
-}
-
-/* A turn looks for the work of the round before, if there was one, and then does its own. */
-typedef int turn(const struct side *side, int round);
-
-static int data_turn(const struct side *side, int round)
-{
-	char text[LINE_BYTES];
-	const int files[] = { side->locked, side->other };
-	int r = 0;
-	for (size_t i = 0; r == 0 && i < sizeof files / sizeof *files; i++) {
-		r = scratch_expect_open(files[i], round ? text_of(round - 1, text) : "");
-		if (r == 0)
-			r = overwrite(files[i], round);
-	}
-	return r;
-}
-
-static int expect_name(int directory, int round, bool present)
-{
-	char name[LINE_BYTES];
-	struct stat status;
-	bool found = fstatat(directory, text_of(round, name), &status, 0) == 0;
-	if (!found && errno != ENOENT)
-		return -errno;
-	int listed = scratch_lists(directory, name);
-	return listed < 0 ? listed : found == present && listed == present ? 0 : WRONG;
-}
-
-static int expect_names(int directory, int round)
-{
-	char text[LINE_BYTES];
-	int r = expect_name(directory, round, true);
-	if (r == 0 && round > 0)
-		r = expect_name(directory, round - 1, false);
-	return r < 0 ? r : scratch_expect(directory, "replaced", text_of(round, text));
-}
-
-static int names_turn(const struct side *side, int round)
-{
-	char text[LINE_BYTES];
-	int r = round ? expect_names(side->directory, round - 1) : 0;
-	if (r == 0 && round && unlinkat(side->directory, text_of(round - 1, text), 0) < 0)
-		r = -errno;
-	if (r == 0)
-		r = scratch_write(side->directory, text_of(round, text), O_EXCL, "");
-	if (r == 0)
-		r = replace(side->directory, "replaced", text);
-	/* These fill this side's caches with what the other is about to change. */
-	if (r == 0)
-		r = expect_names(side->directory, round);
-	return r < 0 ? r : expect_name(side->directory, round + 1, false);
-}
-
 static int try_turns(turn *take_turn, const struct side sides[2])
 {
 	int r = 0;
@@ -229,6 +137,54 @@ static int try_turns(turn *take_turn, const struct side sides[2])
 		r = outcome < 0 ? outcome : r;
 	}
 	return r;
+}
+
+/* Programs that exclude each other with a lock file take no lock that a mount could see. */
+static int try_replacing(const struct side sides[2])
+{
+	int r = try_turns(replace_turn, sides);
+	for (int round = ROUNDS; r == 0 && round < 2 * ROUNDS; round++)
+		r = replace_turn(&sides[round % 2], round);
+	return r;
+}
+
+static const struct wording case_wording = {
+	"case",
+	"names ignore case, and two spellings of one share their locks",
+	"two spellings of one name got the same lock",
+	"programs must agree on how they spell it",
+	FINDING_FAILED,
+};
+
+/* It reports nothing where two spellings are two files. */
+static void try_spellings(struct report *report, int first, int second)
+{
+	struct side sides[] = { { .locked = -1 }, { .locked = -1 } };
+	sides[0].locked = openat(first, "Spelling", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+	if (sides[0].locked < 0) {
+		report_trial(report, &case_wording, -errno);
+		return;
+	}
+	sides[1].locked = openat(second, "sPELLING", O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+	if (sides[1].locked >= 0) {
+		report_trial(report, &case_wording, try_exclusion_both_ways(set_range, sides));
+		close(sides[1].locked);
+	} else if (errno != ENOENT) {
+		report_trial(report, &case_wording, -errno);
+	}
+	close(sides[0].locked);
+}
+
+void try_names(struct report *report, int directory)
+{
+	struct scratch scratch;
+	if (!begin(report, &scratch, directory, FINDING_WARNING))
+		return;
+	report_trial(report, &exclusive_wording, try_exclusive(scratch.fd, scratch.fd));
+	report_trial(report, &link_wording, try_link(scratch.fd));
+	report_trial(report, &rename_wording, try_rename(scratch.fd));
+	try_spellings(report, scratch.fd, scratch.fd);
+	end(report, &scratch);
 }
 
 static const struct wording range_wording = {
@@ -259,13 +215,29 @@ static const struct wording names_wording = {
 	"journals and lock files can be missed",
 	FINDING_FAILED,
 };
+static const struct wording shrink_wording = {
+	"shrink",
+	"the next holder appends at the end of a file that was truncated",
+	"a holder missed that a file had shrunk",
+	"logs get holes and lose lines",
+	FINDING_FAILED,
+};
+static const struct wording replace_wording = {
+	"replace",
+	"a file that was replaced by rename is read anew, with or without a lock",
+	"a file was read after it had been replaced",
+	"updates can be lost",
+	FINDING_FAILED,
+};
 
 static int open_side(struct side *side)
 {
 	side->locked = openat(side->directory, "locked", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 	if (side->locked >= 0)
 		side->other = openat(side->directory, "other", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-	return side->other < 0 ? -errno : 0;
+	if (side->other >= 0)
+		side->log = openat(side->directory, "log", O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0600);
+	return side->log < 0 ? -errno : 0;
 }
 
 static void close_side(const struct side *side)
@@ -274,11 +246,13 @@ static void close_side(const struct side *side)
 		close(side->locked);
 	if (side->other >= 0)
 		close(side->other);
+	if (side->log >= 0)
+		close(side->log);
 }
 
 static void try_sides(struct report *report, int first, int second)
 {
-	struct side sides[] = { { first, -1, -1 }, { second, -1, -1 } };
+	struct side sides[] = { { first, -1, -1, -1 }, { second, -1, -1, -1 } };
 	int r = open_side(&sides[0]);
 	if (r == 0)
 		r = open_side(&sides[1]);
@@ -287,7 +261,10 @@ static void try_sides(struct report *report, int first, int second)
 		report_trial(report, &flock_wording, try_exclusion_both_ways(set_flock, sides));
 		report_trial(report, &data_wording, try_turns(data_turn, sides));
 		report_trial(report, &names_wording, try_turns(names_turn, sides));
+		report_trial(report, &shrink_wording, try_turns(shrink_turn, sides));
+		report_trial(report, &replace_wording, try_replacing(sides));
 		report_trial(report, &exclusive_wording, try_exclusive(first, second));
+		try_spellings(report, first, second);
 	} else {
 		report_finding(report, "write", FINDING_FAILED, "cannot open a file through both: %s", strerror(-r));
 	}

@@ -3,7 +3,7 @@
 
 #include "server/ctl/doctor/report.h"
 
-/* Whether O_EXCL, link and rename work in `directory`. */
+/* Whether O_EXCL, link and rename work in `directory`, and whether its names ignore case. */
 void try_names(struct report *report, int directory);
 
 /* Whether locks taken through two mounts exclude each other, and each holder sees the other's work. */

@@ -7,7 +7,7 @@ import pytest
 
 from harness import SSHFS_OPTIONS, need, need_root
 
-PAIR_CHECKS = ["fcntl", "flock", "data", "names", "O_EXCL"]
+PAIR_CHECKS = ["fcntl", "flock", "data", "names", "shrink", "replace", "O_EXCL"]
 
 
 def doctor(world, *paths):
@@ -47,6 +47,16 @@ def test_it_and_the_mount_name_the_options_that_sshfs_lacks(world, server):
     assert doctor(world, tuned)["fit"] and "warning" not in world.mount(server, backing=tuned).whole_log()
 
 
+def test_it_asks_for_allow_other_on_an_sshfs_where_that_is_needed(world, server):
+    need_root()
+    private, shared = world.sshfs(), world.sshfs(f"{SSHFS_OPTIONS},allow_other")
+    assert doctor(world, private)["results"]["users"] == "warning"
+    found = doctor(world, world.mount(server, "allow_other", backing=private))
+    assert (found["results"]["users"], found["options_to_add"]) == ("failed", "allow_other")
+    for fit in shared, world.mount(server, backing=private), world.mount(server, "allow_other", backing=shared):
+        assert set(doctor(world, fit)["results"].values()) == {"ok"}
+
+
 @pytest.mark.parametrize("sshfs", [False, True], ids=["local", "sshfs"])
 def test_two_mounts_of_a_volume_pass(world, sshfs):
     assert doctor(world, *world.pair(sshfs=sshfs))["results"] == dict.fromkeys(PAIR_CHECKS, "ok")
@@ -54,7 +64,8 @@ def test_two_mounts_of_a_volume_pass(world, sshfs):
 
 def test_two_bare_sshfs_mounts_fail(world):
     results = doctor(world, world.sshfs(""), world.sshfs(""))["results"]
-    assert [results[check] for check in ("mounts", "fcntl", "flock", "data", "names")] == ["warning", *4 * ["failed"]]
+    assert [results[check] for check in ("mounts", "fcntl", "flock", "data", "names", "shrink", "replace")] == [
+        "warning", *6 * ["failed"]]
 
 
 def test_two_mounts_that_share_no_locks_fail(world):
