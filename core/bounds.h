@@ -19,6 +19,8 @@ enum {
 	LIMIT_INTERRUPTED_WAITS = 4096, /* that a mount remembers, in case they are restarted */
 	LIMIT_DELEGATIONS_PER_SESSION = 1 << 14,
 	LIMIT_UNREAD_EVENTS = 1 << 17,
+	LIMIT_CHANGES = 2048, /* notices in a mount's log, and in a server's for one volume */
+	LIMIT_CHANGE_TEXT = 512 << 10,
 	LIMIT_WAIT_EDGES = 4096,
 	LIMIT_LEASE_MIN_MS = 500,
 	LIMIT_LEASE_MAX_MS = 3600 * 1000,

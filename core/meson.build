@@ -7,6 +7,7 @@ table_sources = files(
   'table.c',
 )
 core_sources = table_sources + files(
+  'change_log.c',
   'error.c',
   'text.c',
   'wire_arena.c',

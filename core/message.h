@@ -17,8 +17,29 @@ enum { PROOF_BYTES = 16 };
 enum feature {
 	FEATURE_QUESTIONS = 1 << 0, /* EVENT_QUESTION, OP_GOING and OP_ANSWER, in place of OP_CLOSING */
 	FEATURE_MARKERS = 1 << 1,   /* roll calls, with EVENT_CHECK_MARKER and OP_MARKER */
-	ALL_FEATURES = FEATURE_QUESTIONS | FEATURE_MARKERS,
+	FEATURE_CHANGES = 1 << 2,   /* OP_CHANGE and EVENT_CHANGE */
+	ALL_FEATURES = FEATURE_QUESTIONS | FEATURE_MARKERS | FEATURE_CHANGES,
 };
+
+enum change_kind {
+	CHANGE_EVERYTHING, /* with no key: any file or name may have changed */
+	CHANGE_FILE,	   /* its data or attributes */
+	CHANGE_NAME,	   /* with path keys: the file or directory that had this name has lost it */
+};
+
+/* A notice of a change. Its key is that of its op or event. */
+struct change {
+	enum change_kind kind;
+	uint64_t origin; /* the mount or server that first told of it */
+	uint64_t serial; /* rises with each notice of that origin */
+	int64_t age_ms;	 /* at least this long has passed since the change */
+};
+
+/* Whether the notice also travels with no lock. */
+static inline bool change_is_urgent(enum change_kind kind)
+{
+	return kind == CHANGE_NAME;
+}
 
 /* What a mount found when it looked for its volume's marker. */
 enum marker_state {
@@ -60,6 +81,7 @@ enum op_kind {
 	OP_GOING,     /* key, lock (owner, class), question: these locks go as soon as their data is published */
 	OP_ANSWER,    /* key, question: the session's other locks there stand */
 	OP_MARKER,    /* question, marker: from a look that began after the event came */
+	OP_CHANGE,    /* key, change */
 };
 
 struct op {
@@ -79,6 +101,7 @@ struct op {
 	uint64_t slots, epoch;
 	uint64_t question;
 	struct marker_look marker;
+	struct change change;
 };
 
 enum event_kind {
@@ -93,6 +116,7 @@ enum event_kind {
 	EVENT_ONEHOST,	    /* call: it waits because another host uses a onehost file */
 	EVENT_QUESTION,	    /* key, question: do the session's locks there still stand? */
 	EVENT_CHECK_MARKER, /* question: the number of a roll call */
+	EVENT_CHANGE,	    /* key, change */
 };
 
 struct event {
@@ -109,6 +133,7 @@ struct event {
 	bool blind; /* the server has no roster from before, so it cannot vouch for a lapsed lease */
 	struct wait_edge edge;
 	uint64_t question;
+	struct change change;
 };
 
 /* Sent until a server has accepted the session. */

@@ -37,7 +37,7 @@ static const char *const op_kinds[] = {
 	[OP_LOCK] = "lock",	[OP_QUERY] = "query",	      [OP_RETRY] = "retry",	[OP_CANCEL] = "cancel",
 	[OP_UNLOCK] = "unlock", [OP_DOWNGRADE] = "downgrade", [OP_CLOSING] = "closing", [OP_ASSERT] = "assert",
 	[OP_CLAIM] = "claim",	[OP_CLAIMED] = "claimed",     [OP_WAITS] = "waits",	[OP_CLOSE] = "close",
-	[OP_GOING] = "going",	[OP_ANSWER] = "answer",	      [OP_MARKER] = "marker",
+	[OP_GOING] = "going",	[OP_ANSWER] = "answer",	      [OP_MARKER] = "marker",	[OP_CHANGE] = "change",
 };
 static const char *const event_kinds[] = {
 	[EVENT_GRANTED] = "granted",
@@ -51,6 +51,12 @@ static const char *const event_kinds[] = {
 	[EVENT_ONEHOST] = "onehost",
 	[EVENT_QUESTION] = "question",
 	[EVENT_CHECK_MARKER] = "check_marker",
+	[EVENT_CHANGE] = "change",
+};
+static const char *const change_kinds[] = {
+	[CHANGE_EVERYTHING] = "everything",
+	[CHANGE_FILE] = "file",
+	[CHANGE_NAME] = "name",
 };
 static const char *const marker_states[] = {
 	[MARKER_IS_UNKNOWN] = "unknown",
@@ -81,6 +87,13 @@ static const char *find_missing(unsigned needs, const char *key, uint64_t call, 
 	return NULL;
 }
 
+static const char *find_missing_in_change(const struct change *change, const char *key)
+{
+	if (!change->origin)
+		return "\"origin\" is missing";
+	return key || change->kind == CHANGE_EVERYTHING ? NULL : "\"key\" is missing";
+}
+
 static const char *finish_op(void *decoded)
 {
 	static const unsigned needs[COUNT_OF(op_kinds)] = {
@@ -96,6 +109,8 @@ static const char *finish_op(void *decoded)
 		[OP_ANSWER] = NEEDS_KEY,
 	};
 	const struct op *op = decoded;
+	if (op->kind == OP_CHANGE)
+		return find_missing_in_change(&op->change, op->key);
 	unsigned also = op->kind == OP_ASSERT && op->lock.mode != MODE_NONE ? NEEDS_RANGE : 0;
 	return find_missing(needs[op->kind] | also, op->key, op->call, &op->lock);
 }
@@ -112,6 +127,8 @@ static const char *finish_event(void *decoded)
 		[EVENT_QUESTION] = NEEDS_KEY,
 	};
 	const struct event *event = decoded;
+	if (event->kind == EVENT_CHANGE)
+		return find_missing_in_change(&event->change, event->key);
 	return find_missing(needs[event->kind], event->key, event->call, &event->lock);
 }
 
@@ -173,6 +190,10 @@ static const struct wire_field op_fields[] = {
 	FIELD("question", question, NUMBER),
 	FIELD("marker_state", marker.state, CHOICE(marker_states)),
 	FIELD("inode", marker.inode, WIRE_ID),
+	FIELD("change", change.kind, CHOICE(change_kinds)),
+	FIELD("origin", change.origin, WIRE_ID),
+	FIELD("serial", change.serial, NUMBER),
+	FIELD("age_ms", change.age_ms, NUMBER),
 };
 static const struct wire_shape op_shape = SHAPE(op_fields, finish_op);
 #undef MESSAGE
@@ -229,6 +250,10 @@ static const struct wire_field event_fields[] = {
 	FIELD("blocker_session", edge.blocker_session, WIRE_ID),
 	FIELD("blocker_owner", edge.blocker_owner, WIRE_ID),
 	FIELD("question", question, NUMBER),
+	FIELD("change", change.kind, CHOICE(change_kinds)),
+	FIELD("origin", change.origin, WIRE_ID),
+	FIELD("serial", change.serial, NUMBER),
+	FIELD("age_ms", change.age_ms, NUMBER),
 };
 static const struct wire_shape event_shape = SHAPE(event_fields, finish_event);
 #undef MESSAGE

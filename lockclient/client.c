@@ -54,6 +54,12 @@ static uint64_t check_marker(void *context)
 	return client->hooks.check_marker(client->hooks.context);
 }
 
+static bool report_change(void *context, enum change_kind kind, const char *key, int64_t made_by_ms)
+{
+	struct lock_client *client = context;
+	return client->hooks.changed(client->hooks.context, kind, key, made_by_ms);
+}
+
 static void hear_notice(void *context, enum session_notice notice, const char *text)
 {
 	struct lock_client *client = context;
@@ -96,6 +102,7 @@ int lock_client_start(const struct session_config *config, const struct transpor
 		.admit = admit,
 		.start_publish = start_publish,
 		.check_marker = hooks->check_marker ? check_marker : NULL,
+		.changed = hooks->changed ? report_change : NULL,
 	};
 	client->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	atomic_init(&client->safe_until_ms, NEVER);
@@ -239,6 +246,20 @@ void lock_client_set_displaced(struct lock_client *client, bool is_displaced)
 	int64_t now = clock_now_ms();
 	session_set_displaced(client->session, is_displaced, now);
 	client_deliver_and_unlock(client, now, NULL);
+}
+
+void lock_client_note_change(struct lock_client *client, enum change_kind kind, const char *key)
+{
+	pthread_mutex_lock(&client->mutex);
+	int64_t now = clock_now_ms();
+	session_note_change(client->session, kind, key, now);
+	client_settle(client, now);
+	pthread_mutex_unlock(&client->mutex);
+}
+
+uint64_t lock_client_change_sendings(struct lock_client *client)
+{
+	return client->change_sendings;
 }
 
 bool lock_client_is_safe(struct lock_client *client)

@@ -31,6 +31,9 @@ struct lock_client_hooks {
 	/* May be NULL. Starts a look at the volume's marker. Returns the least `check` with which
 	 * lock_client_marker_checked can report a look that began after this call. */
 	uint64_t (*check_marker)(void *context);
+	/* May be NULL. Another mount had made this change by that time; `key` is NULL with CHANGE_EVERYTHING. Returns
+	 * false if nothing can be cached yet. Otherwise the next grant from a server asks for a refresh. */
+	bool (*changed)(void *context, enum change_kind kind, const char *key, int64_t made_by_ms);
 
 	/* Publish what lock_client_each_in_doubt names. It runs on a thread of its own, and may call the client. */
 	void (*entered_doubt)(void *context);
@@ -72,6 +75,11 @@ void lock_client_published(struct lock_client *client, const char *key);
 void lock_client_marker_checked(struct lock_client *client, uint64_t check, struct marker_look marker);
 /* Whether another volume has taken over the directory. If so every lock is lost, and calls for more give -ENOLCK. */
 void lock_client_set_displaced(struct lock_client *client, bool is_displaced);
+
+/* This mount has made a change, which other hosts can now see. Each later release tells of it. It makes no request. */
+void lock_client_note_change(struct lock_client *client, enum change_kind kind, const char *key);
+/* Rises whenever notices are sent. While it stands, a change that was noted need not be noted again. No mutex. */
+uint64_t lock_client_change_sendings(struct lock_client *client);
 
 /* The fence's fast path, with no mutex: nothing that this mount holds is in doubt at this instant.
  * Check this first and the marks left by `lost` second. */

@@ -32,7 +32,8 @@ struct lock_client {
 	const struct transport_config *transport;
 	struct lock_client_hooks hooks;
 	struct session_hooks session_hooks;
-	atomic_llong safe_until_ms; /* written under the mutex */
+	atomic_llong safe_until_ms; /* written under the mutex, like the next */
+	atomic_ullong change_sendings;
 
 	pthread_mutex_t mutex;	 /* guards all that follows; never held across a request or a call's `done` */
 	pthread_cond_t progress; /* for those who wait for a phase */

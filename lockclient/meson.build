@@ -3,6 +3,7 @@ session_sources = files(
   'session/session.c',
   'session/acquire.c',
   'session/calls.c',
+  'session/changes.c',
   'session/closing.c',
   'session/deadlock.c',
   'session/delegation.c',

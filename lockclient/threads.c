@@ -74,6 +74,7 @@ static void wake_lanes(struct lock_client *client)
 void client_settle(struct lock_client *client, int64_t now)
 {
 	follow_doubt(client, now);
+	client->change_sendings = session_change_sendings(client->session);
 	wake_lanes(client);
 	if (timer_due(client) < client->timer.wakes_ms)
 		worker_wake(&client->timer);

@@ -2,6 +2,7 @@
 authority_sources = files(
   'authority/admission.c',
   'authority/authority.c',
+  'authority/changes.c',
   'authority/delegation.c',
   'authority/inspect.c',
   'authority/keys.c',

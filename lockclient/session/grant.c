@@ -137,7 +137,8 @@ static bool was_undone(const struct key_state *key, const struct event *grant)
 void grant_on_event(struct session *session, struct link *link, const struct event *event)
 {
 	/* The server tells of another host's use only once, so that counts even if the grant does not. */
-	session->refresh_counter += event->stale;
+	if (event->stale)
+		changes_on_stale_grant(session, link);
 	if (session->slots[key_slot(event->key)].link != link)
 		return;
 	struct key_state *key = mirror_find(session, event->key);

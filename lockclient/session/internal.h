@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "core/change_log.h"
 #include "core/conflict.h"
 #include "core/deadlock.h"
 #include "core/key.h"
@@ -62,7 +63,7 @@ struct queued_op {
 	uint64_t number;
 	struct key_state *key;
 	struct op op;
-	char label[];
+	char text[]; /* its label and, if it has no `key`, its key */
 };
 
 /* What a server's acknowledgement is worth; see core/timing.h. */
@@ -99,6 +100,7 @@ struct link {
 		uint64_t features;	  /* that this mount and the server both have */
 		uint64_t marker_question; /* the roll call that this mount has yet to answer, or 0 */
 		uint64_t marker_check;	  /* the first check that may answer it */
+		uint64_t changes_sent;	  /* a cursor in the session's log */
 		bool introduced;
 		struct lease lease;
 		uint64_t offered, blind, bound, claimed; /* slots */
@@ -142,6 +144,13 @@ struct session {
 	struct key_list kept; /* delegations that are not on their way back, least recently used first */
 	size_t delegation_count;
 	uint64_t refresh_counter;
+
+	struct session_changes {
+		struct change_log log; /* outlives a lost session */
+		uint64_t sendings;
+		unsigned urgent_slot; /* whose owner is to have the notices that travel with no lock */
+		int64_t due_ms, sent_unasked_ms;
+	} changes;
 
 	TAILQ_HEAD(call_list, lock_call) calls; /* all that are not finished */
 	struct call_list held, finished;
@@ -225,6 +234,13 @@ void marker_on_question(struct session *session, struct link *link, const struct
 /* Call with each reply of the link's own server. */
 void marker_on_reply(struct session *session, struct link *link, const struct reply *reply);
 
+/* changes.c */
+/* Call before any op that gives something up. Returns false if memory is short. */
+bool changes_send(struct session *session, struct link *link);
+void changes_send_urgent(struct session *session);
+void changes_on_event(struct session *session, struct link *link, const struct event *event);
+void changes_on_stale_grant(struct session *session, const struct link *link);
+
 /* retry.c */
 /* `lease_ms` is the refusing server's, or 0. */
 void retry_note_refusal(const struct session *session, struct link *link, int64_t lease_ms);
@@ -236,7 +252,7 @@ int64_t retry_pause_ms(const struct session *session, const struct link *link);
 void trouble_describe(const struct session *session, int64_t now, struct session_report *report);
 
 /* stream.c */
-/* `key` may be NULL. Returns the op's number, or 0 if memory is short. */
+/* `key` may be NULL; the op's own is then copied. Returns the op's number, or 0 if memory is short. */
 uint64_t op_push(struct link *link, struct key_state *key, const struct op *op);
 /* Takes back ops that no request has carried yet. */
 void ops_truncate(struct session *session, struct link *link, uint64_t kept);

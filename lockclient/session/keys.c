@@ -162,7 +162,10 @@ static bool assert_holding(struct session *session, struct link *link, struct ke
 
 static bool assert_key(struct session *session, struct link *link, struct key_state *key)
 {
+	bool has_sent_changes = changes_send(session, link);
 	key->asserted_at = link->stream.ops_made + 1;
+	if (!has_sent_changes)
+		return false;
 	const struct lock_holding *holding;
 	LIST_FOREACH(holding, &key->file.holdings, by_file)
 		if (!assert_holding(session, link, key, holding))

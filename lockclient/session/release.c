@@ -35,8 +35,9 @@ static void tell_owner(struct session *session, struct key_state *key, enum op_k
 	struct op op = { .kind = kind,
 			 .key = key->name,
 			 .lock = { .owner = lock->owner, .range = lock->range, .class = lock->class } };
-	if (!(link->stream.claimed & SLOT_BIT(key->slot)) ||
-	    (kind != OP_CLOSING && crosses_a_call(session, key, lock)) || !op_push(link, key, &op))
+	bool is_claimed = link->stream.claimed & SLOT_BIT(key->slot);
+	bool may_go_as_op = is_claimed && (kind == OP_CLOSING || !crosses_a_call(session, key, lock));
+	if (!may_go_as_op || !changes_send(session, link) || !op_push(link, key, &op))
 		key_resync(session, key);
 }
 

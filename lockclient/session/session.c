@@ -31,6 +31,9 @@ struct session *session_new(const struct session_config *config, const struct se
 	TAILQ_INIT(&session->finished);
 	TAILQ_INIT(&session->delayed_answers);
 	hooks->new_identity(hooks->context, &session->party.id, session->proof);
+	change_log_init(&session->changes.log, session->party.id, 0);
+	session->changes.due_ms = NEVER;
+	session->changes.sent_unasked_ms = now - URGENT_CHANGES_MS;
 	return session;
 }
 
@@ -76,6 +79,7 @@ void session_free(struct session *session)
 	}
 	session_leave(session);
 	accounts_forget_idle(session);
+	change_log_clear(&session->changes.log);
 	lock_table_trim(&session->table);
 	for (unsigned index = 0; index < session->link_count; index++)
 		free(session->links[index]);
@@ -178,6 +182,7 @@ int64_t session_tick_due(const struct session *session)
 	int64_t due_ms = earlier(session->calls_due_ms, session->repair_due_ms);
 	due_ms = earlier(due_ms, session->probe.due_ms);
 	due_ms = earlier(due_ms, delegations_due(session));
+	due_ms = earlier(due_ms, session->changes.due_ms);
 	return earlier(due_ms, closing_answers_due(session));
 }
 
@@ -192,6 +197,7 @@ void session_tick(struct session *session, int64_t now)
 		probe_tick(session);
 	delegations_tick(session);
 	closing_tick(session);
+	changes_send_urgent(session);
 	session_leave(session);
 	accounts_forget_idle(session);
 }

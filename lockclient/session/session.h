@@ -39,6 +39,8 @@ struct session_hooks {
 	void (*granted)(void *context, struct lock_call *call);
 	/* As in struct lock_client_hooks, and answered by session_marker_checked. May be NULL. */
 	uint64_t (*check_marker)(void *context);
+	/* As in struct lock_client_hooks. May be NULL. */
+	bool (*changed)(void *context, enum change_kind kind, const char *key, int64_t made_by_ms);
 };
 
 /* Says which request a reply or a failure belongs to. */
@@ -90,6 +92,10 @@ void session_published(struct session *session, const char *key, int64_t now);
 void session_marker_checked(struct session *session, uint64_t check, struct marker_look marker, int64_t now);
 /* See lock_client_set_displaced. */
 void session_set_displaced(struct session *session, bool is_displaced, int64_t now);
+
+/* See lock_client_note_change and lock_client_change_sendings. */
+void session_note_change(struct session *session, enum change_kind kind, const char *key, int64_t now);
+uint64_t session_change_sendings(const struct session *session);
 
 int64_t session_tick_due(const struct session *session);
 void session_tick(struct session *session, int64_t now);

@@ -9,17 +9,27 @@ static size_t size_of_text(const char *text)
 	return text ? strlen(text) + 1 : 0;
 }
 
+static const char *copy_text(char **end, const char *text)
+{
+	if (!text)
+		return NULL;
+	char *copy = *end;
+	*end = stpcpy(copy, text) + 1;
+	return copy;
+}
+
 uint64_t op_push(struct link *link, struct key_state *key, const struct op *op)
 {
-	size_t command_size = size_of_text(op->label.command), path_size = size_of_text(op->label.path);
-	struct queued_op *queued = malloc(sizeof *queued + command_size + path_size);
+	size_t label_size = size_of_text(op->label.command) + size_of_text(op->label.path);
+	struct queued_op *queued = malloc(sizeof *queued + label_size + (key ? 0 : size_of_text(op->key)));
 	if (!queued)
 		return 0;
 	queued->op = *op;
-	if (command_size)
-		queued->op.label.command = memcpy(queued->label, op->label.command, command_size);
-	if (path_size)
-		queued->op.label.path = memcpy(queued->label + command_size, op->label.path, path_size);
+	char *end = queued->text;
+	queued->op.label.command = copy_text(&end, op->label.command);
+	queued->op.label.path = copy_text(&end, op->label.path);
+	if (!key)
+		queued->op.key = copy_text(&end, op->key);
 	queued->key = key;
 	if (key)
 		key->op_count++;
@@ -116,6 +126,9 @@ static void handle_event(struct session *session, struct link *link, const struc
 		break;
 	case EVENT_CHECK_MARKER:
 		marker_on_question(session, link, event);
+		break;
+	case EVENT_CHANGE:
+		changes_on_event(session, link, event);
 		break;
 	case EVENT_EDGE:
 		probe_on_edge(session, link, event);

@@ -159,6 +159,7 @@ void authority_tick(struct authority *authority, int64_t now)
 	authority->ticked_ms = authority->now;
 	struct peer *peer, *next;
 	HASH_ITER(hh, authority->peers, peer, next) {
+		changes_tell_urgent(authority, peer);
 		stream_tick(authority, peer);
 		questions_forget_unused(authority, peer);
 		peer_tick(authority, peer);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/bounds.h"
+#include "core/change_log.h"
 #include "core/key.h"
 #include "core/queue.h"
 #include "core/table.h"
@@ -47,6 +48,12 @@ struct peer {
 	LIST_ENTRY(peer) news_entry;
 
 	uint64_t features; /* that it and this server both have */
+
+	/* Change notices. */
+	struct volume_changes *changes; /* NULL until it introduces itself */
+	uint64_t changes_told;		/* a cursor in that log */
+	int64_t next_urgent_ms;
+	bool has_had_company; /* its volume may have had another session since it came */
 
 	/* Questions. */
 	LIST_HEAD(, question) questions;
@@ -142,6 +149,9 @@ struct authority {
 	TAILQ_HEAD(, peer) with_tasks;
 	LIST_HEAD(, peer) with_news;
 
+	struct volume_changes *volumes; /* hash */
+	uint64_t last_change_position;	/* in the logs that have been freed */
+
 	struct lock_table table;
 	struct key *keys; /* hash, in the order of their serials */
 	TAILQ_HEAD(key_head, key) key_lists[KEY_LISTS];
@@ -223,6 +233,19 @@ bool admission_allows(struct authority *authority, const struct introduction *in
 void admission_refuse_foreign(struct authority *authority, const struct request *request, struct reply *ret_refusal);
 /* Takes in what a request says about its mount. May revoke this session or another of its volume. */
 void admission_introduce(struct authority *authority, struct peer *peer, const struct introduction *introduction);
+
+/* changes.c. Those that return a number give 0 or -ENOMEM. */
+/* `volume` may be NULL. */
+int changes_join(struct authority *authority, struct peer *peer, const char *volume);
+void changes_leave(struct authority *authority, struct peer *peer);
+void changes_take(struct authority *authority, struct peer *peer, const struct op *op);
+void changes_note_release(struct authority *authority, const struct peer *peer);
+/* Locks pass on whose holder has not said what it changed: the session or, with NULL, one of any volume. */
+void changes_assume_everything(struct authority *authority, const struct peer *peer);
+/* Tells a new session the past at once, while it has nothing cached that this would cost. */
+int changes_greet(struct authority *authority, struct peer *peer);
+int changes_precede_grant(struct authority *authority, struct peer *peer, const struct key *key, bool *ret_stale);
+void changes_tell_urgent(struct authority *authority, struct peer *peer);
 
 /* roll_call.c */
 /* The number that the request quotes, or that of a new roll call. */

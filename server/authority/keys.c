@@ -61,6 +61,7 @@ void key_released(struct authority *authority, struct key *key, const struct pee
 {
 	if (key->fresh_for != peer->party.id)
 		key->fresh_for = 0;
+	changes_note_release(authority, peer);
 	key_relist(authority, key);
 	waiters_serve(authority, key);
 }
@@ -94,6 +95,8 @@ void keys_drop_peer(struct authority *authority, struct peer *peer)
 {
 	if (!peer->closed)
 		authority->counters.lost_locks += peer->party.span_count;
+	if (peer->party.owners || peer->reservation_count)
+		changes_assume_everything(authority, peer);
 	while (peer->party.owners) {
 		struct lock_holding *holding = LIST_FIRST(&peer->party.owners->holdings);
 		struct key *key = key_of(holding->file);

@@ -183,6 +183,9 @@ int op_apply(struct authority *authority, struct peer *peer, const struct op *op
 	case OP_MARKER:
 		roll_call_take_answer(peer, op);
 		break;
+	case OP_CHANGE:
+		changes_take(authority, peer, op);
+		break;
 	case OP_WAITS:
 		send_edges(authority, peer);
 		break;

@@ -39,6 +39,7 @@ void peer_free(struct authority *authority, struct peer *peer)
 	stream_answer_parked(authority, peer);
 	stream_discard_events(peer, peer->events_made);
 	questions_forget_peer(peer);
+	changes_leave(authority, peer);
 	slots_await(authority, peer, 0);
 	if (peer->tasks_queued)
 		TAILQ_REMOVE(&authority->with_tasks, peer, task_entry);
@@ -104,8 +105,13 @@ struct peer *peer_admit(struct authority *authority, const struct request *reque
 	struct peer *peer = peer_find(authority, request->session);
 	if (!peer)
 		peer = meet(authority, request, ret_refusal);
-	if (peer)
-		admission_introduce(authority, peer, &request->introduction);
+	if (!peer)
+		return NULL;
+	if (changes_join(authority, peer, request->introduction.volume) < 0) {
+		*ret_refusal = (struct reply){ .status = STATUS_RETRY, .reason = "the server is short of memory" };
+		return NULL;
+	}
+	admission_introduce(authority, peer, &request->introduction);
 	return peer;
 }
 

@@ -107,6 +107,7 @@ void slots_finish_recovery(struct authority *authority)
 	if (!ready)
 		return;
 	authority->recovering &= ~ready;
+	changes_assume_everything(authority, NULL);
 	if (!authority->recovering) {
 		authority->counters.recoveries++;
 		authority_notify(authority, AUTHORITY_RECOVERED, NULL, NULL);

@@ -95,7 +95,7 @@ static void answer(struct authority *authority, struct peer *peer, void *connect
 		reply.reason = "the server cannot confirm that it owns its keys";
 	} else if (!renewed) {
 		reply.reason = "the server has not yet stored this session";
-	} else if (slots_announce(authority, peer) < 0) {
+	} else if (changes_greet(authority, peer) < 0 || slots_announce(authority, peer) < 0) {
 		reply.reason = "the server is short of memory";
 	} else {
 		reply.status = STATUS_OK;

@@ -167,6 +167,10 @@ static bool grant(struct authority *authority, struct waiter *waiter)
 {
 	const struct lock_wait *wait = &waiter->wait;
 	struct key *key = waiter->key;
+	struct event event = { .kind = EVENT_GRANTED, .key = key->name };
+	bool is_guard = class_is_guard(wait->lock.class);
+	if (!is_guard && changes_precede_grant(authority, peer_of(wait->party), key, &event.stale) < 0)
+		return false;
 	if (lock_table_raise(&authority->table, &key->file, wait->party, &wait->lock) < 0)
 		return false;
 	struct lock_holding *holding = lock_holding_find(&key->file, wait->party, &wait->lock);
@@ -177,9 +181,7 @@ static bool grant(struct authority *authority, struct waiter *waiter)
 	holding->label = waiter->label;
 	waiter->label = NULL;
 
-	struct event event = { .kind = EVENT_GRANTED, .key = key->name };
-	if (!class_is_guard(wait->lock.class)) {
-		event.stale = key->fresh_for != wait->party->id;
+	if (!is_guard) {
 		key->fresh_for = wait->party->id;
 		authority->counters.grants++;
 		histogram_add(&authority->counters.wait, authority->now - wait->since_ms);

@@ -3,15 +3,20 @@
 #include "core/timing.h"
 #include "tests/sim/messages.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#define FOR_EACH_DATA_FILE(each) for (unsigned each = 0; (each) < DATA_FILES; (each)++)
+
 struct counts {
-	uint32_t descriptors, pages[MAX_FILES];
+	uint32_t data[DATA_FILES], pages[MAX_FILES];
 };
 
 static struct cache {
 	struct counts written, pushed;
-	struct counts seen[MAX_HOSTS]; /* of each host's pushed work, at this one's last refresh */
+	struct counts seen[MAX_HOSTS];	       /* of each host's pushed work, at this one's last refresh of that file */
+	uint32_t known[MAX_HOSTS][DATA_FILES]; /* see freshness_written */
+	uint64_t notices, named_at[DATA_FILES]; /* a count; its value at the last notice of each file that is owed */
 	uint64_t refreshed;
 	bool may_hang;
 	int64_t hung_until;
@@ -31,7 +36,8 @@ struct refresh {
 	void (*done)(void *context, bool worked);
 	void *context;
 	uint64_t counter;		 /* the session's, when it began */
-	struct counts pushed[MAX_HOSTS]; /* likewise */
+	struct counts pushed[MAX_HOSTS]; /* this and the next likewise */
+	uint64_t named_at[DATA_FILES];
 };
 
 void freshness_setup(void)
@@ -50,29 +56,60 @@ int64_t freshness_hung_until(const struct host *host)
 	return caches[host->index].hung_until;
 }
 
+static const char *data_key(unsigned file)
+{
+	static char keys[DATA_FILES][64];
+	if (!keys[file][0])
+		snprintf(keys[file], sizeof keys[file], VOLUME_ID ":path:/data%u", file);
+	return keys[file];
+}
+
 void freshness_write(const struct hold *hold)
 {
 	if (hold_standing(hold) != STANDING_SAFE)
 		return;
-	struct counts *written = &caches[hold->claim.host->index].written;
-	bool mapped = chance(50);
-	++*(mapped ? &written->pages[hold->claim.file->index] : &written->descriptors);
-	TRACE(&hold->claim.host->machine, "writes %s", mapped ? key_text(hold->claim.file->key) : "a descriptor");
-}
-
-static struct work work_of(const struct counts *counts, const struct file *file)
-{
-	return (struct work){ counts->descriptors, counts->pages[file->index] };
+	const struct host *host = hold->claim.host;
+	struct cache *cache = &caches[host->index];
+	if (chance(50)) {
+		cache->written.pages[hold->claim.file->index]++;
+		TRACE(&host->machine, "writes pages of %s", key_text(hold->claim.file->key));
+		return;
+	}
+	unsigned file = random_below(DATA_FILES);
+	cache->known[host->index][file] = ++cache->written.data[file];
+	TRACE(&host->machine, "writes %s", key_text(data_key(file)));
 }
 
 struct work freshness_written(const struct host *host, const struct file *file)
 {
-	return work_of(&caches[host->index].written, file);
+	const struct cache *cache = &caches[host->index];
+	struct work work = { .pages = cache->written.pages[file->index] };
+	memcpy(work.data, cache->known, sizeof work.data);
+	return work;
+}
+
+static struct work work_pushed(const struct host *host, const struct file *file)
+{
+	const struct counts *pushed = &caches[host->index].pushed;
+	struct work work = freshness_written(host, file);
+	work.pages = pushed->pages[file->index];
+	FOR_EACH_DATA_FILE(data)
+		if (work.data[host->index][data] > pushed->data[data])
+			work.data[host->index][data] = 0;
+	return work;
 }
 
 static void raise_to(uint32_t *count, uint32_t least)
 {
 	*count = *count < least ? least : *count;
+}
+
+static void raise_work(struct work *work, const struct work *least)
+{
+	for (unsigned writer = 0; writer < host_count; writer++)
+		FOR_EACH_DATA_FILE(file)
+			raise_to(&work->data[writer][file], least->data[writer][file]);
+	raise_to(&work->pages, least->pages);
 }
 
 void freshness_owe(const struct hold *hold, struct work work)
@@ -83,8 +120,7 @@ void freshness_owe(const struct hold *hold, struct work work)
 			continue;
 		struct cache *cache = &caches[claim->host->index];
 		struct work *owed = &cache->owed[claim->file->index][claim->class][cell][claim->mode == MODE_WRITE];
-		raise_to(&owed->descriptors, work.descriptors);
-		raise_to(&owed->pages, work.pages);
+		raise_work(owed, &work);
 	}
 }
 
@@ -96,7 +132,7 @@ static void owe_what_is_pushed(struct host *host)
 	FOR_EACH_FILE(file)
 		FOR_EACH_HOLD(hold, file)
 			if (hold->claim.host == host)
-				freshness_owe(hold, work_of(&caches[host->index].pushed, file));
+				freshness_owe(hold, work_pushed(host, file));
 }
 
 static bool pages_are_fenced(const struct host *host, struct file *file)
@@ -125,12 +161,25 @@ static int64_t backing_delay(void)
 	return slow ? random_scale(MS(5), MS(servers_longest_lease())) : random_scale(20, MS(8));
 }
 
+/* A name's notice stands for its file's too, and also travels with no lock. */
+static void push_data(struct host *host, const struct work *work)
+{
+	struct counts *pushed = &caches[host->index].pushed;
+	FOR_EACH_DATA_FILE(file) {
+		if (work->data[host->index][file] <= pushed->data[file])
+			continue;
+		pushed->data[file] = work->data[host->index][file];
+		enum change_kind kind = chance(10) ? CHANGE_NAME : CHANGE_FILE;
+		session_note_change(host->session, kind, data_key(file), machine_clock(&host->machine));
+	}
+}
+
 static void end_publish(void *context)
 {
 	struct publish *publish = context;
 	struct counts *pushed = &caches[publish->host->index].pushed;
 	uint32_t *pages = &pushed->pages[publish->file->index];
-	raise_to(&pushed->descriptors, publish->work.descriptors);
+	push_data(publish->host, &publish->work);
 	if (publish->work.pages > *pages && pages_are_fenced(publish->host, publish->file))
 		drop_pages(publish->host, publish->file);
 	else
@@ -173,6 +222,29 @@ bool freshness_has_refreshed(const struct host *host, uint64_t counter)
 	return counter <= caches[host->index].refreshed;
 }
 
+bool freshness_on_change(void *context, enum change_kind kind, const char *key, int64_t made_by_ms)
+{
+	const struct host *host = context;
+	struct cache *cache = &caches[host->index];
+	CHECK(made_by_ms <= machine_clock(&host->machine), "a change lies in the future");
+	FOR_EACH_DATA_FILE(file)
+		if (kind == CHANGE_EVERYTHING || strcmp(key, data_key(file)) == 0)
+			cache->named_at[file] = ++cache->notices;
+	return true;
+}
+
+static void take_in_data(struct cache *cache, const struct refresh *refresh)
+{
+	FOR_EACH_DATA_FILE(file) {
+		if (!refresh->named_at[file])
+			continue;
+		for (unsigned other = 0; other < MAX_HOSTS; other++)
+			raise_to(&cache->seen[other].data[file], refresh->pushed[other].data[file]);
+		if (cache->named_at[file] == refresh->named_at[file])
+			cache->named_at[file] = 0;
+	}
+}
+
 static void end_refresh(void *context)
 {
 	const struct refresh *refresh = context;
@@ -185,8 +257,8 @@ static void end_refresh(void *context)
 	}
 	if (cache->refreshed < refresh->counter)
 		cache->refreshed = refresh->counter;
+	take_in_data(cache, refresh);
 	for (unsigned other = 0; other < MAX_HOSTS; other++) {
-		raise_to(&cache->seen[other].descriptors, refresh->pushed[other].descriptors);
 		for (unsigned file = 0; file < MAX_FILES; file++)
 			raise_to(&cache->seen[other].pages[file], refresh->pushed[other].pages[file]);
 	}
@@ -200,9 +272,19 @@ void freshness_refresh(struct host *host, void (*done)(void *context, bool worke
 	for (unsigned other = 0; other < MAX_HOSTS; other++)
 		refresh->pushed[other] = caches[other].pushed;
 	struct cache *cache = &caches[host->index];
+	memcpy(refresh->named_at, cache->named_at, sizeof refresh->named_at);
 	if (cache->may_hang && !cache->hung_until && !world.healed && chance(30))
 		cache->hung_until = world.now + random_between(MS(HANG_TIMEOUT_MS / 10), MS(2 * HANG_TIMEOUT_MS));
 	world_schedule(&host->machine, later(backing_delay(), cache->hung_until - world.now), end_refresh, refresh);
+}
+
+void freshness_start(struct host *host)
+{
+	struct cache *cache = &caches[host->index];
+	memset(cache->known, 0, sizeof cache->known);
+	memset(cache->named_at, 0, sizeof cache->named_at);
+	for (unsigned other = 0; other < MAX_HOSTS; other++)
+		cache->seen[other] = caches[other].pushed;
 }
 
 void freshness_forget(struct host *host)
@@ -234,19 +316,39 @@ void freshness_move(struct host *host, const struct moves *moves)
 			move_pages(cache, &before, file->index, moves->to[file->index]->index);
 }
 
-static void check_debt(const struct claim *taker, struct host *giver, struct work owed)
+static void check_pages(const struct claim *taker, struct host *giver, uint32_t owed)
 {
-	const struct cache *source = &caches[giver->index];
-	struct work pushed = work_of(&source->pushed, taker->file);
-	struct work seen = work_of(&caches[taker->host->index].seen[giver->index], taker->file);
-	if (owed.pages > pushed.pages && pages_are_fenced(giver, taker->file))
-		owed.pages = 0;
-	CHECK(owed.descriptors <= pushed.descriptors && owed.pages <= pushed.pages,
-	      "unpublished: %s was granted %s before %s had published its %s", taker->host->machine.name,
-	      key_text(taker->file->key), giver->machine.name, owed.pages > pushed.pages ? "pages" : "descriptors");
-	CHECK(owed.descriptors <= seen.descriptors && owed.pages <= seen.pages,
-	      "stale: %s was granted %s with no refresh since the work of %s", taker->host->machine.name,
+	unsigned file = taker->file->index;
+	uint32_t pushed = caches[giver->index].pushed.pages[file];
+	if (owed > pushed && pages_are_fenced(giver, taker->file))
+		return;
+	CHECK(owed <= pushed, "unpublished: %s was granted %s before %s had published its pages",
+	      taker->host->machine.name, key_text(taker->file->key), giver->machine.name);
+	CHECK(owed <= caches[taker->host->index].seen[giver->index].pages[file],
+	      "stale: %s was granted %s with no refresh since %s wrote its pages", taker->host->machine.name,
 	      key_text(taker->file->key), giver->machine.name);
+}
+
+/* The taker then owes it in turn. */
+static void check_data(const struct claim *taker, const struct host *writer, unsigned file, uint32_t owed)
+{
+	struct cache *cache = &caches[taker->host->index];
+	CHECK(owed <= caches[writer->index].pushed.data[file],
+	      "unpublished: %s was granted %s before %s had published data%u", taker->host->machine.name,
+	      key_text(taker->file->key), writer->machine.name, file);
+	CHECK(owed <= cache->seen[writer->index].data[file],
+	      "stale: %s was granted %s with no refresh of data%u since %s wrote it", taker->host->machine.name,
+	      key_text(taker->file->key), file, writer->machine.name);
+	raise_to(&cache->known[writer->index][file], owed);
+}
+
+static void check_debt(const struct claim *taker, struct host *giver, const struct work *owed)
+{
+	check_pages(taker, giver, owed->pages);
+	for (unsigned writer = 0; writer < host_count; writer++)
+		if (&hosts[writer] != taker->host)
+			FOR_EACH_DATA_FILE(file)
+				check_data(taker, &hosts[writer], file, owed->data[writer][file]);
 }
 
 static void check_debts(const struct claim *taker, struct host *giver)
@@ -259,14 +361,12 @@ static void check_debts(const struct claim *taker, struct host *giver)
 			for (given.mode = MODE_READ; given.mode <= MODE_WRITE; given.mode++) {
 				if (!claims_conflict(&given, taker))
 					continue;
-				struct work owed = caches[giver->index]
-							   .owed[taker->file->index][given.class][cell][given.mode - 1];
-				raise_to(&most.descriptors, owed.descriptors);
-				raise_to(&most.pages, owed.pages);
+				const struct cache *cache = &caches[giver->index];
+				raise_work(&most, &cache->owed[taker->file->index][given.class][cell][given.mode - 1]);
 			}
 		}
 	}
-	check_debt(taker, giver, most);
+	check_debt(taker, giver, &most);
 }
 
 void freshness_check_grant(const struct claim *claim)

@@ -213,6 +213,7 @@ static void configure(struct host *host)
 		.start_publish = start_publish,
 		.granted = calls_on_granted,
 		.check_marker = markers_start_check,
+		.changed = freshness_on_change,
 	};
 }
 
@@ -230,6 +231,7 @@ void host_start(struct host *host)
 		world_schedule(NULL, MS(10), start_again, host);
 		return;
 	}
+	freshness_start(host);
 	host->machine.up = true;
 	host->unmounting = false;
 	host->upgrades = 0;

@@ -20,6 +20,7 @@ simulate = executable(
   'weather.c',
   'world.c',
   authority_sources,
+  files('../../core/change_log.c'),
   cluster_logic_sources,
   session_sources,
   c_args: ['-include', meson.current_source_dir() / 'limits_override.h'],

@@ -115,9 +115,9 @@ static void print_flag(const char *name, bool value)
 
 static void print_op(uint64_t number, const struct op *op)
 {
-	static const char *const kinds[] = { "LOCK",	  "QUERY",   "RETRY",  "CANCEL", "UNLOCK",
-					     "DOWNGRADE", "CLOSING", "ASSERT", "CLAIM",	 "CLAIMED",
-					     "WAITS",	  "CLOSE",   "GOING",  "ANSWER", "MARKER" };
+	static const char *const kinds[] = { "LOCK",	"QUERY",  "RETRY",  "CANCEL",  "UNLOCK", "DOWNGRADE",
+					     "CLOSING", "ASSERT", "CLAIM",  "CLAIMED", "WAITS",	 "CLOSE",
+					     "GOING",	"ANSWER", "MARKER", "CHANGE" };
 	printf("%24sop %" PRIu64 " %s %s %s", "", number, op->kind < COUNT_OF(kinds) ? kinds[op->kind] : "?",
 	       key_text(op->key), op->lock.owner ? lock_text(&op->lock) : "");
 	print_number("call", op->call);
@@ -133,13 +133,15 @@ static void print_op(uint64_t number, const struct op *op)
 	print_number("delegation", op->delegation);
 	print_hex("slots", op->slots);
 	print_number("epoch", op->epoch);
+	print_hex("origin", op->change.origin);
+	print_number("serial", op->change.serial);
 	putchar('\n');
 }
 
 static void print_event(uint64_t number, const struct event *event)
 {
-	static const char *const kinds[] = { "GRANTED",	 "CONFLICT", "FREE",	"REFUSED",  "RECALL",	   "OFFER",
-					     "WITHDRAW", "EDGE",     "ONEHOST", "QUESTION", "CHECK_MARKER" };
+	static const char *const kinds[] = { "GRANTED",	 "CONFLICT", "FREE",	"REFUSED",  "RECALL",	    "OFFER",
+					     "WITHDRAW", "EDGE",     "ONEHOST", "QUESTION", "CHECK_MARKER", "CHANGE" };
 	printf("%24sevent %" PRIu64 " %s %s %s", "", number, event->kind < COUNT_OF(kinds) ? kinds[event->kind] : "?",
 	       key_text(event->key), event->lock.mode ? lock_text(&event->lock) : "");
 	print_number("after", event->after);
@@ -150,6 +152,8 @@ static void print_event(uint64_t number, const struct event *event)
 	print_number("epoch", event->epoch);
 	print_flag("blind", event->blind);
 	print_number("question", event->question);
+	print_hex("origin", event->change.origin);
+	print_number("serial", event->change.serial);
 	if (event->kind == EVENT_EDGE)
 		printf(" %" PRIx64 "/%" PRIu64 " waits for %" PRIx64 "/%" PRIu64, event->edge.session,
 		       event->edge.owner, event->edge.blocker_session, event->edge.blocker_owner);

@@ -50,6 +50,8 @@ static const char *callers_remaining(void)
 static void choose_limits(void)
 {
 	schedule_limits = real_limits;
+	if (chance(30))
+		schedule_limits.changes = random_scale(1, 16);
 	if (world.weather == WEATHER_CALM || chance(70))
 		return;
 	schedule_limits.batch_text = random_scale(64, 512);

@@ -13,6 +13,7 @@ counted = declare_dependency(
   link_with: static_library(
     'counted',
     table_sources,
+    files('../../core/change_log.c'),
     authority_sources,
     session_sources,
     c_args: '-fsanitize-coverage=trace-pc',
@@ -45,6 +46,7 @@ fake_proc = declare_dependency(sources: files('fake_proc.c'), link_args: '-Wl,--
 unit_tests = {
   'authority': [['authority_rig.c', authority_sources], [core]],
   'backing': [[], [support]],
+  'change_log': [[], [core, allocation_faults]],
   'cluster_map': [[], [cluster]],
   'cluster_member': [authority_sources, [cluster]],
   'cost': [['authority_rig.c'], [counted]],

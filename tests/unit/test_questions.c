@@ -12,7 +12,7 @@ static struct mount holder, reader, first, second;
 static void join(struct mount *mount, uint64_t session)
 {
 	rig_join(mount, session);
-	mount->request.features = ALL_FEATURES;
+	mount->request.features = FEATURE_QUESTIONS;
 }
 
 static int setup(void **state)

@@ -33,14 +33,28 @@ static const struct op full_op = {
 	.epoch = 9,
 	.question = 10,
 	.marker = { MARKER_IS_CHANGED, 11 },
+	.change = { CHANGE_NAME, 12, 13, 14 },
 };
 static const struct request full_request = {
 	1,    2,    3,	{ 4, [15] = 5 }, 6, 7, 8, { "host", "/mnt", "v", 9, 15 }, 10, 11, 12, 1, &full_op, 13, 14,
 	true, true, 16,
 };
 static const struct event full_event = {
-	EVENT_CONFLICT, 1, 2, "k", true, MODE_WRITE,	       { 0, { 3, 4 }, CLASS_TREE, MODE_READ, true },
-	true,		5, 6, 7,   true, { 8, 9, 10, 11, 12 }, 13,
+	EVENT_CONFLICT,
+	1,
+	2,
+	"k",
+	true,
+	MODE_WRITE,
+	{ 0, { 3, 4 }, CLASS_TREE, MODE_READ, true },
+	true,
+	5,
+	6,
+	7,
+	true,
+	{ 8, 9, 10, 11, 12 },
+	13,
+	{ CHANGE_FILE, 14, 15, 16 },
 };
 static const struct member members[] = { { 1, "a:1" }, { 2, "" } };
 static const struct witness full_witness = { "host", "/mnt", "v", true, { MARKER_IS_GONE, 1 } };
