@@ -3,6 +3,7 @@
 struct search {
 	const struct lock_party *party;
 	const struct lock_owner *owner; /* NULL if it has nothing */
+	int32_t incarnation;
 	bool (*visit)(void *context, const struct lock_span *span, bool onehost);
 	void *context;
 };
@@ -10,7 +11,11 @@ struct search {
 static bool visit_node(void *context, struct interval *node)
 {
 	const struct search *search = context;
-	return search->visit(search->context, CONTAINER_OF(node, struct lock_span, in_file), false);
+	const struct lock_span *span = CONTAINER_OF(node, struct lock_span, in_file);
+	bool is_own_session = span->holding->owner->party == search->party;
+	if (is_own_session && incarnations_differ(span->holding->incarnation, search->incarnation))
+		return false;
+	return search->visit(search->context, span, false);
 }
 
 static bool each_of_other_owners(struct interval *tree, struct range range, struct search *search)
@@ -35,7 +40,8 @@ bool conflict_each(const struct lock_file *file, const struct lock_party *party,
 {
 	if (class_is_guard(lock->class))
 		return false;
-	struct search search = { party, lock_owner_find(party, lock->class, lock->owner), visit, context };
+	struct search search = { party, lock_owner_find(party, lock->class, lock->owner), lock->incarnation, visit,
+				 context };
 	if ((lock->onehost || file->onehost_count) && each_other_host(file, lock, &search))
 		return true;
 	struct interval *const *trees = file->spans[lock->class];
@@ -64,7 +70,8 @@ static void prefer_lower_reader(const struct lock_file *file, const struct lock_
 {
 	struct range below = { lock->range.first, finding->span->in_file.range.first - 1 };
 	struct finding lower = { .stands = finding->stands, .context = finding->context };
-	struct search search = { party, lock_owner_find(party, lock->class, lock->owner), is_lasting, &lower };
+	struct search search = { party, lock_owner_find(party, lock->class, lock->owner), lock->incarnation, is_lasting,
+				 &lower };
 	if (below.first <= below.last && each_of_other_owners(file->spans[lock->class][0], below, &search))
 		*finding = lower;
 }
@@ -79,7 +86,7 @@ enum conflict_kind conflict_find(const struct lock_file *file, const struct lock
 	if (lasting && !finding.onehost && lock->mode == MODE_WRITE)
 		prefer_lower_reader(file, party, lock, &finding);
 	ret_conflict->holding = finding.span->holding;
-	ret_conflict->lock = finding.onehost ? (struct lock){ 0, WHOLE_FILE, lock->class, MODE_WRITE, true }
+	ret_conflict->lock = finding.onehost ? (struct lock){ 0, WHOLE_FILE, lock->class, MODE_WRITE, true, 0 }
 					     : lock_around_span(finding.span);
 	ret_conflict->lock.owner = 0;
 	ret_conflict->lock.onehost = finding.onehost;

@@ -42,7 +42,14 @@ struct lock {
 	enum lock_class class;
 	enum lock_mode mode;
 	bool onehost; /* to other sessions, this is a write lock on the whole file */
+	/* A path key may stand for a removed file and its successor. If not 0, this says which, within one session. */
+	int32_t incarnation;
 };
+
+static inline bool incarnations_differ(int32_t a, int32_t b)
+{
+	return a != 0 && b != 0 && a != b;
+}
 
 /* For people to read. The strings are printable UTF-8 (see text_escape), or NULL. */
 struct lock_label {

@@ -18,6 +18,8 @@ int lock_queue_add(struct lock_queue *queue, struct lock_wait *wait)
 	queue->hull.first = earlier(queue->hull.first, wait->lock.range.first);
 	queue->hull.last = later(queue->hull.last, wait->lock.range.last);
 	queue->classes |= 1U << wait->lock.class;
+	if (queue->waits && queue->waits->lock.incarnation != wait->lock.incarnation)
+		queue->has_incarnations = true;
 	queue->brief_count += wait->brief;
 
 	struct lock_wait *older = queue->waits ? queue->waits->prev : NULL;
@@ -38,6 +40,8 @@ void lock_queue_remove(struct lock_queue *queue, struct lock_wait *wait)
 
 static bool would_block_the_rest(const struct lock_queue *queue, const struct lock_wait *wait)
 {
+	if (queue->has_incarnations)
+		return false;
 	return wait->lock.mode == MODE_WRITE && range_contains(wait->lock.range, queue->hull) &&
 	       queue->classes == 1U << wait->lock.class && queue->brief_count == 0 && wait->owner->wait_count == 1;
 }

@@ -23,6 +23,7 @@ struct lock_queue {
 	/* Summaries that let a handoff stop early. They may overstate, and are reset when the queue empties. */
 	struct range hull;
 	uint8_t classes;
+	bool has_incarnations; /* several */
 	uint32_t brief_count;
 };
 

@@ -130,6 +130,10 @@ static struct lock_holding *get_holding(struct lock_file *file, struct lock_part
 		lock_owner_put(owner);
 		return NULL;
 	}
+	if (!holding->spans)
+		holding->incarnation = lock->incarnation;
+	if (holding->incarnation != lock->incarnation)
+		holding->incarnation = 0;
 	if (holding->only_tag != tag)
 		holding->only_tag = 0;
 	file->onehost_count += lock->onehost && !holding->onehost;
@@ -347,8 +351,8 @@ bool lock_holding_covers(const struct lock_holding *holding, struct range range,
 struct lock lock_of_span(const struct lock_span *span)
 {
 	const struct lock_owner *owner = span->holding->owner;
-	return (struct lock){ owner->name.id, span->in_holding.range, owner->name.class, span->mode,
-			      span->holding->onehost };
+	return (struct lock){ owner->name.id, span->in_holding.range, owner->name.class,
+			      span->mode,     span->holding->onehost, span->holding->incarnation };
 }
 
 struct lock lock_around_span(const struct lock_span *span)

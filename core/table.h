@@ -44,6 +44,7 @@ struct lock_holding {
 	size_t *account;   /* counts its spans, if not NULL */
 	uint64_t only_tag; /* the tag of every span, or 0 if they may differ */
 	bool onehost;
+	int32_t incarnation; /* of every span, or 0 if they may differ */
 
 	/* The user's to set. */
 	int32_t pid;

@@ -172,6 +172,7 @@ static const struct wire_field op_fields[] = {
 	FIELD("start", lock.range.first, OFFSET),
 	FIELD("end", lock.range.last, OFFSET),
 	FIELD("onehost", lock.onehost, WIRE_FLAG),
+	FIELD("incarnation", lock.incarnation, WIRE_PID),
 	FIELD("pid", label.pid, WIRE_PID),
 	FIELD("command", label.command, LABEL),
 	FIELD("path", label.path, LABEL),

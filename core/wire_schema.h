@@ -14,7 +14,7 @@ enum wire_type {
 	WIRE_PROTOCOL, /* stored nowhere: always WIRE_VERSION */
 	WIRE_FLAG,     /* bool */
 	WIRE_NUMBER,   /* int64_t or uint64_t, from 0 to `limit` */
-	WIRE_PID,      /* int32_t */
+	WIRE_PID,      /* int32_t, not negative */
 	WIRE_ID,       /* uint64_t, in hex */
 	WIRE_PROOF,    /* PROOF_BYTES, in hex */
 	WIRE_CHOICE,   /* an enum, as one of `limit` names */

@@ -24,7 +24,8 @@ static int call_guard(struct lock_client *client, const struct key_rename *renam
 					    .action = action,
 					    .key = key,
 					    .lock = { rename->guard_owner, WHOLE_FILE,
-						      rename->directory ? CLASS_TREE : CLASS_NAME, MODE_WRITE, false },
+						      rename->directory ? CLASS_TREE : CLASS_NAME, MODE_WRITE, false,
+						      0 },
 					    .handle = GUARD_HANDLE,
 					    .done = guard_call_done,
 				    } };

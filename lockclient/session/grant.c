@@ -18,8 +18,12 @@ bool grant_weakens(const struct lock_holding *holding, const struct lock *lock)
 bool grant_is_covered(const struct session *session, const struct lock_call *call)
 {
 	const struct lock *lock = &call->lock;
-	return call->action == CALL_LOCK &&
-	       lock_holding_covers(holding_for(session, call->state.key, lock), lock->range, lock->mode);
+	const struct lock_holding *holding = holding_for(session, call->state.key, lock);
+	if (call->action != CALL_LOCK || !holding)
+		return false;
+	/* Otherwise the mirror's holding would come to stand for both files, and the server's for one. */
+	bool is_same_file = !holding->incarnation || holding->incarnation == lock->incarnation;
+	return is_same_file && lock_holding_covers(holding, lock->range, lock->mode);
 }
 
 /* Puts the lock in the mirror, and finishes the call. Returns 0, or -ENOLCK with nothing done. */

@@ -60,8 +60,9 @@ static bool contradicts(const struct key *key, struct peer *peer, const struct l
 
 static bool delegation_contradicts(const struct key *key, struct peer *peer, enum lock_mode delegation)
 {
-	return delegation && (contradicts(key, peer, &(struct lock){ 0, WHOLE_FILE, CLASS_FCNTL, delegation, false }) ||
-			      contradicts(key, peer, &(struct lock){ 0, WHOLE_FILE, CLASS_FLOCK, delegation, false }));
+	return delegation &&
+	       (contradicts(key, peer, &(struct lock){ 0, WHOLE_FILE, CLASS_FCNTL, delegation, false, 0 }) ||
+		contradicts(key, peer, &(struct lock){ 0, WHOLE_FILE, CLASS_FLOCK, delegation, false, 0 }));
 }
 
 static int restore_lock(struct authority *authority, struct key *key, struct peer *peer, const struct op *op)

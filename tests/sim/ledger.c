@@ -43,7 +43,7 @@ struct lock lock_of_claim(const struct claim *claim)
 {
 	int last = 31 - __builtin_clz(claim->cells);
 	struct range range = { __builtin_ctz(claim->cells), last == CELLS - 1 ? INT64_MAX : last };
-	return (struct lock){ claim->owner, range, claim->class, claim->mode, claim->file->onehost };
+	return (struct lock){ claim->owner, range, claim->class, claim->mode, claim->file->onehost, 0 };
 }
 
 unsigned cells_of_range(struct range range)

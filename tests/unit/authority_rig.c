@@ -125,13 +125,15 @@ void rig_park(struct mount *mount)
 struct op rig_lock(const char *key, enum lock_mode mode, enum wait_style wait)
 {
 	return (struct op){
-		.kind = OP_LOCK, .key = key, .lock = { 1, WHOLE_FILE, CLASS_FCNTL, mode, false }, .wait = wait
+		.kind = OP_LOCK, .key = key, .lock = { 1, WHOLE_FILE, CLASS_FCNTL, mode, false, 0 }, .wait = wait
 	};
 }
 
 struct op rig_unlock(const char *key)
 {
-	return (struct op){ .kind = OP_UNLOCK, .key = key, .lock = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_NONE, false } };
+	return (struct op){ .kind = OP_UNLOCK,
+			    .key = key,
+			    .lock = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_NONE, false, 0 } };
 }
 
 bool rig_got(const struct mount *mount, enum event_kind kind)

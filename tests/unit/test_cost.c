@@ -147,7 +147,7 @@ static void call_locally(struct session *session, enum call_action action, int k
 {
 	struct lock_call call = { .action = action,
 				  .key = key_number(key),
-				  .lock = { owner, { byte, byte }, CLASS_FCNTL, MODE_WRITE, false },
+				  .lock = { owner, { byte, byte }, CLASS_FCNTL, MODE_WRITE, false, 0 },
 				  .handle = owner };
 	assert_int_equal(session_submit(session, &call, 1), CALL_PENDING);
 	assert_ptr_equal(session_next_finished(session), &call);

@@ -24,8 +24,9 @@ static void fill(struct scene *scene, uint64_t seed)
 	bool mixed = seeded_below(&seed, 2);
 	for (struct lock_wait *wait = scene->waits; wait < scene->waits + WAITS; wait++) {
 		wait->party = &scene->parties[seeded_below(&seed, 2)];
-		wait->lock = (struct lock){ seeded_below(&seed, 6), WHOLE_FILE, CLASS_FCNTL, MODE_WRITE, false };
+		wait->lock = (struct lock){ seeded_below(&seed, 6), WHOLE_FILE, CLASS_FCNTL, MODE_WRITE, false, 0 };
 		wait->lock.mode -= seeded_below(&seed, 3) == 0;
+		wait->lock.incarnation = mixed ? (int32_t)seeded_below(&seed, 3) : 0;
 		wait->since_ms = seeded_below(&seed, 5);
 		wait->brief = mixed && seeded_below(&seed, 10) == 0;
 		if (mixed && seeded_below(&seed, 10) == 0)
@@ -96,11 +97,34 @@ static void stopping_early_answers_the_same_waits_as_a_full_pass(void **state)
 	assert_true(short_passes > 100);
 }
 
+static bool is_free(struct scene *scene, unsigned party, uint64_t owner, int32_t incarnation)
+{
+	struct lock lock = { owner, WHOLE_FILE, CLASS_FCNTL, MODE_WRITE, false, incarnation };
+	struct conflict conflict;
+	return conflict_find(&scene->file, &scene->parties[party], &lock, NULL, NULL, &conflict) == CONFLICT_NONE;
+}
+
+static void a_successor_is_free_only_in_the_holders_session(void **state)
+{
+	struct scene scene = { 0 };
+	struct lock held = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_WRITE, false, 7 };
+	assert_int_equal(lock_table_raise(&scene.table, &scene.file, &scene.parties[0], &held), 0);
+	assert_true(is_free(&scene, 0, 2, 8));
+	assert_false(is_free(&scene, 0, 2, 7));
+	assert_false(is_free(&scene, 0, 2, 0));
+	assert_false(is_free(&scene, 1, 2, 8));
+	held.incarnation = 8;
+	assert_int_equal(lock_table_raise(&scene.table, &scene.file, &scene.parties[0], &held), 0);
+	assert_false(is_free(&scene, 0, 2, 7));
+	assert_false(is_free(&scene, 0, 2, 8));
+	empty(&scene);
+}
+
 static void a_wait_short_of_memory_is_not_queued(void **state)
 {
 	struct lock_party party = { 0 };
 	struct lock_queue queue = { 0 };
-	struct lock_wait wait = { .lock = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_READ, false }, .party = &party };
+	struct lock_wait wait = { .lock = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_READ, false, 0 }, .party = &party };
 	long spared = 0;
 	for (;; spared++) {
 		allocations_fail_after(spared, false);
@@ -122,6 +146,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(waits_are_in_order_of_age_and_then_of_arrival),
 		cmocka_unit_test(stopping_early_answers_the_same_waits_as_a_full_pass),
+		cmocka_unit_test(a_successor_is_free_only_in_the_holders_session),
 		cmocka_unit_test(a_wait_short_of_memory_is_not_queued),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -17,7 +17,7 @@
 static const struct op full_op = {
 	.kind = OP_ASSERT,
 	.key = "v:path:/a",
-	.lock = { UINT64_MAX, { 3, INT64_MAX }, CLASS_FCNTL, MODE_WRITE, true },
+	.lock = { UINT64_MAX, { 3, INT64_MAX }, CLASS_FCNTL, MODE_WRITE, true, 15 },
 	.label = { 4, "caf\xc3\xa9", "/a \"b\"\\x0a" },
 	.call = 5,
 	.wait = WAIT_POLL,
@@ -46,7 +46,7 @@ static const struct event full_event = {
 	"k",
 	true,
 	MODE_WRITE,
-	{ 0, { 3, 4 }, CLASS_TREE, MODE_READ, true },
+	{ 0, { 3, 4 }, CLASS_TREE, MODE_READ, true, 0 },
 	true,
 	5,
 	6,
