@@ -25,6 +25,7 @@ enum change_kind {
 	CHANGE_EVERYTHING, /* with no key: any file or name may have changed */
 	CHANGE_FILE,	   /* its data or attributes */
 	CHANGE_NAME,	   /* with path keys: the file or directory that had this name has lost it */
+	CHANGE_TREE,	   /* the same, and it took what was below it along */
 };
 
 /* A notice of a change. Its key is that of its op or event. */
@@ -38,7 +39,7 @@ struct change {
 /* Whether the notice also travels with no lock. */
 static inline bool change_is_urgent(enum change_kind kind)
 {
-	return kind == CHANGE_NAME;
+	return kind == CHANGE_NAME || kind == CHANGE_TREE;
 }
 
 /* What a mount found when it looked for its volume's marker. */

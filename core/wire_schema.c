@@ -57,6 +57,7 @@ static const char *const change_kinds[] = {
 	[CHANGE_EVERYTHING] = "everything",
 	[CHANGE_FILE] = "file",
 	[CHANGE_NAME] = "name",
+	[CHANGE_TREE] = "tree",
 };
 static const char *const marker_states[] = {
 	[MARKER_IS_UNKNOWN] = "unknown",

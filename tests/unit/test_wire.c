@@ -248,6 +248,7 @@ static void the_fullest_batch_fits(void **state)
 	memset(quotes, '"', sizeof quotes - 1);
 	for (size_t i = 0; i < LIMIT_BATCH; i++) {
 		ops[i] = full_op;
+		ops[i].change = (struct change){ 0 }; /* an op has either a lock or this, which is shorter */
 		ops[i].key = quotes;
 		ops[i].call = ops[i].epoch = ops[i].waited_ms = INT64_C(1) << 53;
 		ops[i].lock.range.first = INT64_MAX;
