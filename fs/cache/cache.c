@@ -13,6 +13,7 @@ void cache_init(struct cache *cache, const struct cache_setup *setup)
 		.refresh.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.pages.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.dirty.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.late_errors.mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
 	dentries_init(cache);
 }

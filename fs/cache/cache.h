@@ -29,6 +29,7 @@ struct freshness {
 /* During a scan of many files, the kernel may cache each only briefly, so that a refresh has few to revoke. */
 enum cache_term { TERM_FULL, TERM_BRIEF, TERMS };
 enum { REVALIDATION_SLOTS = 251, WATCHED_APPENDERS = 8 };
+enum { KNOWN_WRITERS = 4 };
 
 struct cache {
 	struct cache_setup setup; /* constant */
@@ -79,6 +80,12 @@ struct cache {
 		pthread_mutex_t mutex;
 		LIST_HEAD(, cached_handle) list; /* mutex */
 	} dirty;
+
+	struct cache_late_errors {
+		atomic_size_t count; /* changed under the mutex */
+		pthread_mutex_t mutex;
+		LIST_HEAD(, cached_handle) list; /* those that no unlock has reported; mutex */
+	} late_errors;
 };
 
 /* Every node of the tree is one of these. */
@@ -89,6 +96,7 @@ struct cached_node {
 	bool sizing;		      /* a grant is checking it; the refresh's mutex */
 	atomic_uint overdue_tasks;    /* of kernel_try_on, that have outlasted their wait and have yet to end */
 	atomic_uint misplaced_writes; /* whose pages have yet to be dropped */
+	_Atomic off_t cached_end;     /* the kernel has no page from here on; see uncached.c */
 
 	struct node_attributes {
 		uint64_t revocations; /* it has an entry while their count stays this; both: the dentries' mutex */
@@ -117,14 +125,24 @@ struct cached_handle {
 	atomic_ullong refreshed; /* the generation in which the backing's cache of it was last refreshed */
 	atomic_ullong appended;	 /* the generation of its last append */
 	unsigned drops_wanted;	 /* node_pages.drops_wanted at its open; constant */
+	bool is_uncached;	 /* it was opened with FOPEN_DIRECT_IO; constant */
 
 	struct handle_writes {
 		atomic_ullong done, published;
 		atomic_bool listed;
-		atomic_int error;		 /* of a publish, until close or fsync reports it */
 		pthread_mutex_t publishing;	 /* held across the backing's call */
 		LIST_ENTRY(cached_handle) entry; /* the dirty handles' mutex */
 	} writes;
+
+	struct handle_late_error {
+		atomic_int error;	/* until close or fsync reports it; changed under the late errors' mutex */
+		atomic_int last_thread; /* that wrote */
+
+		int32_t writers[KNOWN_WRITERS]; /* processes; a ring. This and the rest: the late errors' mutex */
+		size_t writer_count;
+		bool listed, closed;
+		LIST_ENTRY(cached_handle) entry;
+	} late;
 };
 
 static inline struct cached_node *cached_node_of(struct node *node)

@@ -1,5 +1,6 @@
 #include "fs/cache/dirty.h"
 
+#include "fs/cache/late_error.h"
 #include "support/syscall.h"
 
 #include <stdlib.h>
@@ -66,9 +67,9 @@ int dirty_publish(struct cache *cache, struct handle *handle)
 	pthread_mutex_lock(&writes->publishing);
 	uint64_t done = writes->done;
 	bool is_published = done == writes->published;
-	int r = is_published ? writes->error : cache->setup.policy->publish(handle->fd);
+	int r = is_published ? 0 : cache->setup.policy->publish(handle->fd);
 	if (r < 0)
-		writes->error = r;
+		late_error_record(cache, handle, r);
 	writes->published = done;
 	cache->dirty.publishes++;
 	unlist_if_clean(&cache->dirty, cached_handle_of(handle));
@@ -78,11 +79,9 @@ int dirty_publish(struct cache *cache, struct handle *handle)
 
 int dirty_publish_and_report(struct cache *cache, struct handle *handle)
 {
-	struct handle_writes *writes = &cached_handle_of(handle)->writes;
-	if (writes->done == 0)
-		return 0;
-	int r = dirty_publish(cache, handle);
-	return first_error(r, atomic_exchange(&writes->error, 0));
+	bool was_written = cached_handle_of(handle)->writes.done > 0;
+	int r = was_written ? dirty_publish(cache, handle) : 0;
+	return first_error(r, late_error_peek(handle));
 }
 
 int dirty_each(struct cache *cache, struct node *node, int (*act)(void *context, struct handle *handle), void *context)

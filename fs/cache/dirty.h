@@ -16,9 +16,9 @@ int dirty_each(struct cache *cache, struct node *node, int (*act)(void *context,
 
 /* These wait for the backing, and return 0 or the first error. */
 
-/* The handle keeps a failure, for its close or fsync. */
+/* The handle keeps a failure for its writer; see late_error.h. */
 int dirty_publish(struct cache *cache, struct handle *handle);
 /* Every dirty handle of the node or, with NULL, of the mount. */
 int dirty_publish_all(struct cache *cache, struct node *node);
-/* For close and fsync: it also reports, and forgets, the failure of an earlier publish. */
+/* For close and fsync: it also returns an earlier failure that the handle still keeps. */
 int dirty_publish_and_report(struct cache *cache, struct handle *handle);

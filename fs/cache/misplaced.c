@@ -46,11 +46,11 @@ static void drop_and_resize(struct cache *cache, struct node *node, off_t unused
 	} while (atomic_fetch_sub(waiting, served) > served);
 }
 
-void misplaced_after_reply(struct cache *cache, const struct misplaced_write *write)
+void misplaced_after_reply(struct cache *cache, struct node *node)
 {
-	bool has_thread = cached_node_of(write->node)->misplaced_writes++ > 0;
+	bool has_thread = cached_node_of(node)->misplaced_writes++ > 0;
 	if (has_thread)
 		return;
-	if (kernel_run_on(cache, write->node, drop_and_resize, 0) < 0)
-		drop_and_resize(cache, write->node, 0);
+	if (kernel_run_on(cache, node, drop_and_resize, 0) < 0)
+		drop_and_resize(cache, node, 0);
 }

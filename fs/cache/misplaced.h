@@ -12,7 +12,7 @@ struct misplaced_write {
 	ssize_t result; /* the count or -errno */
 };
 
-/* The first drops what it can before the reply, within a bounded wait. The second drops the rest. The caller keeps a
- * reference to the node across the reply. */
+/* The first drops what it can before the reply, within a bounded wait. The second drops the rest, and renews the size.
+ * The caller keeps a reference to the node across the reply. */
 void misplaced_before_reply(struct cache *cache, const struct misplaced_write *write);
-void misplaced_after_reply(struct cache *cache, const struct misplaced_write *write);
+void misplaced_after_reply(struct cache *cache, struct node *node);

@@ -1,6 +1,7 @@
 #include "fs/cache/pages.h"
 
 #include "fs/cache/kernel.h"
+#include "fs/cache/uncached.h"
 #include "support/syscall.h"
 
 #include <assert.h>
@@ -91,6 +92,7 @@ void pages_open(struct cache *cache, struct handle *handle, const struct stat *a
 	bool may_be_successor = !was_closed && file_changed && !cache->setup.policy->has_identity;
 	bool is_read_only = (handle->flags & O_ACCMODE) == O_RDONLY;
 	info->direct_io = may_be_successor && is_read_only && cache->kernel.maps_uncached;
+	uncached_open(cache, handle, info);
 }
 
 /* Needs the mutex. */

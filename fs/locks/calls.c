@@ -1,12 +1,14 @@
 /* What each of FUSE's lock requests, and each close, asks of the lock client. */
 #include "core/container_of.h"
 #include "core/timing.h"
+#include "fs/cache/late_error.h"
 #include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
 #include "fs/locks/loss.h"
 #include "fs/locks/publish.h"
 #include "fs/locks/request.h"
 #include "support/clock.h"
+#include "support/syscall.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -17,14 +19,16 @@ static void start_release(struct locks *locks, fuse_req_t request, struct handle
 			  int error)
 {
 	struct node_locks *file = node_locks_of(handle->node);
-	if (error == 0 && file->unreported)
-		error = atomic_exchange(&file->unreported, 0);
 	bool has_no_locks = !file->has_key;
 	bool is_fcntl = call->lock.class == CLASS_FCNTL;
-	if (has_no_locks || (is_fcntl && holder_has_successor(locks, handle->node, call->lock.owner)))
-		fuse_reply_err(request, -error);
-	else
+	if (!has_no_locks && !(is_fcntl && holder_has_successor(locks, handle->node, call->lock.owner))) {
 		lock_request_start(locks, request, handle, call, error);
+		return;
+	}
+	struct publisher publisher = publisher_of(request, handle, call);
+	if (call->action == CALL_UNLOCK)
+		error = first_error(error, publish_take_error(locks, &publisher));
+	fuse_reply_err(request, -error);
 }
 
 static void start_lock_call(struct locks *locks, fuse_req_t request, struct handle *handle,
@@ -117,6 +121,8 @@ void locks_flush(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 		.action = CALL_FLUSH,
 		.lock = { .owner = info->lock_owner, .range = WHOLE_FILE, .class = CLASS_FCNTL },
 	};
+	if (result < 0)
+		result = late_error_take_for_close(locks->cache, handle, process_of_thread(fuse_req_ctx(request)->pid));
 	/* One ENOSYS would stop the kernel from ever sending FLUSH again. */
 	start_release(locks, request, handle, &call, result == -ENOSYS ? -EIO : result);
 }
@@ -172,7 +178,7 @@ static bool submit_release(struct locks *locks, struct node *node, struct holder
 			return r == CALL_PENDING;
 		file_key_end(locks, holder->release_key);
 		holder->release_key = NULL;
-		(void)publish_for_call(locks, node, call);
+		(void)publish_for_call(locks, node, call, NULL);
 	}
 }
 
@@ -192,6 +198,7 @@ void locks_release(struct locks *locks, struct handle *handle)
 	struct holder *holder = handle_locks_of(handle)->holder;
 	if (holder)
 		release_holder(locks, handle, holder);
+	late_error_close(locks->cache, handle);
 	struct node_locks *file = node_locks_of(handle->node);
 	bool was_last = --file->handles == 0;
 	if (was_last && file->has_key)

@@ -17,7 +17,7 @@ struct locked_node {
 		atomic_uint handles;
 		atomic_bool has_key;
 		atomic_uint lost_marks;	 /* while not 0, its mapped pages are not written back */
-		atomic_int unreported;	 /* the error of a publish that no caller was waiting for */
+		atomic_int unreported;	 /* publish_within's result, on its way to the caller */
 		atomic_llong gave_up_ms; /* when a write-back last failed for doubt */
 		atomic_bool publishing_for_doubt;
 
@@ -72,7 +72,7 @@ void locks_getlk(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 void locks_setlk(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, const struct flock *range,
 		 bool blocking);
 void locks_flock(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, int operation);
-/* The last step of FLUSH. `result`, 0 or -errno, is that of the steps before. */
+/* The last step of FLUSH. `result`, 0 or -errno, is that of the handle's publish, which only a writer gets. */
 void locks_flush(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, int result);
 /* For a getxattr of STATUS_XATTR. It waits for a check of the backing. */
 void locks_reply_status(struct locks *locks, fuse_req_t request, struct node *node, size_t size);

@@ -3,10 +3,13 @@
 #include "core/container_of.h"
 #include "fs/cache/dirty.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/late_error.h"
 #include "fs/cache/pages.h"
 #include "fs/locks/keys.h"
 #include "support/log.h"
 #include "support/syscall.h"
+
+#include <fcntl.h>
 
 /* The kernel writes mapped pages back before it sends a FLUSH. Doing it again would drop the cache, and would make
  * the close wait for any I/O on the file that is waiting in the fence. */
@@ -40,10 +43,47 @@ static int reported(struct locks *locks, struct node *node, int result)
 		return 0;
 	locks->failed_publishes++;
 	char *path = node ? node_volume_path(locks->tree, node) : NULL;
-	log_error("writes made under the lock on %s may not have reached the backing: %s", path ? path : "a file",
+	const char *which = node && node_locks_of(node)->has_key ? "made under the lock on" : "to";
+	log_error("writes %s %s may not have reached the backing: %s", which, path ? path : "a file",
 		  strerror(-result));
 	free(path);
 	return fit_for_lock_call(result);
+}
+
+struct publisher publisher_of(fuse_req_t request, const struct handle *handle, const struct lock_call *call)
+{
+	return (struct publisher){
+		.handle = call->action == CALL_FLUSH ? 0 : handle->id,
+		.thread = fuse_req_ctx(request)->pid,
+		.may_have_stored = (handle->flags & O_ACCMODE) == O_RDWR,
+	};
+}
+
+int publish_take_error(struct locks *locks, const struct publisher *publisher)
+{
+	if (!late_error_any(locks->cache))
+		return 0;
+	int r = late_error_take_for_unlock(locks->cache, publisher->handle, process_of_thread(publisher->thread));
+	return r < 0 ? fit_for_lock_call(r) : 0;
+}
+
+/* The handle keeps a failure for its writer, so it is no concern of whoever set the publish off. */
+static int publish_handle(void *context, struct handle *handle)
+{
+	struct locks *locks = context;
+	reported(locks, handle->node, dirty_publish(locks->cache, handle));
+	return 0;
+}
+
+/* Those of the node or, with NULL, of the mount. It fails only if it could not try. */
+static int publish_handles(struct locks *locks, struct node *node)
+{
+	return reported(locks, node, dirty_each(locks->cache, node, publish_handle, locks));
+}
+
+static int publish_pages(struct locks *locks, struct node *node)
+{
+	return reported(locks, node, pages_write_back(locks->cache, node));
 }
 
 bool publish_needs_kernel(struct node *node, const struct lock_call *call)
@@ -52,37 +92,43 @@ bool publish_needs_kernel(struct node *node, const struct lock_call *call)
 }
 
 /* The pages go first, as their write-back makes a descriptor dirty. */
-int publish_for_call(struct locks *locks, struct node *node, struct lock_call *call)
+int publish_for_call(struct locks *locks, struct node *node, struct lock_call *call, const struct publisher *publisher)
 {
 	bool has_pages = has_pages_to_write(node, call);
 	call->published = has_pages ? call->needs : PUBLISHED_ALL;
-	int r = has_pages && call->needs == PUBLISHED_ALL ? pages_write_back(locks->cache, node) : 0;
-	return reported(locks, node, first_error(r, dirty_publish_all(locks->cache, NULL)));
+	int stored = has_pages && call->needs == PUBLISHED_ALL ? publish_pages(locks, node) : 0;
+	int r = publish_handles(locks, NULL);
+	if (!publisher)
+		return r;
+	/* Mappings share their pages, and the kernel does not tell whose stores a write-back holds. */
+	if (publisher->may_have_stored)
+		r = first_error(stored, r);
+	return first_error(publish_take_error(locks, publisher), r);
 }
 
 static void publish_unattended(struct cache *cache, struct node *node, off_t unused)
 {
 	int r = pages_write_back(cache, node);
-	r = first_error(r, dirty_publish_all(cache, NULL));
-	if (r < 0)
-		node_locks_of(node)->unreported = fit_for_lock_call(r);
+	node_locks_of(node)->unreported = first_error(r, dirty_publish_all(cache, NULL));
 }
 
-int publish_within(struct locks *locks, struct node *node, struct lock_call *call, int64_t patience_ms)
+int publish_within(struct locks *locks, struct node *node, struct lock_call *call, const struct publisher *publisher,
+		   int64_t patience_ms)
 {
 	if (!kernel_try_on(locks->cache, node, publish_unattended, 0, patience_ms))
 		return -ENOLCK;
+	int r = atomic_exchange(&node_locks_of(node)->unreported, 0);
+	reported(locks, NULL, r);
+	if (r == -ENOMEM)
+		return -ENOLCK;
 	call->published = PUBLISHED_ALL;
-	return reported(locks, node, atomic_exchange(&node_locks_of(node)->unreported, 0));
+	return publish_take_error(locks, publisher);
 }
 
-/* A descriptor keeps its own error, for its close or fsync. */
 static void publish_file(struct locks *locks, struct node *node)
 {
-	int r = pages_write_back(locks->cache, node);
-	r = reported(locks, node, first_error(r, dirty_publish_all(locks->cache, node)));
-	if (r < 0)
-		node_locks_of(node)->unreported = r;
+	publish_pages(locks, node);
+	publish_handles(locks, node);
 }
 
 /* For when memory is too short to tell which files need it. */
@@ -131,7 +177,7 @@ static void run_key_publish(struct job *job)
 	if (publish->incomplete)
 		publish_everything(locks);
 	else
-		reported(locks, NULL, dirty_publish_all(locks->cache, NULL));
+		publish_handles(locks, NULL);
 	lock_client_published(locks->client, publish->text);
 	free(publish->nodes);
 	free(publish);
@@ -165,7 +211,7 @@ static void run_doubt_publish(struct job *job)
 		node_locks_of(publish->node)->publishing_for_doubt = false;
 		node_unref(locks->tree, publish->node);
 	} else {
-		reported(locks, publish->handle->node, dirty_publish(locks->cache, publish->handle));
+		publish_handle(locks, publish->handle);
 		handle_locks_of(publish->handle)->publishing_for_doubt = false;
 		handle_unref(locks->tree, publish->handle);
 	}

@@ -22,6 +22,7 @@ struct lock_request {
 	fuse_req_t fuse;
 	struct handle *handle; /* the kernel keeps it until the reply, and no longer */
 	uint64_t suspicions;   /* the cache's count when the request came */
+	struct publisher publisher;
 	atomic_bool interrupted;
 
 	/* The submitter's, until the client has taken the call. */
@@ -74,6 +75,14 @@ static void reply_error(fuse_req_t fuse, enum call_action action, int result)
 	fuse_reply_err(fuse, is_lock_call && result == -ENOMEM ? ENOLCK : -result);
 }
 
+/* A close counts as an unlock if locks were taken through its handle. */
+static bool is_unlock(const struct lock_request *request)
+{
+	if (request->call.action == CALL_FLUSH)
+		return handle_locks_of(request->handle)->holder != NULL;
+	return request->call.action == CALL_UNLOCK;
+}
+
 static void finish(struct lock_request *request, int result)
 {
 	const struct lock_call *call = &request->call;
@@ -82,6 +91,8 @@ static void finish(struct lock_request *request, int result)
 	if (result < 0 && request->refresh.cache)
 		refresh_withdraw(&request->refresh);
 	census_note_release(request->locks);
+	if (is_unlock(request))
+		result = first_error(publish_take_error(request->locks, &request->publisher), result);
 	result = first_error(request->error, result);
 	if (call->action != CALL_FLUSH && handle_locks_of(request->handle)->lost)
 		result = -EIO;
@@ -122,7 +133,7 @@ static void publish_for_downgrade(struct job *job)
 	struct locks *locks = request->locks;
 	struct grant_publish *publish = &request->downgrade;
 	struct lock_call stand_in = { .action = CALL_LOCK, .needs = publish->level }; /* the call is the client's */
-	publish->result = publish_for_call(locks, publish->node, &stand_in);
+	publish->result = publish_for_call(locks, publish->node, &stand_in, &request->publisher);
 	node_unref(locks->tree, publish->node);
 	lock_client_refreshed(locks->client, &request->call);
 	unref(request);
@@ -225,8 +236,9 @@ static void publish_and_submit(struct job *job)
 	struct lock_request *request = CONTAINER_OF(job, struct lock_request, publish);
 	struct node *node = request->handle->node;
 	struct lock_call *call = &request->call;
-	int r = is_upgrading_try(call) ? publish_within(request->locks, node, call, time_left_ms(call))
-				       : publish_for_call(request->locks, node, call);
+	int r = is_upgrading_try(call)
+			? publish_within(request->locks, node, call, &request->publisher, time_left_ms(call))
+			: publish_for_call(request->locks, node, call, &request->publisher);
 	if (!is_upgrading_try(call))
 		start_timeout(request); /* that publish had no deadline */
 	if (r < 0 && call->action == CALL_LOCK) {
@@ -288,6 +300,7 @@ void lock_request_start(struct locks *locks, fuse_req_t fuse, struct handle *han
 		.fuse = fuse,
 		.handle = handle,
 		.suspicions = locks->cache->suspicions,
+		.publisher = publisher_of(fuse, handle, call),
 		.error = error,
 	};
 	request->call.handle = handle->id;

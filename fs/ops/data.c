@@ -1,8 +1,11 @@
 /* Reading and writing open files. */
 #include "fs/backing/descriptor.h"
 #include "fs/cache/dirty.h"
+#include "fs/cache/kernel.h"
+#include "fs/cache/late_error.h"
 #include "fs/cache/misplaced.h"
 #include "fs/cache/pages.h"
+#include "fs/cache/uncached.h"
 #include "fs/ops/change.h"
 #include "fs/ops/operations.h"
 #include "fs/ops/request.h"
@@ -10,7 +13,13 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-enum { SMALLEST_SPLICE = 32 * 1024, LONGEST_COPY = 64 * 1024 * 1024 };
+enum { SMALLEST_SPLICE = 32 * 1024, LONGEST_COPY = 64 * 1024 * 1024, SEEK_WRITE_BACK_MS = 5000 };
+
+/* A read of the last page that a file can have would overflow. */
+static off_t end_of(off_t offset, size_t size)
+{
+	return offset > INT64_MAX - (off_t)size ? INT64_MAX : offset + (off_t)size;
+}
 
 static int prepare_read(fuse_req_t request, struct handle *handle)
 {
@@ -40,6 +49,7 @@ static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offse
 		return;
 	}
 	pages_of(handle->node)->was_read = true;
+	uncached_note_pages(handle->node, end_of(offset, size));
 	if (size >= SMALLEST_SPLICE && !policy->is_remote) {
 		reply_spliced(request, handle->fd, size, offset);
 		return;
@@ -51,9 +61,20 @@ static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offse
 		fuse_reply_buf(request, request_scratch(), count);
 }
 
+/* A write-back has no caller. It comes through a handle that has a writable mapping, so that one's opener stands in. */
+static void note_writer(fuse_req_t request, struct handle *handle, bool is_write_back)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	bool may_fail_late = is_write_back || filesystem->policy.publish;
+	int32_t thread = is_write_back ? handle_locks_of(handle)->opener.pid : fuse_req_ctx(request)->pid;
+	if (may_fail_late && late_error_writer_changed(handle, thread))
+		late_error_note_writer(&filesystem->cache, handle, process_of_thread(thread));
+}
+
 /* After 0, end_write must follow. */
 static int begin_write(fuse_req_t request, struct handle *handle, bool is_write_back)
 {
+	note_writer(request, handle, is_write_back);
 	int r = cache_before_io(&filesystem_of(request)->cache, handle);
 	if (r < 0)
 		return r;
@@ -129,8 +150,10 @@ static ssize_t write_in_place(fuse_req_t request, const struct write *write)
 static void write_back(fuse_req_t request, const struct write *write)
 {
 	ssize_t r = write_in_place(request, write);
-	if (r < 0)
+	if (r < 0) {
+		late_error_record(&filesystem_of(request)->cache, write->handle, (int)r);
 		pages_of(write->handle->node)->error = (int)r;
+	}
 	filesystem_of(request)->write_backs++;
 	reply_count(request, r);
 }
@@ -141,26 +164,72 @@ static void reply_misplaced(fuse_req_t request, const struct misplaced_write *mi
 	node_ref(&filesystem->tree, misplaced->node);
 	misplaced_before_reply(&filesystem->cache, misplaced);
 	reply_count(request, misplaced->result);
-	misplaced_after_reply(&filesystem->cache, misplaced);
+	misplaced_after_reply(&filesystem->cache, misplaced->node);
 	node_unref(&filesystem->tree, misplaced->node);
+}
+
+/* `flags` are the descriptor's as they are now, after any F_SETFL. */
+static void write_cached(fuse_req_t request, const struct write *write, int flags)
+{
+	struct node *node = write->handle->node;
+	bool had_pages = pages_of(node)->listed && pages_of(node)->was_read;
+	uncached_note_pages(node, end_of(write->offset, write->size));
+	off_t landed = write->offset;
+	ssize_t r = flags & O_APPEND ? append(request, write, &landed) : write_in_place(request, write);
+	if (landed == write->offset && r == (ssize_t)write->size)
+		fuse_reply_write(request, write->size);
+	else
+		reply_misplaced(request, &(struct misplaced_write){ node, write->offset, write->size, had_pages, r });
+}
+
+static int sync_handle(fuse_req_t request, struct handle *handle, bool data_only)
+{
+	struct cache *cache = &filesystem_of(request)->cache;
+	int synced = or_errno(data_only ? fdatasync(handle->fd) : fsync(handle->fd));
+	if (dirty_publish_and_report(cache, handle) == 0)
+		return synced;
+	return first_error(synced, late_error_take_for_fsync(cache, handle));
+}
+
+/* No FSYNC follows an uncached write with RWF_DSYNC or RWF_SYNC. Its flags ask for that instead. */
+static int sync_if_asked(fuse_req_t request, struct handle *handle, int flags)
+{
+	int wanted = flags & O_SYNC & ~handle->flags;
+	return wanted ? sync_handle(request, handle, wanted == O_DSYNC) : 0;
+}
+
+static void write_uncached(fuse_req_t request, const struct write *write, int flags)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct node *node = write->handle->node;
+	if (pages_may_be_dirty(node)) /* or a dirty page would be written back over these bytes */
+		uncached_drop_from(&filesystem->cache, node, write->offset);
+	off_t landed = write->offset;
+	ssize_t r = flags & O_APPEND ? append(request, write, &landed) : write_in_place(request, write);
+	if (r <= 0) {
+		reply_count(request, r);
+		return;
+	}
+	uncached_drop_from(&filesystem->cache, node, landed < write->offset ? landed : write->offset);
+	int synced = sync_if_asked(request, write->handle, flags);
+
+	node_ref(&filesystem->tree, node);
+	reply_count(request, synced < 0 ? synced : r);
+	if (landed != write->offset)
+		misplaced_after_reply(&filesystem->cache, node);
+	node_unref(&filesystem->tree, node);
 }
 
 static void on_write(fuse_req_t request, fuse_ino_t ino, const char *data, size_t size, off_t offset,
 		     struct fuse_file_info *info)
 {
 	struct write write = { handle_of(info), data, size, offset, info->writepage };
-	if (write.is_write_back) {
+	if (write.is_write_back)
 		write_back(request, &write);
-		return;
-	}
-	struct node *node = write.handle->node;
-	bool had_pages = pages_of(node)->listed && pages_of(node)->was_read;
-	off_t landed = offset;
-	ssize_t r = info->flags & O_APPEND ? append(request, &write, &landed) : write_in_place(request, &write);
-	if (landed == offset && r == (ssize_t)size)
-		fuse_reply_write(request, size);
+	else if (cached_handle_of(write.handle)->is_uncached)
+		write_uncached(request, &write, info->flags);
 	else
-		reply_misplaced(request, &(struct misplaced_write){ node, offset, size, had_pages, r });
+		write_cached(request, &write, info->flags);
 }
 
 static int allocate(fuse_req_t request, struct handle *handle, int mode, off_t offset, off_t length)
@@ -207,9 +276,38 @@ static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_ino, off_t fr
 		    copy(request, handle_of(from_info), from_offset, handle_of(to_info), to_offset, size, flags));
 }
 
+static void drop_pages(struct cache *cache, struct node *node, off_t unused)
+{
+	(void)pages_drop(cache, node); /* it fails only once the mount has ended */
+}
+
+/* Any file may be said to have no holes. */
+static off_t seek_without_holes(const struct policy *policy, int fd, off_t offset, int whence)
+{
+	off_t size;
+	int r = policy->size(policy, fd, &size);
+	if (r < 0)
+		return r;
+	if (offset < 0 || offset >= size)
+		return -ENXIO;
+	return whence == SEEK_DATA ? offset : size;
+}
+
+/* The kernel writes dirty mapped pages back before a copy or a punch, but not before SEEK_DATA or SEEK_HOLE. The
+ * backing would report holes in their place. */
+static off_t seek(struct filesystem *filesystem, struct handle *handle, off_t offset, int whence)
+{
+	bool is_written_back = !pages_may_be_dirty(handle->node);
+	if (!is_written_back)
+		is_written_back = kernel_try_on(&filesystem->cache, handle->node, drop_pages, 0, SEEK_WRITE_BACK_MS);
+	if (!is_written_back)
+		return seek_without_holes(&filesystem->policy, handle->fd, offset, whence);
+	return policy_seek(&filesystem->policy, handle->fd, offset, whence);
+}
+
 static void on_lseek(fuse_req_t request, fuse_ino_t ino, off_t offset, int whence, struct fuse_file_info *info)
 {
-	off_t found = policy_seek(&filesystem_of(request)->policy, handle_of(info)->fd, offset, whence);
+	off_t found = seek(filesystem_of(request), handle_of(info), offset, whence);
 	if (found < 0)
 		reply_status(request, (int)found);
 	else
@@ -218,10 +316,7 @@ static void on_lseek(fuse_req_t request, fuse_ino_t ino, off_t offset, int whenc
 
 static void on_fsync(fuse_req_t request, fuse_ino_t ino, int data_only, struct fuse_file_info *info)
 {
-	struct handle *handle = handle_of(info);
-	int synced = or_errno(data_only ? fdatasync(handle->fd) : fsync(handle->fd));
-	int published = dirty_publish_and_report(&filesystem_of(request)->cache, handle);
-	reply_status(request, first_error(synced, published));
+	reply_status(request, sync_handle(request, handle_of(info), data_only));
 }
 
 void data_operations(struct fuse_lowlevel_ops *operations)

@@ -1,5 +1,6 @@
 /* Publishing the handles that have been written. */
 #include "fs/cache/dirty.h"
+#include "fs/cache/late_error.h"
 #include "tests/unit/layers_rig.h"
 
 static struct handle *one, *other;
@@ -51,8 +52,46 @@ static void a_failure_stops_no_other_and_is_kept_for_the_close(void **state)
 	backing.result = 0;
 	cache_after_write(&rig.cache, one, 3);
 	assert_int_equal(dirty_publish_and_report(&rig.cache, one), -ENOSPC);
+	assert_int_equal(late_error_take_for_fsync(&rig.cache, one), -ENOSPC);
 	assert_int_equal(dirty_publish_and_report(&rig.cache, one), 0);
 	assert_int_equal(dirty_publish_and_report(&rig.cache, other), -ENOSPC);
+}
+
+enum { WRITER = 100, STRANGER = 200 };
+
+static void fail_both(void)
+{
+	late_error_note_writer(&rig.cache, one, WRITER);
+	backing.result = -EDQUOT;
+	assert_int_equal(dirty_publish_all(&rig.cache, NULL), -EDQUOT);
+}
+
+static void only_the_writer_hears_of_a_failure(void **state)
+{
+	fail_both();
+	assert_int_equal(late_error_take_for_unlock(&rig.cache, 0, STRANGER), 0);
+	assert_int_equal(late_error_take_for_close(&rig.cache, one, STRANGER), 0);
+	assert_int_equal(late_error_take_for_unlock(&rig.cache, 0, WRITER), -EDQUOT);
+	assert_int_equal(late_error_take_for_unlock(&rig.cache, 0, WRITER), 0);
+	assert_int_equal(late_error_take_for_close(&rig.cache, one, WRITER), -EDQUOT);
+	assert_int_equal(late_error_take_for_unlock(&rig.cache, other->id, STRANGER), -EDQUOT);
+	assert_false(late_error_any(&rig.cache));
+}
+
+static void a_writer_among_many_still_hears_at_its_close(void **state)
+{
+	fail_both();
+	for (int i = 1; i <= KNOWN_WRITERS; i++)
+		late_error_note_writer(&rig.cache, one, WRITER + i);
+	assert_int_equal(late_error_take_for_close(&rig.cache, one, WRITER), -EDQUOT);
+}
+
+static void a_released_handle_is_never_listed(void **state)
+{
+	late_error_close(&rig.cache, one);
+	fail_both();
+	late_error_close(&rig.cache, other);
+	assert_false(late_error_any(&rig.cache));
 }
 
 static void publish_one(void *result)
@@ -103,6 +142,9 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		WRITTEN_TEST(each_written_handle_is_published_once),
 		WRITTEN_TEST(a_failure_stops_no_other_and_is_kept_for_the_close),
+		WRITTEN_TEST(only_the_writer_hears_of_a_failure),
+		WRITTEN_TEST(a_writer_among_many_still_hears_at_its_close),
+		WRITTEN_TEST(a_released_handle_is_never_listed),
 		WRITTEN_TEST(a_write_during_a_publish_needs_another),
 		cmocka_unit_test(lack_of_memory_leaves_them_dirty),
 	};

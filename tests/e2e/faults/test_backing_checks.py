@@ -101,7 +101,8 @@ def test_descriptors_from_before_hold_up_nothing(world, server, keys):
 
     p, f = opened(a / "f")
     assert (q.flock(g, EXCLUSIVE), old.write(kept, b"x")) == (BUSY, "ENOTCONN")
-    assert (p.lock(f, WRITE, wait=True), p.lock(f, UNLOCK)) == (OK, "EIO")  # once, for the write that may be lost
+    assert (p.lock(f, WRITE, wait=True), p.lock(f, UNLOCK)) == (OK, OK)
+    assert (old.lock(kept, UNLOCK), old.lock(kept, UNLOCK)) == ("EIO", OK)  # once, for the write that may be lost
     assert (p.lock(f, WRITE, wait=True), p.pwrite(f, b"re", 0), p.close(f)) == (OK, 2, OK)
     assert (q.lock(g, WRITE, wait=True), q.pread(g, 4, 0), (a / "f").stat().st_size) == (OK, b"repu", 11)
     old.close(kept)

@@ -1,0 +1,115 @@
+#include "fs/cache/late_error.h"
+
+#include "support/syscall.h"
+
+#include <assert.h>
+
+static struct handle_late_error *late_of(struct handle *handle)
+{
+	return &cached_handle_of(handle)->late;
+}
+
+/* This and the next two need the mutex. */
+static void set_listed(struct cache *cache, struct handle *handle, bool listed)
+{
+	struct cached_handle *cached = cached_handle_of(handle);
+	if (cached->late.listed == listed)
+		return;
+	if (listed) {
+		LIST_INSERT_HEAD(&cache->late_errors.list, cached, late.entry);
+		cache->late_errors.count++;
+	} else {
+		LIST_REMOVE(cached, late.entry);
+		cache->late_errors.count--;
+	}
+	cached->late.listed = listed;
+}
+
+static bool is_writer(const struct handle_late_error *late, int32_t process)
+{
+	for (size_t i = 0; i < KNOWN_WRITERS && i < late->writer_count; i++)
+		if (late->writers[i] == process)
+			return true;
+	return false;
+}
+
+static int take(struct cache *cache, struct handle *handle)
+{
+	set_listed(cache, handle, false);
+	return atomic_exchange(&late_of(handle)->error, 0);
+}
+
+/* A caller outside the daemon's pid namespace is thread 0, which is also what a new handle starts with. */
+bool late_error_writer_changed(struct handle *handle, int32_t thread)
+{
+	return atomic_exchange(&late_of(handle)->last_thread, thread) != thread || thread == 0;
+}
+
+void late_error_note_writer(struct cache *cache, struct handle *handle, int32_t process)
+{
+	struct handle_late_error *late = late_of(handle);
+	pthread_mutex_lock(&cache->late_errors.mutex);
+	if (!is_writer(late, process))
+		late->writers[late->writer_count++ % KNOWN_WRITERS] = process;
+	pthread_mutex_unlock(&cache->late_errors.mutex);
+}
+
+void late_error_record(struct cache *cache, struct handle *handle, int error)
+{
+	assert(error < 0);
+	pthread_mutex_lock(&cache->late_errors.mutex);
+	late_of(handle)->error = error;
+	set_listed(cache, handle, !late_of(handle)->closed);
+	pthread_mutex_unlock(&cache->late_errors.mutex);
+}
+
+void late_error_close(struct cache *cache, struct handle *handle)
+{
+	pthread_mutex_lock(&cache->late_errors.mutex);
+	late_of(handle)->closed = true;
+	set_listed(cache, handle, false);
+	pthread_mutex_unlock(&cache->late_errors.mutex);
+}
+
+bool late_error_any(struct cache *cache)
+{
+	return cache->late_errors.count > 0;
+}
+
+int late_error_peek(struct handle *handle)
+{
+	return late_of(handle)->error;
+}
+
+int late_error_take_for_fsync(struct cache *cache, struct handle *handle)
+{
+	pthread_mutex_lock(&cache->late_errors.mutex);
+	int r = take(cache, handle);
+	pthread_mutex_unlock(&cache->late_errors.mutex);
+	return r;
+}
+
+int late_error_take_for_close(struct cache *cache, struct handle *handle, int32_t process)
+{
+	struct handle_late_error *late = late_of(handle);
+	pthread_mutex_lock(&cache->late_errors.mutex);
+	bool has_forgotten_writers = late->writer_count > KNOWN_WRITERS;
+	int r = has_forgotten_writers || is_writer(late, process) ? take(cache, handle) : 0;
+	pthread_mutex_unlock(&cache->late_errors.mutex);
+	return r;
+}
+
+int late_error_take_for_unlock(struct cache *cache, uint64_t handle_id, int32_t process)
+{
+	int r = 0;
+	pthread_mutex_lock(&cache->late_errors.mutex);
+	for (struct cached_handle *cached = LIST_FIRST(&cache->late_errors.list), *next; cached; cached = next) {
+		next = LIST_NEXT(cached, late.entry);
+		if (cached->handle.id != handle_id && !is_writer(&cached->late, process))
+			continue;
+		r = first_error(r, cached->late.error);
+		set_listed(cache, &cached->handle, false);
+	}
+	pthread_mutex_unlock(&cache->late_errors.mutex);
+	return r;
+}
