@@ -11,6 +11,7 @@ layer_sources = files(
   'backing/local.c',
   'backing/nfs.c',
   'backing/policy.c',
+  'backing/rights.c',
   'backing/root.c',
   'backing/sshfs.c',
   'backing/virtiofs.c',

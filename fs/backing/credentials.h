@@ -26,6 +26,33 @@ int caller_assume_opener(uid_t uid);
 /* Keeps errno. */
 void caller_resume(void);
 
+/* Anyone has every capability in a user namespace of their own, but only over files whose owner and group that
+ * namespace maps. So caller_assume gives such a caller none. It borrows them for one call, until caller_resume. */
+enum loan {
+	LOAN_SEARCH, /* to look into a directory */
+	LOAN_MODES,  /* to pass by the permission bits */
+	LOAN_OWNER,  /* to act as the owner */
+	LOAN_ALL,    /* for a call that touches no other file */
+};
+
+/* Whether the assumed caller borrows at all, and may for this name or, with "", for the descriptor's own file. A
+ * missing name is no obstacle. */
+bool caller_may_borrow_for(int fd, const char *name);
+/* Only once the former has agreed for each file on which the call would use the loan. */
+void caller_borrow(enum loan loan);
+/* Both, for a loan that the call uses on one file. */
+void caller_borrow_for(int fd, const char *name, enum loan loan);
+
+/* A caller outside the daemon's pid namespace has groups that cannot be read. But the kernel has checked the request
+ * with them, so it can be credited, for the rest of the request, with the group of a file that the kernel checked. */
+bool caller_hides_groups(fuse_req_t request);
+/* Neither does anything for another caller. The first returns 0 or -ENOMEM. */
+int caller_credit_group(fuse_req_t request, gid_t group);
+void caller_drop_credit(fuse_req_t request);
+
+/* Whether it may be given either, which must not be used on a file that was not checked. */
+bool caller_relies_on_loans(fuse_req_t request);
+
 /* Applies the caller's umask, which a default ACL overrides, to the next creation. Returns the mode to create with. */
 mode_t caller_creation_mode(fuse_req_t request, mode_t mode);
 /* A daemon that cannot impersonate owns what others make, so it must not let them set its id on a program. */

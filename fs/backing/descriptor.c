@@ -40,6 +40,9 @@ int descriptor_open(fuse_req_t request, int fd, const char *name, int flags, mod
 	int r = caller_assume(request);
 	if (r < 0)
 		return r;
+	/* With a name, a loan for the directory would count for the file too. */
+	if (request && !*name)
+		caller_borrow_for(fd, "", LOAN_ALL);
 	r = open_below(fd, name, flags, mode);
 	caller_resume();
 	return r;

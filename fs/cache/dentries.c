@@ -10,13 +10,22 @@
 
 #include <assert.h>
 
-enum { MOST_FULL_TERMS = 4096, STUCK_MS = 250 };
+enum { MOST_FULL_TERMS = 4096, STUCK_MS = 250, BRIEF_MS = 100 };
 
 /* The kernel starts a time-out only when the asking thread next runs, so an entry is kept for longer than that. Its
  * time-outs stand still in a suspend, so all times here are on CLOCK_MONOTONIC, which does too. */
-static const struct {
-	int64_t cached_ms, kept_ms;
-} terms[TERMS] = { [TERM_FULL] = { 1000, 2000 }, [TERM_BRIEF] = { 100, 500 } };
+static const int64_t margins_ms[TERMS] = { [TERM_FULL] = 1000, [TERM_BRIEF] = 400 };
+
+static int64_t cached_ms(const struct cache *cache, enum cache_term term)
+{
+	int64_t full_ms = cache->setup.config->attr_timeout_ms;
+	return term == TERM_FULL ? full_ms : earlier(full_ms, BRIEF_MS);
+}
+
+static bool caches_names(const struct cache *cache)
+{
+	return cache->kernel.can_expire && cached_ms(cache, TERM_FULL) > 0;
+}
 
 /* A name or, if that is "", a file's attributes. */
 struct cached_entry {
@@ -90,7 +99,7 @@ static struct cached_entry *add(struct cache *cache, struct node *node, const ch
 		return NULL;
 	*entry = (struct cached_entry){
 		.term = term,
-		.kept_until_ms = now_ms + terms[term].kept_ms,
+		.kept_until_ms = now_ms + cached_ms(cache, term) + margins_ms[term],
 		.id = node_id(cache->setup.tree, node),
 	};
 	memcpy(entry->name, name, size);
@@ -187,21 +196,21 @@ static double allow_name(struct cache *cache, const struct finding *finding, str
 		leave_unsettled(cache, entry, slot, finding->parent, node);
 		slot->thread = revalidator;
 	}
-	return terms[term].cached_ms / 1000.0;
+	return cached_ms(cache, term) / 1000.0;
 }
 
 static double allow_attributes(struct cache *cache, struct node *node, uint64_t generation)
 {
-	if (generation != cache->generation)
+	if (generation != cache->generation || cached_ms(cache, TERM_FULL) == 0)
 		return 0;
 	int64_t now_ms = clock_awake_ms();
 	enum cache_term term = choose_term(cache, now_ms);
 	struct node_attributes *allowed = &cached_node_of(node)->attributes;
 	bool is_listed = allowed->revocations == cache->dentries.revocations;
 	int64_t left_ms = is_listed ? later(allowed->until_ms - now_ms, 0) : 0;
-	bool runs_short = left_ms <= terms[term].cached_ms / 2;
+	bool runs_short = left_ms <= cached_ms(cache, term) / 2;
 	if (runs_short && add(cache, node, "", term, now_ms)) {
-		left_ms = terms[term].cached_ms;
+		left_ms = cached_ms(cache, term);
 		*allowed = (struct node_attributes){ cache->dentries.revocations, now_ms + left_ms };
 	}
 	return left_ms / 1000.0;
@@ -217,7 +226,7 @@ double dentries_allow_name(struct cache *cache, const struct finding *finding, s
 {
 	assert(node || revalidator == NO_REVALIDATOR);
 	bool is_anonymous = revalidator == 0; /* from outside the daemon's pid namespace, so it could never settle */
-	if (!cache->kernel.can_expire || is_anonymous)
+	if (!caches_names(cache) || is_anonymous)
 		return 0;
 	pthread_mutex_lock(&cache->dentries.mutex);
 	double seconds = allow_name(cache, finding, node, revalidator);
@@ -235,7 +244,7 @@ double dentries_allow_attributes(struct cache *cache, struct node *node, uint64_
 
 int dentries_note_moved_name(struct cache *cache, struct node *parent, const char *name)
 {
-	if (!cache->kernel.can_expire)
+	if (!caches_names(cache))
 		return 0;
 	pthread_mutex_lock(&cache->dentries.mutex);
 	int64_t now_ms = clock_awake_ms();

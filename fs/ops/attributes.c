@@ -117,9 +117,14 @@ static int change_attributes(fuse_req_t request, struct node *node, struct handl
 	int r = own ? 0 : request_resolve(request, node, &file);
 	if (r < 0)
 		return r;
+	/* The kernel has checked that the caller may give the file to this group. */
+	r = changes & FUSE_SET_ATTR_GID ? caller_credit_group(request, wanted->st_gid) : 0;
+	if (r < 0)
+		return r;
 	r = change_begin(request, own);
 	if (r < 0)
 		return r;
+	caller_borrow_for(file.fd, "", LOAN_ALL);
 	r = apply(&file, own != NULL, wanted, changes);
 	change_end(request);
 	if (r == 0 && (changes & FUSE_SET_ATTR_SIZE))

@@ -1,7 +1,7 @@
 #include "fs/ops/filesystem.h"
 #include "support/clock.h"
 
-enum { RETRY_PATIENCE_MS = 1000 };
+enum { RETRY_PATIENCE_MS = 1000, MOST_KEPT_FOR_ANONYMOUS = 64 };
 
 struct retry {
 	LIST_ENTRY(retry) entry;
@@ -14,12 +14,26 @@ struct retry {
 	char *path;
 };
 
+static bool is_anonymous(fuse_req_t request)
+{
+	return fuse_req_ctx(request)->pid == 0;
+}
+
+static bool is_callers(const struct retry *retry, fuse_req_t request)
+{
+	return retry->thread == fuse_req_ctx(request)->pid && retry->uid == fuse_req_ctx(request)->uid;
+}
+
+static bool is_for_name(const struct retry *retry, const char *name)
+{
+	return retry->path && strcmp(strrchr(retry->path, '/') + 1, name) == 0;
+}
+
 static struct retry *find(fuse_req_t request)
 {
-	const struct fuse_ctx *caller = fuse_req_ctx(request);
 	struct retry *retry;
 	LIST_FOREACH(retry, &filesystem_of(request)->retries.list, entry)
-		if (retry->thread == caller->pid && retry->uid == caller->uid)
+		if (is_callers(retry, request))
 			break;
 	return retry;
 }
@@ -58,25 +72,86 @@ void retries_sweep(struct filesystem *filesystem, bool all)
 	}
 }
 
-/* If memory is short, the second try is an ordinary one. */
-void retry_expect(fuse_req_t request, struct node *node, int flags)
+/* Needs the mutex. Anonymous callers' entries only lapse, so this keeps them few. */
+static struct retry *find_superseded(fuse_req_t request, const struct retry *newer)
+{
+	size_t kept = 0;
+	struct retry *retry;
+	LIST_FOREACH(retry, &filesystem_of(request)->retries.list, entry) {
+		if (!is_callers(retry, request))
+			continue;
+		if (newer->path && retry->path && strcmp(newer->path, retry->path) == 0)
+			break;
+		if (!newer->kept || !retry->kept)
+			continue;
+		kept++;
+		if (retry->kept->node == newer->kept->node || kept == MOST_KEPT_FOR_ANONYMOUS)
+			break;
+	}
+	return retry;
+}
+
+/* Takes over what `wanted` holds. If memory is short, the second try is an ordinary one. */
+static void add(fuse_req_t request, struct retry wanted)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct retry *retry = malloc(sizeof *retry);
-	if (!retry)
+	if (!retry) {
+		handle_unref(&filesystem->tree, wanted.kept);
+		free(wanted.path);
 		return;
-	*retry = (struct retry){
-		.thread = fuse_req_ctx(request)->pid,
-		.uid = fuse_req_ctx(request)->uid,
-		.flags = flags,
-		.until_ms = clock_now_ms() + RETRY_PATIENCE_MS,
-		.stale = node_id(&filesystem->tree, node),
-		.path = node_volume_path(&filesystem->tree, node),
-	};
+	}
+	*retry = wanted;
+	retry->thread = fuse_req_ctx(request)->pid;
+	retry->uid = fuse_req_ctx(request)->uid;
+	retry->until_ms = clock_now_ms() + RETRY_PATIENCE_MS;
 	pthread_mutex_lock(&filesystem->retries.mutex);
+	struct retry *superseded = is_anonymous(request) ? find_superseded(request, retry) : NULL;
 	LIST_INSERT_HEAD(&filesystem->retries.list, retry, entry);
 	filesystem->retries.count++;
+	unlist(&filesystem->retries, superseded);
 	pthread_mutex_unlock(&filesystem->retries.mutex);
+	destroy(filesystem, superseded);
+}
+
+void retry_expect(fuse_req_t request, struct node *node, int flags)
+{
+	struct tree *tree = &filesystem_of(request)->tree;
+	struct retry wanted = { .flags = flags, .stale = node_id(tree, node), .path = node_volume_path(tree, node) };
+	add(request, wanted);
+}
+
+static bool is_expected_of_anonymous(fuse_req_t request, const char *name, int *ret_flags)
+{
+	struct retries *retries = &filesystem_of(request)->retries;
+	bool expected = false;
+	pthread_mutex_lock(&retries->mutex);
+	struct retry *retry;
+	LIST_FOREACH(retry, &retries->list, entry) {
+		if (!is_callers(retry, request) || !is_for_name(retry, name))
+			continue;
+		expected = true;
+		*ret_flags = retry->flags;
+		retry->stale = 0; /* the second try has come by name */
+	}
+	pthread_mutex_unlock(&retries->mutex);
+	return expected;
+}
+
+/* Another caller's first try looks like a second one through /proc/PID/fd, so that needs the file to be open. */
+static bool may_be_anonymous_retry(fuse_req_t request, struct node *node)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	fuse_ino_t id = node_id(&filesystem->tree, node);
+	pthread_mutex_lock(&filesystem->retries.mutex);
+	struct retry *retry;
+	LIST_FOREACH(retry, &filesystem->retries.list, entry)
+		if (is_callers(retry, request) && (retry->stale == id || (retry->kept && retry->kept->node == node)))
+			break;
+	pthread_mutex_unlock(&filesystem->retries.mutex);
+	struct handle *open = retry ? handle_latest(&filesystem->tree, node) : NULL;
+	handle_unref(&filesystem->tree, open);
+	return open != NULL;
 }
 
 bool retry_is_expected(fuse_req_t request, const char *name, int *ret_flags)
@@ -84,11 +159,13 @@ bool retry_is_expected(fuse_req_t request, const char *name, int *ret_flags)
 	struct retries *retries = &filesystem_of(request)->retries;
 	if (retries->count == 0)
 		return false;
+	if (is_anonymous(request))
+		return is_expected_of_anonymous(request, name, ret_flags);
 	pthread_mutex_lock(&retries->mutex);
 	struct retry *retry = find(request);
 	if (retry)
 		retry->until_ms = clock_now_ms() + RETRY_PATIENCE_MS;
-	bool expected = retry && retry->path && strcmp(strrchr(retry->path, '/') + 1, name) == 0;
+	bool expected = retry && is_for_name(retry, name);
 	*ret_flags = expected ? retry->flags : 0;
 	pthread_mutex_unlock(&retries->mutex);
 	return expected;
@@ -96,6 +173,10 @@ bool retry_is_expected(fuse_req_t request, const char *name, int *ret_flags)
 
 void retry_keep(fuse_req_t request, struct handle *handle)
 {
+	if (is_anonymous(request)) {
+		add(request, (struct retry){ .kept = handle });
+		return;
+	}
 	struct filesystem *filesystem = filesystem_of(request);
 	struct handle *unwanted = handle;
 	pthread_mutex_lock(&filesystem->retries.mutex);
@@ -114,6 +195,8 @@ bool retry_take(fuse_req_t request, struct node *node, int flags, struct handle 
 	*ret_handle = NULL;
 	if (filesystem->retries.count == 0)
 		return false;
+	if (is_anonymous(request))
+		return node && may_be_anonymous_retry(request, node);
 	pthread_mutex_lock(&filesystem->retries.mutex);
 	struct retry *retry = find(request);
 	unlist(&filesystem->retries, retry);

@@ -1,6 +1,10 @@
 /* The kernel opens a file in two steps, a lookup and an open, and another host may remove or replace it in between.
  * Told ESTALE, the kernel starts again, but only once. So the second lookup itself opens the file, and keeps it for
- * the open that follows. */
+ * the open that follows.
+ *
+ * Callers outside the daemon's pid namespace all have pid 0, so their tries cannot be matched up. For a while after one
+ * was told ESTALE, each of a user's lookups of that name keeps the file open, and the kernel does not cache the name.
+ * An open that finds the name changed since its lookup then opens the kept file again. */
 #pragma once
 
 #include "fs/tree/handle.h"

@@ -3,6 +3,7 @@
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
 #include "fs/cache/dentries.h"
+#include "fs/cache/kernel.h"
 #include "fs/ops/operations.h"
 #include "fs/tree/walk.h"
 #include "support/marker.h"
@@ -89,6 +90,7 @@ static int stat_as_caller(fuse_req_t request, int directory_fd, const char *name
 	int r = caller_assume(request);
 	if (r < 0)
 		return r;
+	caller_borrow_for(directory_fd, "", LOAN_SEARCH);
 	r = policy_look_up(&filesystem_of(request)->policy, directory_fd, name, ret_attributes);
 	caller_resume();
 	return r;
@@ -145,6 +147,7 @@ static int open_ahead(fuse_req_t request, int directory_fd, struct finding *find
 	if (handle_reserve(&filesystem->tree, fuse_req_ctx(request)->uid, &handle) < 0)
 		return 0;
 	handle->flags = policy_open_flags(&filesystem->policy, flags);
+	caller_drop_credit(request); /* it was for the directory */
 	handle->fd = descriptor_open(request, directory_fd, finding->name, handle->flags, 0);
 	struct attributes opened;
 	int r = handle->fd < 0 ? handle->fd : policy_identify(&filesystem->policy, handle->fd, &opened);
@@ -180,6 +183,8 @@ static int look_up_once(fuse_req_t request, const struct walk *walk, int directo
 		return r;
 	}
 	if (handle) {
+		if (fuse_req_ctx(request)->pid == 0)
+			ret_entry->entry_timeout = 0; /* see estale_retry.h */
 		handle_attach(tree, handle, node_of(tree, ret_entry->ino));
 		retry_keep(request, handle);
 	}
@@ -210,10 +215,31 @@ static int look_up(fuse_req_t request, struct node *parent, const char *name, st
 	return r == -EAGAIN ? -ESTALE : r;
 }
 
-static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+/* The kernel takes any error in revalidating a name for "gone", and detaches that directory for everybody: getcwd(3)
+ * fails in it, and the mounts below it are removed. So a caller whom the kernel let pass, but the backing refuses, is
+ * told what is known already, to be cached for no time. Its next request meets the refusal. */
+static int repeat_known_directory(struct filesystem *filesystem, struct node *parent, const char *name,
+				  struct fuse_entry_param *ret_entry)
 {
+	struct tree *tree = &filesystem->tree;
+	struct node *node = node_child(tree, parent, name);
+	if (!node || !S_ISDIR(node->type)) {
+		node_unref(tree, node);
+		return -EACCES;
+	}
+	kernel_drop_attributes(&filesystem->cache, parent);
+	*ret_entry = (struct fuse_entry_param){ .ino = node_id(tree, node) };
+	node_recall(tree, node, &ret_entry->attr);
+	return 0;
+}
+
+static void on_lookup(fuse_req_t request, fuse_ino_t ino, const char *name)
+{
+	struct node *parent = request_node(request, ino);
 	struct fuse_entry_param entry;
-	int r = look_up(request, request_node(request, parent), name, &entry);
+	int r = look_up(request, parent, name, &entry);
+	if (r == -EACCES && filesystem_of(request)->config->allow_other)
+		r = repeat_known_directory(filesystem_of(request), parent, name, &entry);
 	if (r < 0)
 		reply_status(request, r);
 	else

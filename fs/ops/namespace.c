@@ -18,12 +18,25 @@ struct creation {
 	struct node *source; /* of a hard link */
 };
 
+/* fs.protected_hardlinks asks for the right to the source. */
+static void borrow_to_link(int directory_fd, int source_fd)
+{
+	if (!caller_may_borrow_for(source_fd, ""))
+		return;
+	caller_borrow(LOAN_OWNER);
+	caller_borrow_for(directory_fd, "", LOAN_MODES);
+}
+
 static int create_once(fuse_req_t request, int directory_fd, const char *name, const struct creation *what,
 		       int source_fd)
 {
 	int r = change_begin(request, NULL);
 	if (r < 0)
 		return r;
+	if (what->source)
+		borrow_to_link(directory_fd, source_fd);
+	else
+		caller_borrow_for(directory_fd, "", LOAN_ALL);
 	if (what->source)
 		r = linkat(AT_FDCWD, descriptor_path(source_fd).text, directory_fd, name, AT_SYMLINK_FOLLOW);
 	else if (what->target)
@@ -62,6 +75,7 @@ static int create_and_stat(fuse_req_t request, struct finding *finding, const st
 	r = caller_assume(request);
 	if (r < 0)
 		return r;
+	caller_borrow_for(directory.fd, "", LOAN_SEARCH);
 	const struct policy *policy = &filesystem_of(request)->policy;
 	r = policy->stat(policy, directory.fd, finding->name, &finding->attributes);
 	caller_resume();
@@ -137,6 +151,8 @@ static int remove_name(fuse_req_t request, struct node *parent, const char *name
 	r = change_begin(request, NULL);
 	if (r < 0)
 		return r;
+	caller_borrow_for(directory.fd, "", LOAN_MODES);
+	caller_borrow_for(directory.fd, name, LOAN_OWNER); /* for a sticky directory */
 	r = or_errno(unlinkat(directory.fd, name, flags));
 	change_end(request);
 	if (r < 0)

@@ -44,6 +44,7 @@ static int open_program(fuse_req_t request, struct node *node, int flags)
 	r = caller_assume(request);
 	if (r < 0)
 		return r;
+	caller_borrow_for(program.fd, "", LOAN_MODES);
 	r = or_errno(faccessat(program.fd, "", X_OK, AT_EACCESS | AT_EMPTY_PATH));
 	caller_resume();
 	if (r < 0)
@@ -58,7 +59,8 @@ static int open_nameless(fuse_req_t request, struct node *node, int flags)
 	struct handle *other = handle_latest(tree, node);
 	if (!other)
 		return -ENOENT;
-	int fd = descriptor_open(request, other->fd, "", flags, 0);
+	int r = resolve_credit_group(tree, request, node, other->fd);
+	int fd = r < 0 ? r : descriptor_open(request, other->fd, "", flags, 0);
 	handle_unref(tree, other);
 	return fd;
 }
@@ -113,6 +115,7 @@ static int truncate_on_open(fuse_req_t request, struct handle *handle)
 	int r = change_begin(request, NULL);
 	if (r < 0)
 		return r;
+	caller_borrow_for(handle->fd, "", LOAN_ALL);
 	bool is_read_only = (handle->flags & O_ACCMODE) == O_RDONLY;
 	r = or_errno(is_read_only ? truncate(descriptor_path(handle->fd).text, 0) : ftruncate(handle->fd, 0));
 	change_end(request);
@@ -150,6 +153,8 @@ static int create_once(fuse_req_t request, int directory_fd, const char *name, i
 	int r = change_begin(request, NULL);
 	if (r < 0)
 		return r;
+	if (flags & O_EXCL)
+		caller_borrow_for(directory_fd, "", LOAN_ALL);
 	int fd = descriptor_open(NULL, directory_fd, name, flags, caller_creation_mode(request, mode));
 	change_end(request);
 	return fd;
@@ -172,6 +177,18 @@ static int create_file(fuse_req_t request, int directory_fd, const char *name, i
 	}
 }
 
+/* What the caller is lent for the directory must not open a file that another host has just put there. If it needs a
+ * loan for that file, ESTALE makes the kernel look the file up and check it. */
+static int create_on_loan(fuse_req_t request, int directory_fd, const char *name, int flags, mode_t mode)
+{
+	int fd = create_file(request, directory_fd, name, flags | O_EXCL, mode);
+	if (fd != -EEXIST || (flags & O_EXCL))
+		return fd;
+	caller_drop_credit(request);
+	fd = create_file(request, directory_fd, name, flags, mode);
+	return fd == -EACCES ? -ESTALE : fd;
+}
+
 /* After a failure too, the caller drops the handle that it got, if any. */
 static int create_handle(fuse_req_t request, struct finding *finding, int flags, mode_t mode,
 			 struct handle **ret_handle)
@@ -192,7 +209,10 @@ static int create_handle(fuse_req_t request, struct finding *finding, int flags,
 	struct handle *handle = *ret_handle;
 	handle->flags = policy_open_flags(&filesystem->policy, flags);
 	int creation_flags = handle->flags | O_CREAT | (flags & (O_EXCL | O_TRUNC));
-	handle->fd = create_file(request, directory.fd, finding->name, creation_flags, mode & ALLPERMS);
+	if (caller_relies_on_loans(request))
+		handle->fd = create_on_loan(request, directory.fd, finding->name, creation_flags, mode & ALLPERMS);
+	else
+		handle->fd = create_file(request, directory.fd, finding->name, creation_flags, mode & ALLPERMS);
 	if (handle->fd < 0)
 		return handle->fd;
 	r = policy_identify(&filesystem->policy, handle->fd, &finding->attributes);

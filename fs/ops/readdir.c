@@ -60,8 +60,9 @@ static void on_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_i
 static int restart_remote(fuse_req_t request, struct handle *handle, bool was_read)
 {
 	if (was_read) {
-		int fd = descriptor_open(request, handle->fd, "", LISTING_FLAGS, 0);
-		int r = fd < 0 ? fd : or_errno(dup3(fd, handle->fd, O_CLOEXEC));
+		int r = resolve_credit_group(&filesystem_of(request)->tree, request, handle->node, handle->fd);
+		int fd = r < 0 ? r : descriptor_open(request, handle->fd, "", LISTING_FLAGS, 0);
+		r = fd < 0 ? fd : or_errno(dup3(fd, handle->fd, O_CLOEXEC));
 		if (fd >= 0)
 			close(fd);
 		if (r < 0)
@@ -122,6 +123,7 @@ static void look_up(const struct page *page, const char *name, struct fuse_entry
 	struct finding finding = entry_begin(filesystem, page->handle->node, name);
 	if (caller_assume(page->request) < 0)
 		return;
+	caller_borrow_for(page->handle->fd, "", LOAN_SEARCH);
 	int r = filesystem->policy.stat(&filesystem->policy, page->handle->fd, name, &finding.attributes);
 	caller_resume();
 	if (r == 0)

@@ -1,4 +1,5 @@
 /* The request that moves a name. */
+#include "fs/backing/credentials.h"
 #include "fs/cache/dentries.h"
 #include "fs/ops/change.h"
 #include "fs/ops/lookup.h"
@@ -57,6 +58,20 @@ static int begin_move(struct move *move, const struct key_move *keys)
 	return 0;
 }
 
+/* One call uses a loan on both directories, and on a directory that moves, whose ".." it rewrites. */
+static void borrow_to_move(const struct move *move)
+{
+	bool for_directories = caller_may_borrow_for(move->from_fd, "") && caller_may_borrow_for(move->to_fd, "");
+	if (for_directories)
+		caller_borrow(LOAN_SEARCH);
+	if (!caller_may_borrow_for(move->from_fd, move->names.from.name) ||
+	    !caller_may_borrow_for(move->to_fd, move->names.to.name))
+		return;
+	caller_borrow(LOAN_OWNER); /* for a sticky directory */
+	if (for_directories)
+		caller_borrow(LOAN_MODES);
+}
+
 static int move_on_backing_and_in_tree(struct move *move, const struct key_move *keys)
 {
 	struct tree *tree = &filesystem_of(move->request)->tree;
@@ -65,6 +80,7 @@ static int move_on_backing_and_in_tree(struct move *move, const struct key_move 
 	move->again = r == -EAGAIN;
 	if (r < 0)
 		return r;
+	borrow_to_move(move);
 	r = or_errno(renameat2(move->from_fd, from->name, move->to_fd, to->name, move->flags));
 	change_end(move->request);
 	if (r < 0)

@@ -22,8 +22,11 @@ struct node *request_node(fuse_req_t request, fuse_ino_t ino)
 
 int request_resolve(fuse_req_t request, struct node *node, struct backing_fd *ret_file)
 {
-	int r = resolve_node(&filesystem_of(request)->tree, request, node, ret_file, NULL);
-	return r == -ENOENT ? -ESTALE : r;
+	struct tree *tree = &filesystem_of(request)->tree;
+	int r = resolve_node(tree, request, node, ret_file, NULL);
+	if (r < 0)
+		return r == -ENOENT ? -ESTALE : r;
+	return resolve_credit_group(tree, request, node, ret_file->fd);
 }
 
 void reply_status(fuse_req_t request, int result)

@@ -39,6 +39,7 @@ static bool is_for_kernel(const struct xattr_call *call)
 
 static ssize_t call_on(const struct backing_fd *file, const struct xattr_call *call)
 {
+	caller_borrow_for(file->fd, "", LOAN_ALL);
 	if (call->action == GET && file->handle)
 		return or_errno(fgetxattr(file->fd, call->name, call->value, call->size));
 	return or_errno(call_by_path(descriptor_path(file->fd).text, call));

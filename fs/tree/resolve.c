@@ -128,7 +128,40 @@ static int open_by_name(struct tree *tree, fuse_req_t request, struct node *node
 	return fd;
 }
 
-/* If the kernel has been checking an old mode or owner of this directory, it is told to ask again. */
+/* If the kernel has been checking an old mode or owner of this node, it is told to ask again. */
+static bool kernel_knows_access(struct tree *tree, struct node *node, const struct stat *now)
+{
+	struct stat known;
+	node_recall(tree, node, &known);
+	if (known.st_mode == now->st_mode && known.st_uid == now->st_uid && known.st_gid == now->st_gid)
+		return true;
+	tree->setup.discovered(tree->setup.context, node, DISCOVERED_NEW_ACCESS);
+	return false;
+}
+
+/* The kernel has let the request pass, so a caller who needs the file's group for it is in that group. One who does not
+ * gains nothing by it, unless it would keep a set-group-id bit on a program. */
+static int credit_group(struct tree *tree, fuse_req_t request, struct node *node, const struct stat *now)
+{
+	if (!kernel_knows_access(tree, node, now))
+		return -ESTALE;
+	mode_t for_group = (now->st_mode & S_IRWXG) >> 3, for_others = now->st_mode & S_IRWXO;
+	bool group_has_more = for_group & ~for_others;
+	bool is_set_group_id = (now->st_mode & S_ISGID) && !S_ISDIR(now->st_mode);
+	return group_has_more && !is_set_group_id ? caller_credit_group(request, now->st_gid) : 0;
+}
+
+int resolve_credit_group(struct tree *tree, fuse_req_t request, struct node *node, int fd)
+{
+	if (!caller_hides_groups(request))
+		return 0;
+	struct attributes now;
+	int r = tree->setup.policy->stat(tree->setup.policy, fd, "", &now);
+	if (r == 0)
+		r = credit_group(tree, request, node, &now.stat);
+	return r == -ENOMEM ? r : 0;
+}
+
 static int check_access_is_current(struct tree *tree, struct node *directory)
 {
 	struct attributes now;
@@ -136,12 +169,9 @@ static int check_access_is_current(struct tree *tree, struct node *directory)
 	if (fd < 0)
 		return fd;
 	close(fd);
-	struct stat known;
-	node_recall(tree, directory, &known);
-	if (known.st_mode == now.stat.st_mode && known.st_uid == now.stat.st_uid && known.st_gid == now.stat.st_gid)
+	if (kernel_knows_access(tree, directory, &now.stat))
 		return 0;
 	node_present(tree, directory, &now.stat);
-	tree->setup.discovered(tree->setup.context, directory, DISCOVERED_NEW_ACCESS);
 	return -ESTALE;
 }
 
@@ -167,10 +197,13 @@ static int open_past_ancestors(struct tree *tree, fuse_req_t request, struct nod
 	int r = check_ancestors(tree, node);
 	if (r < 0)
 		return r;
-	int found = open_by_name(tree, NULL, node, PATH_ONLY, ret_attributes);
+	struct attributes unwanted;
+	struct attributes *attributes = ret_attributes ? ret_attributes : &unwanted;
+	int found = open_by_name(tree, NULL, node, PATH_ONLY, attributes);
 	if (found < 0 || (flags & O_PATH))
 		return found;
-	int fd = descriptor_open(request, found, "", flags, 0);
+	r = caller_hides_groups(request) ? credit_group(tree, request, node, &attributes->stat) : 0;
+	int fd = r < 0 ? r : descriptor_open(request, found, "", flags, 0);
 	close(found);
 	return fd;
 }

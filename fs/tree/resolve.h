@@ -36,5 +36,9 @@ int resolve_open(struct tree *tree, fuse_req_t request, struct node *node, int f
 int resolve_node(struct tree *tree, fuse_req_t request, struct node *node, struct backing_fd *ret_file,
 		 struct attributes *ret_attributes);
 
+/* Before a call on a node that has been found, for a caller whose groups are hidden; see credentials.h. It gets no
+ * credit if the kernel has checked attributes that are out of date. Returns 0 or -ENOMEM. */
+int resolve_credit_group(struct tree *tree, fuse_req_t request, struct node *node, int fd);
+
 /* Whether these attributes, found under the node's name or number, are still its file's. If not, it is retired. */
 bool resolve_confirm(struct tree *tree, struct node *node, const struct attributes *attributes);

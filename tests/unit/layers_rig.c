@@ -274,6 +274,7 @@ void rig_start(enum rig_scheme scheme)
 			.mountpoint = own.directory,
 			.volume = "v",
 			.subdirectory = "",
+			.attr_timeout_ms = 1000,
 			.keys = scheme == INODE_KEYS ? KEYS_INODE : KEYS_PATH,
 		},
 		.policy = policy_for(&(struct backing){ .family = BACKING_LOCAL }, scheme != NO_IDENTITY),
