@@ -1,4 +1,4 @@
-/* Keys name files: "VOLUME:hl:NUMBER" or "VOLUME:path:/DIR/NAME", in printable ASCII. */
+/* Keys name files: "VOLUME:hl:[DEVICE.]NUMBER" or "VOLUME:path:/DIR/NAME", in printable ASCII. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,7 +13,7 @@ enum { SLOT_COUNT = 64 };
 	for (unsigned slot = 0; (slot) < SLOT_COUNT; (slot)++)                                                         \
 		if ((set)&SLOT_BIT(slot))
 
-/* Each returns a string to free, or NULL if memory is short. `device` is 0 on the marker's own device. */
+/* Each returns a string to free, or NULL if memory is short. `device` is 0 to leave it out. */
 char *key_for_inode(const char *volume, uint64_t device, uint64_t inode);
 /* `path` is any bytes, starts with '/', and runs from the volume's root. */
 char *key_for_path(const char *volume, const char *path);

@@ -28,7 +28,8 @@ struct filesystem_config {
 
 	enum onlost onlost;
 	const char *onehost; /* globs, separated by colons */
-	bool allow_other;
+	bool allow_other, noatime, nosymfollow;
+	bool syncs_directories; /* dirsync or sync */
 	bool logs_to_syslog;
 	const char *kernel_options; /* for libfuse's -o: fsname, subtype, ro, nosuid, allow_other and the like */
 

@@ -209,6 +209,9 @@ static int configure(struct program *program)
 	config->onlost = options->onlost;
 	config->onehost = options->onehost;
 	config->allow_other = options->allow_other;
+	config->noatime = options->noatime;
+	config->nosymfollow = options->nosymfollow;
+	config->syncs_directories = options->dirsync || options->sync;
 	config->logs_to_syslog = options->syslog || !program->arguments.foreground;
 	config->connects_in_background = options->connects_in_background;
 	config->connect_wait_ms = program->service || options->local ? patience_for_server(options) : 0;

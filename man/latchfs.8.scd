@@ -105,7 +105,8 @@ Seconds may have a fraction, as in *timeout=0.5*.
 *attr_timeout*=_SECONDS_
 	How old a file's attributes may be, and how long a name that another host has
 	removed may still show, outside a lock. The default is 1, and 0 is allowed.
-	Taking a lock makes both fresh, whatever the value.
+	Taking a lock makes both fresh, whatever the value. But a lock may wait this
+	long if a change to a directory hangs on the backing.
 
 ## Locks
 
@@ -159,7 +160,21 @@ Seconds may have a fraction, as in *timeout=0.5*.
 	Have the kernel check file modes too, before the backing does.
 	*allow_other* implies it.
 
-*ro*, *noexec*, *noatime*, *sync*, *dirsync*
+*noatime*
+	Reading a file or a directory leaves its access time alone. A mount that root
+	does not run can ask this only for its user's files, and a file server keeps
+	the times by its own options.
+
+*dirsync*
+	Sync a directory on the backing after each change to it. *sync* implies it.
+
+*nosymfollow*
+	Follow no symbolic link in the mount. It needs root, and Linux 5.14.
+
+*context*=, *fscontext*=, *defcontext*=, *rootcontext*=
+	As in *mount*(8). They are skipped on a host without SELinux.
+
+*ro*, *noexec*, *sync*
 	As in *mount*(8). Its other generic options, such as *\_netdev*, *nofail*,
 	*noauto*, *user* and every *x-*\*, are accepted. There is no *remount*.
 
@@ -185,6 +200,15 @@ above one that is noticed, and an inner one is mounted only with *volume*=.
 With inode keys a lock follows its file through rename, link and unlink. With
 path keys, hard links do not share locks, and renaming what another host has
 locked fails with EBUSY.
+
+Files in btrfs subvolumes and on file systems mounted below the backing can be
+locked too. NFS does not tell its clients which subvolume a file is in. So over
+NFS, and on a host whose kernel has its NFS server loaded, two such files with one
+inode number count as one for locks: they block each other, and a process that
+has locked both unlocks both at once. Path keys keep them apart. Load the NFS
+server before any program takes such a lock. With inode keys, a file system below
+the backing that would need path keys gives ENOLCK; make it the backing of another
+mount.
 
 To change a volume's keys or its lock service, unmount it on every host, remove
 the marker, and mount it again.
@@ -292,6 +316,11 @@ getfattr --only-values -n system.latchfs.status /mnt/shared
 - As on a local file system, a steady stream of readers can starve a writer.
 - With path keys, a descriptor opened before another host's rename locks the old
   name.
+- A working directory survives another host's rename only with inode keys, in a
+  mount that root runs, on a backing that has file handles, and not on a file
+  system mounted below it. Otherwise it gives ESTALE until its new name is used.
+- O_TMPFILE needs libfuse 3.17 and inode keys, and the time of birth libfuse 3.18.
+  The backing must have them too.
 - A host whose backing mount starts below a volume's root cannot see the marker,
   and makes a volume of its own. *volume*= turns that into an error.
 

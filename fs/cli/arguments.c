@@ -4,6 +4,7 @@
 #include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static void print_help(void)
 {
@@ -109,6 +110,9 @@ static int parse_options(struct arguments *arguments)
 			return -EINVAL;
 		}
 	}
+	/* A kernel without SELinux would refuse them, so mount(8) leaves them out there too. */
+	if (access("/sys/fs/selinux/enforce", F_OK) < 0)
+		memset(arguments->options.contexts, 0, sizeof arguments->options.contexts);
 	if (options->bare_suid_or_dev && !options->suid && !options->dev)
 		log_warning("the options suid and dev have no effect; if you want them, write allow_suid or allow_dev");
 	return 0;

@@ -57,6 +57,12 @@ static const struct option_rule {
 	{ "noatime", NULL, SET, FIELD(noatime), "as in mount(8)", 0, 0 },
 	{ "sync", NULL, SET, FIELD(sync), "as in mount(8)", 0, 0 },
 	{ "dirsync", NULL, SET, FIELD(dirsync), "as in mount(8)", 0, 0 },
+	{ "nosymfollow", NULL, SET, FIELD(nosymfollow), "as in mount(8)", 0, 0 },
+	{ "context", "CONTEXT", TEXT, FIELD(contexts[0]), "the SELinux context of every file", 0, 0 },
+	{ "fscontext", "CONTEXT", TEXT, FIELD(contexts[1]), NULL, 0, 0 },
+	{ "defcontext", "CONTEXT", TEXT, FIELD(contexts[2]), NULL, 0, 0 },
+	{ "rootcontext", "CONTEXT", TEXT, FIELD(contexts[3]), NULL, 0, 0 },
+	{ "symfollow", NULL, CLEAR, FIELD(nosymfollow), NULL, 0, 0 },
 	{ "rw", NULL, CLEAR, FIELD(read_only), NULL, 0, 0 },
 	{ "nosuid", NULL, CLEAR, FIELD(suid), NULL, 0, 0 },
 	{ "nodev", NULL, CLEAR, FIELD(dev), NULL, 0, 0 },
@@ -266,21 +272,53 @@ int options_parse(char *text, bool sloppy, struct options *ret_options, char err
 	return check_together(ret_options, error);
 }
 
+static void print_escaped(FILE *out, const char *value)
+{
+	for (; *value; value++) {
+		if (*value == ',' || *value == '\\')
+			fputc('\\', out);
+		fputc(*value, out);
+	}
+}
+
+/* libfuse takes the backslashes away, and the kernel the quotes. */
+static void print_contexts(FILE *out, const struct options *options)
+{
+	static const char *const names[SELINUX_OPTIONS] = { "context", "fscontext", "defcontext", "rootcontext" };
+	for (size_t i = 0; i < SELINUX_OPTIONS; i++) {
+		if (!options->contexts[i])
+			continue;
+		fprintf(out, ",%s=\"", names[i]);
+		print_escaped(out, options->contexts[i]);
+		fputc('"', out);
+	}
+}
+
 char *options_for_kernel(const struct options *options, const char *source)
 {
-	char escaped[2 * PATH_MAX], *out = escaped, *text;
-	for (; *source && out + 2 < escaped + sizeof escaped; source++) {
-		if (*source == ',' || *source == '\\')
-			*out++ = '\\';
-		*out++ = *source;
+	char *text = NULL;
+	size_t length;
+	FILE *out = open_memstream(&text, &length);
+	if (!out)
+		return NULL;
+	fputs("subtype=latchfs,fsname=", out);
+	print_escaped(out, source);
+	fputs(options->read_only ? ",ro" : ",rw", out);
+	fputs(options->suid ? ",suid" : ",nosuid", out);
+	fputs(options->dev ? ",dev" : ",nodev", out);
+	fputs(options->noexec ? ",noexec" : "", out);
+	fputs(options->noatime ? ",noatime" : "", out);
+	fputs(options->sync ? ",sync" : "", out);
+	fputs(options->dirsync ? ",dirsync" : "", out);
+	fputs(options->allow_other ? ",allow_other" : "", out);
+	fputs(options->default_permissions ? ",default_permissions" : "", out);
+	print_contexts(out, options);
+	bool failed = ferror(out);
+	if (fclose(out) != 0 || failed) {
+		free(text);
+		return NULL;
 	}
-	*out = '\0';
-	int length = asprintf(
-		&text, "subtype=latchfs,fsname=%s,%s,%s,%s%s%s%s%s%s%s", escaped, options->read_only ? "ro" : "rw",
-		options->suid ? "suid" : "nosuid", options->dev ? "dev" : "nodev", options->noexec ? ",noexec" : "",
-		options->noatime ? ",noatime" : "", options->sync ? ",sync" : "", options->dirsync ? ",dirsync" : "",
-		options->allow_other ? ",allow_other" : "", options->default_permissions ? ",default_permissions" : "");
-	return length < 0 ? NULL : text;
+	return text;
 }
 
 void options_print_help(FILE *out)

@@ -7,12 +7,15 @@
 
 #include <stdio.h>
 
+enum { SELINUX_OPTIONS = 4 };
+
 struct options {
 	const char *servers[LIMIT_MEMBERS];
 	size_t server_count;
 	bool local;
 	const char *key_file, *ca_file, *volume, *hostname; /* NULL unless given */
 	const char *onehost;
+	const char *contexts[SELINUX_OPTIONS]; /* context=, fscontext=, defcontext=, rootcontext=; NULL unless given */
 	int64_t startwait_ms, timeout_ms, maxwait_ms, backoff_min_ms, backoff_max_ms, attr_timeout_ms;
 	unsigned keys;	    /* enum key_scheme */
 	unsigned onlost;    /* enum onlost */
@@ -20,7 +23,7 @@ struct options {
 	unsigned poll, connects_in_background;
 	bool delegate, syslog;
 	bool unsafe_backing; /* create a volume even if the backing's caches would make data under a lock wrong */
-	bool allow_other, default_permissions, read_only, suid, dev, noexec, noatime, sync, dirsync;
+	bool allow_other, default_permissions, read_only, suid, dev, noexec, noatime, sync, dirsync, nosymfollow;
 	bool bare_suid_or_dev; /* given, and to no effect */
 };
 

@@ -56,6 +56,12 @@ void connection_close(struct connection *connection)
 		close(connection->control_fd);
 }
 
+int connection_forbid_symlinks(const struct connection *connection)
+{
+	struct mount_attr change = { .attr_set = MOUNT_ATTR_NOSYMFOLLOW };
+	return or_errno(syscall(SYS_mount_setattr, AT_FDCWD, connection->mountpoint, 0, &change, sizeof change));
+}
+
 int connection_open_abort_file(const struct connection *connection)
 {
 	if (connection->control_fd < 0)

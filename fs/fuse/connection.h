@@ -17,6 +17,10 @@ struct connection {
 int connection_open(struct connection *connection, struct fuse_session *session, const char *mountpoint);
 void connection_close(struct connection *connection);
 
+/* Sets nosymfollow, which libfuse does not pass on. It needs CAP_SYS_ADMIN and Linux 5.14. Returns 0 or -errno. Call it
+ * just after mounting, as it does walk to the mount point. */
+int connection_forbid_symlinks(const struct connection *connection);
+
 /* Returns a descriptor, to which any write aborts the connection, or -errno. */
 int connection_open_abort_file(const struct connection *connection);
 

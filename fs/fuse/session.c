@@ -9,6 +9,7 @@
 #include "fs/locks/census.h"
 #include "fs/ops/operations.h"
 #include "fs/watchdog/protocol.h"
+#include "support/backing.h"
 #include "support/log.h"
 #include "support/syscall.h"
 
@@ -154,8 +155,11 @@ static int attach(struct mount *mount, char error[ERROR_BYTES])
 	int r = connect_to_kernel(mount);
 	mount_error = NULL;
 	if (r < 0)
-		explain(error, r, "cannot mount on %.100s: %.120s", mount->filesystem.config->mountpoint, cause);
-	return r;
+		return explain(error, r, "cannot mount on %.100s: %.120s", mount->filesystem.config->mountpoint, cause);
+	r = mount->filesystem.config->nosymfollow ? connection_forbid_symlinks(&mount->connection) : 0;
+	if (r < 0)
+		return explain(error, r, "nosymfollow needs root, and Linux 5.14 or later: %s", strerror(-r));
+	return 0;
 }
 
 static int start_watchdog(struct mount *mount, int program, char error[ERROR_BYTES])
@@ -214,9 +218,12 @@ static int start_layers(struct filesystem *filesystem, char error[ERROR_BYTES])
 	r = credentials_init(filesystem->config->allow_other);
 	if (r < 0)
 		return explain(error, r, "allow_other needs the right to change groups: %s", strerror(-r));
+	if (filesystem->config->backing->family == BACKING_NFS)
+		attributes_add_file_handles();
 	struct tree_setup tree = {
 		.config = filesystem->config,
 		.policy = &filesystem->policy,
+		.follows_renames = filesystem->config->keys == KEYS_INODE && geteuid() == 0,
 		.node_bytes = sizeof(struct locked_node),
 		.handle_bytes = sizeof(struct locked_handle),
 		.discovered = cache_on_discovery,

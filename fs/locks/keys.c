@@ -3,6 +3,7 @@
 #include "core/key.h"
 #include "core/timing.h"
 #include "fs/cache/pages.h"
+#include "fs/locks/numbering.h"
 #include "support/clock.h"
 #include "support/log.h"
 
@@ -14,13 +15,16 @@
 
 static int name_key(const struct filesystem_config *config, const struct node *node, const char *path, char **ret_text)
 {
-	dev_t device = node->identity.device == config->marker_device ? 0 : node->identity.device;
+	enum numbering numbering = numbering_of(config, node);
+	dev_t device = backing_root_steady_device(config->root, node->identity.device); /* this undoes the exchange */
 	if (config->keys == KEYS_PATH)
 		*ret_text = key_for_path(config->volume, path);
-	else if (device == 0 || config->session.local)
+	else if (numbering == NUMBERING_INODE)
+		*ret_text = key_for_inode(config->volume, 0, node->identity.inode);
+	else if (numbering == NUMBERING_DEVICE_AND_INODE)
 		*ret_text = key_for_inode(config->volume, device, node->identity.inode);
 	else
-		return -ENOLCK; /* each host numbers its devices in its own way */
+		return -ENOLCK;
 	return *ret_text ? 0 : -ENOMEM;
 }
 
@@ -155,8 +159,9 @@ static int take_key(struct locks *locks, struct node *node, const char *path)
 	const struct filesystem_config *config = locks->config;
 	char *text;
 	int result = name_key(config, node, path, &text);
-	if (result == -ENOLCK)
-		log_warning("cannot lock %s: it is on another file system than the volume's root; mount that one apart",
+	if (result == -ENOLCK && numbering_of(config, node) == NUMBERING_NONE)
+		log_warning("cannot lock %s: hosts may not agree on the inode numbers of the file system that it is "
+			    "on; give latchfs that file system as the backing of another mount",
 			    path);
 	if (result < 0)
 		return result;

@@ -32,7 +32,9 @@ static int find_attributes(fuse_req_t request, struct node *node, struct attribu
 	return 0;
 }
 
-static void reply_attributes(fuse_req_t request, struct node *node, bool for_io)
+/* Gives what the kernel is to be shown, and for how many seconds it may cache that. Returns 0 or -errno. */
+static int present_attributes(fuse_req_t request, struct node *node, bool for_io, struct stat *ret_attributes,
+			      double *ret_timeout)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct cache *cache = &filesystem->cache;
@@ -40,15 +42,26 @@ static void reply_attributes(fuse_req_t request, struct node *node, bool for_io)
 	struct attributes attributes;
 	bool fresh;
 	int r = find_attributes(request, node, &attributes, &fresh);
-	if (r < 0) {
-		reply_status(request, r);
-		return;
-	}
+	if (r < 0)
+		return r;
 	node_present(&filesystem->tree, node, &attributes.stat);
 	if (for_io && S_ISREG(node->type))
 		size_renew_for_io(cache, node, attributes.stat.st_size);
 	bool may_cache = fresh && !detour_needs_getattr(request, node);
-	fuse_reply_attr(request, &attributes.stat, may_cache ? dentries_allow_attributes(cache, node, generation) : 0);
+	*ret_attributes = attributes.stat;
+	*ret_timeout = may_cache ? dentries_allow_attributes(cache, node, generation) : 0;
+	return 0;
+}
+
+static void reply_attributes(fuse_req_t request, struct node *node, bool for_io)
+{
+	struct stat attributes;
+	double timeout;
+	int r = present_attributes(request, node, for_io, &attributes, &timeout);
+	if (r < 0)
+		reply_status(request, r);
+	else
+		fuse_reply_attr(request, &attributes, timeout);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
@@ -60,6 +73,38 @@ static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 	else
 		reply_attributes(request, node, info != NULL);
 }
+
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 18)
+/* In nanoseconds; 0 if the backing does not tell. */
+static uint64_t find_birth(fuse_req_t request, struct node *node)
+{
+	if (node->birth)
+		return node->birth;
+	AUTO_BACKING_FD(file);
+	struct attributes found;
+	if (request_resolve(request, node, &file) < 0 ||
+	    attributes_read(file.fd, "", AT_STATX_SYNC_AS_STAT, true, &found) < 0)
+		return 0;
+	return found.birth;
+}
+
+/* The kernel sends this in place of GETATTR when a program asks for the time of birth. */
+static void on_statx(fuse_req_t request, fuse_ino_t ino, int flags, int mask, struct fuse_file_info *info)
+{
+	struct node *node = request_node(request, ino);
+	struct stat attributes;
+	double timeout;
+	int r = detour_wait(request, node, NULL);
+	if (r == 0)
+		r = present_attributes(request, node, false, &attributes, &timeout);
+	if (r < 0) {
+		reply_status(request, r);
+		return;
+	}
+	struct statx reply = attributes_as_statx(&attributes, find_birth(request, node));
+	fuse_reply_statx(request, 0, &reply, timeout);
+}
+#endif
 
 static struct timespec time_to_set(int changes, int given, int now, struct timespec value)
 {
@@ -209,6 +254,9 @@ static void on_statfs(fuse_req_t request, fuse_ino_t ino)
 void attribute_operations(struct fuse_lowlevel_ops *operations)
 {
 	operations->getattr = on_getattr;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 18)
+	operations->statx = on_statx;
+#endif
 	operations->setattr = on_setattr;
 	operations->access = on_access;
 	operations->readlink = on_readlink;

@@ -5,6 +5,7 @@
 #include "fs/cache/dentries.h"
 #include "fs/cache/kernel.h"
 #include "fs/ops/operations.h"
+#include "fs/tree/relocate.h"
 #include "fs/tree/walk.h"
 #include "support/marker.h"
 
@@ -182,6 +183,7 @@ static int look_up_once(fuse_req_t request, const struct walk *walk, int directo
 		handle_unref(tree, handle);
 		return r;
 	}
+	relocate_prepare(tree, request, node_of(tree, ret_entry->ino), directory_fd, finding.name);
 	if (handle) {
 		if (fuse_req_ctx(request)->pid == 0)
 			ret_entry->entry_timeout = 0; /* see estale_retry.h */
@@ -189,6 +191,25 @@ static int look_up_once(fuse_req_t request, const struct walk *walk, int directo
 		retry_keep(request, handle);
 	}
 	return 0;
+}
+
+/* Finding a renamed directory again ends in ESTALE. mkdir(2) and its kin start again after that only if it answers
+ * their own request, and not the lookup before. So a name that is missing either way is reported so. */
+static int resolve_directory(fuse_req_t request, struct node *parent, const char *name,
+			     struct backing_fd *ret_directory)
+{
+	struct tree *tree = &filesystem_of(request)->tree;
+	int r = resolve_node_in_place(tree, request, parent, ret_directory);
+	if (r == 0)
+		return resolve_credit_group(tree, request, parent, ret_directory->fd);
+	if (r != -ENOENT && r != -ESTALE)
+		return r;
+	if (!parent->file_handle)
+		return -ESTALE;
+	if (relocate_lacks_name(tree, parent, name))
+		return -ENOENT;
+	backing_fd_done(ret_directory);
+	return request_resolve(request, parent, ret_directory);
 }
 
 static int look_up(fuse_req_t request, struct node *parent, const char *name, struct fuse_entry_param *ret_entry)
@@ -200,7 +221,7 @@ static int look_up(fuse_req_t request, struct node *parent, const char *name, st
 	if (r < 0)
 		return r;
 	AUTO_BACKING_FD(directory);
-	r = request_resolve(request, parent, &directory);
+	r = resolve_directory(request, parent, name, &directory);
 	if (r < 0)
 		return r;
 

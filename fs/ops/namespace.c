@@ -5,8 +5,10 @@
 #include "fs/backing/descriptor.h"
 #include "fs/cache/kernel.h"
 #include "fs/ops/change.h"
+#include "fs/ops/dirsync.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
+#include "fs/tree/relocate.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -49,7 +51,28 @@ static int create_once(fuse_req_t request, int directory_fd, const char *name, c
 	return or_errno(r);
 }
 
-static int create_and_stat(fuse_req_t request, struct finding *finding, const struct creation *what)
+static int record_creation(fuse_req_t request, int directory_fd, struct finding *finding,
+			   struct fuse_entry_param *ret_entry)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	int r = caller_assume(request);
+	if (r < 0)
+		return r;
+	caller_borrow_for(directory_fd, "", LOAN_SEARCH);
+	r = filesystem->policy.stat(&filesystem->policy, directory_fd, finding->name, &finding->attributes);
+	caller_resume();
+	if (r < 0)
+		return r;
+	r = entry_record(request, finding, ret_entry);
+	if (r < 0)
+		return r;
+	relocate_prepare(&filesystem->tree, request, request_node(request, ret_entry->ino), directory_fd,
+			 finding->name);
+	return 0;
+}
+
+static int create_and_record(fuse_req_t request, struct finding *finding, const struct creation *what,
+			     struct fuse_entry_param *ret_entry)
 {
 	bool is_bind = S_ISSOCK(what->mode); /* the one call that the kernel does not start again after ESTALE */
 	int r = is_bind ? 0 : detour_offer(request, finding->parent);
@@ -71,15 +94,10 @@ static int create_and_stat(fuse_req_t request, struct finding *finding, const st
 	} while (r == -EAGAIN && tries > 0);
 	if (r < 0)
 		return r;
-
-	r = caller_assume(request);
+	r = dirsync_after_change(request, directory.fd);
 	if (r < 0)
 		return r;
-	caller_borrow_for(directory.fd, "", LOAN_SEARCH);
-	const struct policy *policy = &filesystem_of(request)->policy;
-	r = policy->stat(policy, directory.fd, finding->name, &finding->attributes);
-	caller_resume();
-	return r;
+	return record_creation(request, directory.fd, finding, ret_entry);
 }
 
 static void create(fuse_req_t request, fuse_ino_t parent, const char *name, const struct creation *what)
@@ -88,9 +106,7 @@ static void create(fuse_req_t request, fuse_ino_t parent, const char *name, cons
 	struct finding finding = entry_begin_creation(filesystem, request_node(request, parent), name);
 	finding.link_source = what->source;
 	struct fuse_entry_param entry;
-	int r = create_and_stat(request, &finding, what);
-	if (r == 0)
-		r = entry_record(request, &finding, &entry);
+	int r = create_and_record(request, &finding, what, &entry);
 	if (r < 0) {
 		reply_status(request, r);
 		return;
@@ -158,7 +174,7 @@ static int remove_name(fuse_req_t request, struct node *parent, const char *name
 	if (r < 0)
 		return r;
 	node_unlink(&filesystem->tree, parent, name, is_last);
-	return 0;
+	return dirsync_after_change(request, directory.fd);
 }
 
 static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)

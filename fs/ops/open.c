@@ -6,11 +6,13 @@
 #include "fs/cache/kernel.h"
 #include "fs/cache/pages.h"
 #include "fs/ops/change.h"
+#include "fs/ops/dirsync.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
 #include "support/log.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <unistd.h>
 
 enum { OPEN_TO_EXECUTE = 0x20 /* the kernel's FMODE_EXEC */, RACES_FOR_A_NAME = 64 };
@@ -215,10 +217,25 @@ static int create_handle(fuse_req_t request, struct finding *finding, int flags,
 		handle->fd = create_file(request, directory.fd, finding->name, creation_flags, mode & ALLPERMS);
 	if (handle->fd < 0)
 		return handle->fd;
+	r = dirsync_after_change(request, directory.fd);
+	if (r < 0)
+		return r;
 	r = policy_identify(&filesystem->policy, handle->fd, &finding->attributes);
 	if (r < 0)
 		return r;
 	return S_ISREG(finding->attributes.stat.st_mode) ? 0 : -ESTALE;
+}
+
+static void reply_created(fuse_req_t request, struct handle *handle, const struct fuse_entry_param *entry,
+			  struct fuse_file_info *info)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct node *node = handle->node;
+	begin_use(request, handle, &entry->attr, info);
+	if (fuse_reply_create(request, entry, info) != 0) {
+		end_use(filesystem, handle, false);
+		node_unref(&filesystem->tree, node);
+	}
 }
 
 static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, struct fuse_file_info *info)
@@ -236,14 +253,69 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 		reply_status(request, r);
 		return;
 	}
-	struct node *node = node_of(tree, entry.ino);
-	handle_attach(tree, handle, node);
-	begin_use(request, handle, &entry.attr, info);
-	if (fuse_reply_create(request, &entry, info) != 0) {
-		end_use(filesystem, handle, false);
-		node_unref(tree, node);
-	}
+	handle_attach(tree, handle, node_of(tree, entry.ino));
+	reply_created(request, handle, &entry, info);
 }
+
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+/* After a failure too, the caller drops the handle that it got, if any. */
+static int create_unnamed(fuse_req_t request, struct finding *finding, int flags, mode_t mode,
+			  struct handle **ret_handle)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	/* A lock that was taken before linkat(2) would not be under the key of the new name. */
+	if (filesystem->config->keys == KEYS_PATH)
+		return -EOPNOTSUPP;
+	AUTO_BACKING_FD(directory);
+	int r = request_resolve(request, finding->parent, &directory);
+	if (r < 0)
+		return r;
+	r = handle_reserve(&filesystem->tree, fuse_req_ctx(request)->uid, ret_handle);
+	if (r < 0)
+		return r;
+
+	struct handle *handle = *ret_handle;
+	handle->flags = policy_open_flags(&filesystem->policy, flags);
+	r = change_begin(request, NULL);
+	if (r < 0)
+		return r;
+	caller_borrow_for(directory.fd, "", LOAN_ALL);
+	int creation_flags = handle->flags | O_TMPFILE | (flags & O_EXCL);
+	handle->fd = descriptor_open(NULL, directory.fd, ".", creation_flags, caller_creation_mode(request, mode));
+	change_end(request);
+	if (handle->fd < 0)
+		return handle->fd;
+	return policy_identify(&filesystem->policy, handle->fd, &finding->attributes);
+}
+
+/* Logs and the status show a file by its last name, so it gets one for a moment, which no real file can have. */
+static void on_tmpfile(fuse_req_t request, fuse_ino_t parent, mode_t mode, struct fuse_file_info *info)
+{
+	static atomic_ullong count;
+	struct filesystem *filesystem = filesystem_of(request);
+	struct tree *tree = &filesystem->tree;
+	char name[sizeof "O_TMPFILE/18446744073709551615"];
+	snprintf(name, sizeof name, "O_TMPFILE/%llu", ++count);
+	struct finding finding = entry_begin_creation(filesystem, request_node(request, parent), name);
+	struct handle *handle = NULL;
+	struct node *node = NULL;
+	bool known;
+	int r = create_unnamed(request, &finding, info->flags, mode & ALLPERMS, &handle);
+	if (r == 0)
+		r = node_link(tree, &finding, &node, &known);
+	if (r < 0) {
+		handle_unref(tree, handle);
+		reply_status(request, r);
+		return;
+	}
+	handle_attach(tree, handle, node);
+	node_unlink(tree, finding.parent, name, true);
+	struct fuse_entry_param entry = { .ino = node_id(tree, node), .attr = finding.attributes.stat };
+	node_present(tree, node, &entry.attr);
+	entry.attr.st_nlink = 1; /* the kernel's d_tmpfile takes one away */
+	reply_created(request, handle, &entry, info);
+}
+#endif
 
 static void on_flush(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
@@ -303,6 +375,9 @@ void open_operations(struct fuse_lowlevel_ops *operations)
 {
 	operations->open = on_open;
 	operations->create = on_create;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+	operations->tmpfile = on_tmpfile;
+#endif
 	operations->flush = on_flush;
 	operations->release = on_release;
 }

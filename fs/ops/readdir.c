@@ -3,6 +3,7 @@
 #include "fs/backing/descriptor.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
+#include "fs/tree/relocate.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -126,8 +127,9 @@ static void look_up(const struct page *page, const char *name, struct fuse_entry
 	caller_borrow_for(page->handle->fd, "", LOAN_SEARCH);
 	int r = filesystem->policy.stat(&filesystem->policy, page->handle->fd, name, &finding.attributes);
 	caller_resume();
-	if (r == 0)
-		(void)entry_record(page->request, &finding, entry);
+	if (r == 0 && entry_record(page->request, &finding, entry) == 0)
+		relocate_prepare(&filesystem->tree, page->request, request_node(page->request, entry->ino),
+				 page->handle->fd, name);
 }
 
 /* Returns whether it fitted. */

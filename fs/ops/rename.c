@@ -2,6 +2,7 @@
 #include "fs/backing/credentials.h"
 #include "fs/cache/dentries.h"
 #include "fs/ops/change.h"
+#include "fs/ops/dirsync.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/namespace.h"
 #include "fs/ops/operations.h"
@@ -176,7 +177,12 @@ static int move_name(struct move *move)
 	do
 		r = attempt_move(filesystem, move);
 	while (move->again);
-	return r;
+	if (r < 0)
+		return r;
+	r = dirsync_after_change(move->request, move->to_fd);
+	if (r < 0 || from->parent == to->parent)
+		return r;
+	return dirsync_after_change(move->request, move->from_fd);
 }
 
 static void on_rename(fuse_req_t request, fuse_ino_t from_parent, const char *from, fuse_ino_t to_parent,

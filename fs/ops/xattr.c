@@ -1,6 +1,7 @@
 /* Extended attributes, and so ACLs. */
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/locks/numbering.h"
 #include "fs/ops/change.h"
 #include "fs/ops/operations.h"
 #include "fs/ops/request.h"
@@ -91,10 +92,20 @@ static bool is_read_by_kernel(const char *name)
 	return strcmp(name, "system.posix_acl_access") == 0 || strcmp(name, "security.capability") == 0;
 }
 
+/* The status shows the file's key. */
+static void reply_mount_status(fuse_req_t request, struct node *node, size_t size)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	AUTO_BACKING_FD(file);
+	if (numbering_of(filesystem->config, node) == NUMBERING_UNKNOWN && request_resolve(request, node, &file) == 0)
+		numbering_learn(filesystem->config, node, file.fd);
+	locks_reply_status(filesystem->locks, request, node, size);
+}
+
 static void on_getxattr(fuse_req_t request, fuse_ino_t ino, const char *name, size_t size)
 {
 	if (strcmp(name, STATUS_XATTR) == 0) {
-		locks_reply_status(filesystem_of(request)->locks, request, request_node(request, ino), size);
+		reply_mount_status(request, request_node(request, ino), size);
 		return;
 	}
 	struct xattr_call call = { .action = GET, .name = name, .value = request_scratch(), .size = size };

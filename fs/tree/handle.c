@@ -4,6 +4,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -86,9 +87,20 @@ int handle_reserve(struct tree *tree, uid_t uid, struct handle **ret_handle)
 	return 0;
 }
 
+/* open(2) refuses O_NOATIME to all but the file's owner, so the daemon adds it afterwards, as itself. If it is not root
+ * either, the backing's own mount options decide. */
+static void keep_access_time(int fd)
+{
+	int flags = fcntl(fd, F_GETFL);
+	if (flags >= 0)
+		(void)fcntl(fd, F_SETFL, flags | O_NOATIME);
+}
+
 void handle_attach(struct tree *tree, struct handle *handle, struct node *node)
 {
 	assert(handle->fd >= 0 && !handle->node);
+	if (tree->setup.config->noatime)
+		keep_access_time(handle->fd);
 	node_note_open(tree, node);
 	handle->node = node;
 	pthread_mutex_lock(&tree->handles.mutex);

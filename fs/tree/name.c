@@ -112,6 +112,7 @@ void name_release_node(struct tree *tree, struct node *node, uint64_t references
 		name_release_node(tree, node->origin, 1);
 		name_unhash_node(tree, node);
 		LIST_REMOVE(node, entry);
+		free(node->file_handle);
 		free(node);
 		node = parent;
 		references = 1;

@@ -17,6 +17,7 @@ static struct node *find_by_identity(struct tree *tree, struct file_identity ide
 	memset(&key, 0, sizeof key);
 	key.device = identity.device;
 	key.inode = identity.inode;
+	key.variant = identity.variant;
 	struct node *node;
 	HASH_FIND(hh, tree->by_identity, &key, sizeof key, node);
 	return node;
@@ -29,7 +30,7 @@ static struct file_identity invent_identity(struct tree *tree, struct node *pare
 	uint64_t hash;
 	memcpy(key, &parent->identity.inode, sizeof parent->identity.inode);
 	crypto_shorthash((unsigned char *)&hash, (const unsigned char *)name, strlen(name), key);
-	struct file_identity identity = { parent->identity.device, (hash >> 2) + FUSE_ROOT_ID + 1 };
+	struct file_identity identity = { .device = parent->identity.device, .inode = (hash >> 2) + FUSE_ROOT_ID + 1 };
 	while (find_by_identity(tree, identity))
 		identity.inode++;
 	return identity;
@@ -43,7 +44,9 @@ static struct node *create(struct tree *tree, struct file_identity identity, con
 		return NULL;
 	node->identity.device = identity.device;
 	node->identity.inode = identity.inode;
+	node->identity.variant = identity.variant;
 	node->birth = attributes->birth;
+	node->handle_hash = attributes->handle_hash;
 	node->type = attributes->stat.st_mode & S_IFMT;
 	node->attributes = attributes->stat;
 	node->kernel_size = attributes->stat.st_size;
@@ -62,7 +65,19 @@ static struct node *create(struct tree *tree, struct file_identity identity, con
 static struct file_identity identity_of(const struct tree *tree, const struct attributes *attributes)
 {
 	dev_t device = backing_root_steady_device(tree->setup.config->root, attributes->stat.st_dev);
-	return (struct file_identity){ device, attributes->stat.st_ino };
+	return (struct file_identity){ .device = device, .inode = attributes->stat.st_ino };
+}
+
+/* The identity that the file's node has, or is to get. Programs take two files with one number for one file, and
+ * find(1) for a loop. So the first to be seen keeps the backing's number, and any other gets a variant of it. */
+static struct file_identity identity_among_nodes(struct tree *tree, const struct attributes *attributes)
+{
+	struct file_identity plain = identity_of(tree, attributes), variant = plain;
+	variant.variant = attributes->handle_hash;
+	if (attributes->handle_hash == 0 || find_by_identity(tree, variant))
+		return variant;
+	const struct node *first = find_by_identity(tree, plain);
+	return first && first->handle_hash != attributes->handle_hash ? variant : plain;
 }
 
 int tree_init(struct tree *tree, const struct tree_setup *setup)
@@ -101,6 +116,7 @@ void tree_free(struct tree *tree)
 			free(name);
 		}
 		next_node = LIST_NEXT(node, entry);
+		free(node->file_handle);
 		free(node);
 	}
 }
@@ -150,7 +166,7 @@ bool node_matches(const struct tree *tree, const struct node *node, const struct
 	struct file_identity found = identity_of(tree, attributes);
 	return !tree->setup.policy->has_identity ||
 	       (node->identity.device == found.device && node->identity.inode == found.inode &&
-		node->birth == attributes->birth);
+		node->birth == attributes->birth && node->handle_hash == attributes->handle_hash);
 }
 
 struct node *node_child(struct tree *tree, struct node *parent, const char *name)
@@ -171,7 +187,7 @@ static struct node *find(struct tree *tree, const struct finding *finding, const
 {
 	struct node *node = name ? name->node : NULL;
 	if (is_one_per_inode(tree))
-		node = find_by_identity(tree, identity_of(tree, &finding->attributes));
+		node = find_by_identity(tree, identity_among_nodes(tree, &finding->attributes));
 	return node && node_matches(tree, node, &finding->attributes) ? node : NULL;
 }
 
@@ -200,10 +216,11 @@ static struct node *create_for(struct tree *tree, const struct finding *finding)
 		return create_link(tree, finding);
 	if (!tree->setup.policy->has_identity)
 		return create(tree, invent_identity(tree, finding->parent, finding->name), attributes, true);
-	struct node *earlier = find_by_identity(tree, identity_of(tree, attributes));
+	struct file_identity identity = identity_among_nodes(tree, attributes);
+	struct node *earlier = find_by_identity(tree, identity);
 	if (earlier)
 		name_unhash_node(tree, earlier);
-	return create(tree, identity_of(tree, attributes), attributes, is_one_per_inode(tree));
+	return create(tree, identity, attributes, is_one_per_inode(tree));
 }
 
 static int bind_name(struct tree *tree, const struct finding *finding, struct name *name, struct node *node)
@@ -368,7 +385,7 @@ void node_retire(struct tree *tree, struct node *node)
 static ino_t shown_number(const struct tree *tree, struct file_identity identity)
 {
 	const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-	return identity.inode ^ (identity.device ^ tree->root->identity.device) * golden_ratio;
+	return identity.inode ^ identity.variant ^ (identity.device ^ tree->root->identity.device) * golden_ratio;
 }
 
 void node_present(struct tree *tree, struct node *node, struct stat *attributes)
@@ -404,7 +421,7 @@ static struct file_identity listed_identity(struct tree *tree, struct node *pare
 
 ino_t node_listed_number(struct tree *tree, struct node *parent, const char *name, ino_t inode)
 {
-	struct file_identity identity = { parent->identity.device, inode };
+	struct file_identity identity = { .device = parent->identity.device, .inode = inode };
 	if (!tree->setup.policy->has_identity) {
 		pthread_mutex_lock(&tree->mutex);
 		identity = listed_identity(tree, parent, name);

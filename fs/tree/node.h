@@ -11,19 +11,23 @@
 
 #include <fuse_lowlevel.h>
 
+struct file_handle;
 struct walk;
 
 struct file_identity {
 	dev_t device;
 	ino_t inode;
+	uint64_t variant; /* 0, or the hash of its file handle if another node had the two numbers first */
 };
 
 struct node {
 	struct file_identity identity; /* on the backing, or invented if it has none; constant, like the next two */
-	uint64_t birth;
+	uint64_t birth, handle_hash;
 	mode_t type;
-	atomic_bool privileged;	  /* it was last seen with a set-id bit */
-	atomic_llong kernel_size; /* what the kernel takes its size to be; -1 if that is not certain */
+	atomic_int numbering;			 /* see fs/locks/numbering.h */
+	struct file_handle *_Atomic file_handle; /* set once, or never; to free; see relocate.h */
+	atomic_bool privileged;			 /* it was last seen with a set-id bit */
+	atomic_llong kernel_size;		 /* what the kernel takes its size to be; -1 if that is not certain */
 
 	/* The tree's mutex. */
 	uint64_t references;	 /* the kernel's lookups, handles, names below it, and node_ref */

@@ -2,6 +2,7 @@
 
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/tree/relocate.h"
 #include "fs/tree/walk.h"
 
 #include <assert.h>
@@ -208,13 +209,27 @@ static int open_past_ancestors(struct tree *tree, fuse_req_t request, struct nod
 	return fd;
 }
 
-int resolve_open(struct tree *tree, fuse_req_t request, struct node *node, int flags, struct attributes *ret_attributes)
+static int open_as_caller(struct tree *tree, fuse_req_t request, struct node *node, int flags,
+			  struct attributes *ret_attributes)
 {
-	assert(!(flags & (O_CREAT | O_TRUNC))); /* a path may be tried that turns out to be another file's */
 	int fd = open_by_name(tree, request, node, flags, ret_attributes);
 	if (fd == -EACCES && caller_is_foreign(request) && tree->setup.policy->has_identity)
 		return open_past_ancestors(tree, request, node, flags, ret_attributes);
 	return fd;
+}
+
+int resolve_open(struct tree *tree, fuse_req_t request, struct node *node, int flags, struct attributes *ret_attributes)
+{
+	assert(!(flags & (O_CREAT | O_TRUNC))); /* a path may be tried that turns out to be another file's */
+	int fd = open_as_caller(tree, request, node, flags, ret_attributes);
+	if (!is_lost(fd) || !request)
+		return fd;
+	bool had_name = node_has_name(tree, node);
+	if (!relocate(tree, node))
+		return fd;
+	/* The caller may have come by the old name, and mean what has that name now. After ESTALE the kernel walks its
+	 * path again, and comes back to this node only from a working directory or a descriptor. */
+	return had_name ? -ESTALE : open_as_caller(tree, request, node, flags, ret_attributes);
 }
 
 /* The backing may know an open file's attributes only by its name, or no longer at all. */
@@ -242,8 +257,11 @@ static bool prefers_handle(struct tree *tree, fuse_req_t request, const struct h
 	return !caller_is_foreign(request) || fuse_req_ctx(request)->uid == handle->uid;
 }
 
-int resolve_node(struct tree *tree, fuse_req_t request, struct node *node, struct backing_fd *ret_file,
-		 struct attributes *ret_attributes)
+typedef int opener(struct tree *tree, fuse_req_t request, struct node *node, int flags,
+		   struct attributes *ret_attributes);
+
+static int find_node(struct tree *tree, fuse_req_t request, struct node *node, opener *open_node,
+		     struct backing_fd *ret_file, struct attributes *ret_attributes)
 {
 	const struct policy *policy = tree->setup.policy;
 	if (node == tree->root) {
@@ -252,7 +270,7 @@ int resolve_node(struct tree *tree, fuse_req_t request, struct node *node, struc
 	}
 	struct handle *handle = handle_latest(tree, node);
 	if (!prefers_handle(tree, request, handle)) {
-		int fd = resolve_open(tree, request, node, PATH_ONLY, ret_attributes);
+		int fd = open_node(tree, request, node, PATH_ONLY, ret_attributes);
 		bool name_is_useless = is_lost(fd) || (fd == -EACCES && !policy->has_identity);
 		if (!handle || !name_is_useless) {
 			handle_unref(tree, handle);
@@ -262,6 +280,17 @@ int resolve_node(struct tree *tree, fuse_req_t request, struct node *node, struc
 	}
 	*ret_file = (struct backing_fd){ .fd = handle->fd, .tree = tree, .handle = handle };
 	return ret_attributes ? stat_open_file(tree, handle, ret_attributes) : 0;
+}
+
+int resolve_node(struct tree *tree, fuse_req_t request, struct node *node, struct backing_fd *ret_file,
+		 struct attributes *ret_attributes)
+{
+	return find_node(tree, request, node, resolve_open, ret_file, ret_attributes);
+}
+
+int resolve_node_in_place(struct tree *tree, fuse_req_t request, struct node *node, struct backing_fd *ret_file)
+{
+	return find_node(tree, request, node, open_as_caller, ret_file, NULL);
 }
 
 struct backing_fd backing_fd_of_handle(struct tree *tree, struct handle *handle)

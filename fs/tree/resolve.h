@@ -36,6 +36,9 @@ int resolve_open(struct tree *tree, fuse_req_t request, struct node *node, int f
 int resolve_node(struct tree *tree, fuse_req_t request, struct node *node, struct backing_fd *ret_file,
 		 struct attributes *ret_attributes);
 
+/* The same, but it does not look for a directory that has been renamed; see relocate.h. */
+int resolve_node_in_place(struct tree *tree, fuse_req_t request, struct node *node, struct backing_fd *ret_file);
+
 /* Before a call on a node that has been found, for a caller whose groups are hidden; see credentials.h. It gets no
  * credit if the kernel has checked attributes that are out of date. Returns 0 or -ENOMEM. */
 int resolve_credit_group(struct tree *tree, fuse_req_t request, struct node *node, int fd);

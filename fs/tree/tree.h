@@ -20,6 +20,7 @@ enum tree_discovery {
 struct tree_setup {
 	const struct filesystem_config *config;
 	const struct policy *policy;
+	bool follows_renames; /* see relocate.h */
 	/* The layers above keep their own state behind each node and handle. It starts zeroed. */
 	size_t node_bytes, handle_bytes;
 	/* Runs with no lock held, and must not block. */

@@ -162,6 +162,13 @@ static void the_kernel_gets_nosuid_and_nodev_unless_they_are_allowed(void **stat
 			  "subtype=latchfs,fsname=/a,ro,suid,dev,noexec,allow_other");
 }
 
+static void a_context_reaches_the_kernel_in_quotes(void **state)
+{
+	assert_for_kernel(
+		"local,context=\"u:r:t:s0:c1,c2\",rootcontext=u:r:t", "/a",
+		"subtype=latchfs,fsname=/a,rw,nosuid,nodev,context=\"u:r:t:s0:c1\\,c2\",rootcontext=\"u:r:t\"");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -177,6 +184,7 @@ int main(void)
 		cmocka_unit_test(contradictions_are_refused),
 		cmocka_unit_test(servers_have_a_limit),
 		cmocka_unit_test(the_kernel_gets_nosuid_and_nodev_unless_they_are_allowed),
+		cmocka_unit_test(a_context_reaches_the_kernel_in_quotes),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

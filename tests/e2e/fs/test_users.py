@@ -122,7 +122,7 @@ def test_a_directory_swapped_for_a_symbolic_link_leads_nowhere(world, mount, uid
     make(world.backing / "d/f", 0o666, text="inside")
     actor = user(uid)
     assert (actor.call(os.chdir, mount / "d"), actor.call(Path.read_text, Path("f"))) == (OK, "inside")
-    os.rename(world.backing / "d", world.backing / "moved")
+    os.rename(world.backing / "d", world.root / "moved")
     os.symlink(outside, world.backing / "d")
     assert [actor.call(Path.read_text, Path("f")), actor.call(os.truncate, "f", 0), actor.open("new"),
             actor.unlink("f"), actor.listdir(".")] == ["ESTALE"] * 5

@@ -2,11 +2,12 @@
 
 import ctypes
 import os
+from pathlib import Path
 
 import pytest
 
 from actors import BUSY, EXCLUSIVE, OK, RELEASE, UNLOCK, WRITE, Actor, opened, soon
-from harness import need_root, wait_until
+from harness import need, need_root, wait_until
 
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
@@ -148,13 +149,46 @@ def test_a_lock_on_an_unlinked_file_holds_and_is_released(world, keys):
     assert (p.close(f), q.lock(g, WRITE, wait=True)) == (OK, OK)
 
 
-def test_a_file_on_another_device_has_no_inode_key(world, server):
+def nest_mounts(world, top):
+    for name in ("one", "two"):
+        (top / name).mkdir()
+        world.run("mount", "-t", "tmpfs", "none", top / name, check=True)
+
+
+def nest_subvolumes(world, top):
+    need("mkfs.btrfs", "btrfs")
+    with open(image := world.root / "image", "wb") as file:
+        file.truncate(128 << 20)
+    world.run("mkfs.btrfs", "-q", image, check=True)
+    world.run("mount", "-o", "loop", image, top, check=True)
+    for name in ("one", "two"):
+        world.run("btrfs", "subvolume", "create", top / name, check=True)
+
+
+@pytest.mark.parametrize("nest", [nest_mounts, nest_subvolumes])
+def test_files_on_other_devices_have_keys_that_hosts_agree_on(world, nest):
     need_root()
-    world.run("mount", "-t", "tmpfs", "none", world.directory("backing/nested"), check=True)
+    nest(world, world.backing)
+    a, b = world.pair()
+    (p, f), _ = locked(a / "one/db"), opened(a / "two/db")
+    assert os.stat(world.backing / "one/db").st_ino == os.stat(world.backing / "two/db").st_ino
+    assert b.status("one/db")["key"] == a.status("one/db")["key"]
+    may_be_exported = "\tnfsd\n" in Path("/proc/filesystems").read_text()
+    assert (tried(b / "one/db"), tried(b / "two/db")) == ((BUSY, BUSY), (BUSY, BUSY) if may_be_exported else (OK, OK))
+    os.rename(b / "one/db", b / "one/moved")
+    assert tried(b / "one/moved") == (BUSY, BUSY)
+    assert (p.close(f), soon(lambda: tried(b / "one/moved")[1])) == (OK, OK)
+
+
+def test_a_nested_file_system_that_makes_up_its_numbers_needs_a_mount_of_its_own(world, server):
+    need_root()
+    nested = world.directory("backing/nested")
+    world.run("mount", "--bind", world.sshfs(directory=world.directory("remote")).path, nested, check=True)
     a = world.mount(server)
     assert tried(a / "nested/f") == ("ENOLCK", "ENOLCK")
     assert a.status("nested/f")["key"] is None
     a.wait_for_log("cannot lock /nested/f")
+    assert tried(world.mount(server, backing=nested) / "f") == (OK, OK)
 
 
 def test_the_status_names_the_server_and_a_files_key(world, server):

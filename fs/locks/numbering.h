@@ -1,0 +1,22 @@
+/* How hosts agree on the inode key of a file that is on another device than the volume's root: in a btrfs subvolume,
+ * or on a file system that is mounted below. */
+#pragma once
+
+#include "fs/tree/node.h"
+
+enum numbering {
+	NUMBERING_UNKNOWN,
+	/* Only this kernel can show the file, so every mount sees one device number for it. */
+	NUMBERING_DEVICE_AND_INODE,
+	/* Other kernels may show it, under device numbers of their own or, as NFS does for subvolumes, under the
+	 * root's. Files of different devices then share a key if they share a number. */
+	NUMBERING_INODE,
+	/* Each host makes up its own inode numbers. */
+	NUMBERING_NONE,
+};
+
+enum numbering numbering_of(const struct filesystem_config *config, const struct node *node);
+
+/* Finds it out from any descriptor of the node's file. If that fails, it logs why and it stays unknown. Hold no lock.
+ */
+void numbering_learn(const struct filesystem_config *config, struct node *node, int fd);

@@ -1,0 +1,18 @@
+/* Finds a directory again that another host has renamed, so that programs working in it can carry on.
+ *
+ * It needs inode keys, a backing with file handles, and CAP_DAC_READ_SEARCH for open_by_handle_at(2). The handle only
+ * tells where to look: the directory is then found by name like any other, so one that has left the backing stays lost.
+ * These may block. */
+#pragma once
+
+#include "fs/tree/node.h"
+
+/* After a lookup of `name` has led to the node. It acts as the caller of `request`, and cannot fail. */
+void relocate_prepare(struct tree *tree, fuse_req_t request, struct node *node, int directory_fd, const char *name);
+
+/* For a directory that its path has not led to. Whether `name` is missing both from it and from whatever has that path
+ * now. It changes nothing. */
+bool relocate_lacks_name(struct tree *tree, struct node *directory, const char *name);
+
+/* For a node that its path has not led to. Returns whether it, or the directory that it is in, has a new path now. */
+bool relocate(struct tree *tree, struct node *node);

@@ -1,0 +1,91 @@
+"""The generic options that the kernel leaves to the daemon, and the calls that need a recent libfuse."""
+
+import errno
+import os
+import re
+
+import pytest
+
+from actors import BUSY, OK, WRITE, Actor, opened
+from harness import need, need_root, program
+
+
+def test_noatime_keeps_access_times_for_every_user(world):
+    need_root()
+    world.run("mount", "-t", "tmpfs", "-o", "strictatime", "none", world.backing, check=True)
+    (world.backing / "d").mkdir()
+    (world.backing / "d/f").write_text("text")
+    for options, is_kept in (("noatime", True), ("atime", False)):
+        mount = world.mount(None, "local", "allow_other", options)
+        for name in ("d", "d/f"):
+            os.utime(world.backing / name, (1000, 2000))
+        world.run("sh", "-c", "cat d/*", cwd=mount.path, user=60001, check=True)
+        assert [os.stat(world.backing / name).st_atime == 1000 for name in ("d", "d/f")] == [is_kept] * 2
+
+
+@pytest.mark.plain_only
+@pytest.mark.parametrize("option", ["dirsync", "sync", "async"])
+def test_dirsync_syncs_each_changed_directory(world, option):
+    need("strace")
+    mount, trace = world.mount(None, "local", option, start=False), world.root / "trace"
+    mount.argv = ["strace", "-D", "-f", "-y", "-o", trace, "-e", "trace=fsync", *mount.argv]
+    (world.backing / "a").mkdir()
+    (world.backing / "b").mkdir()
+    mount.start()
+    world.run("sh", "-ec", ": >a/f; mkdir b/d; ln a/f a/g; ln -s f b/l; mv a/f b/f; rm a/g; rmdir b/d", cwd=mount.path,
+              check=True)
+    synced = "".join(re.findall(r"fsync\(\d+<.*/backing/([ab])>", trace.read_text()))
+    assert synced == ("" if option == "async" else "ababbaab")
+
+
+def test_nosymfollow_leaves_links_readable_and_a_context_is_accepted(world):
+    need_root()
+    mount = world.mount(None, "local", "nosymfollow", 'context="system_u:object_r:tmp_t:s0:c1,c2"')
+    (mount / "f").touch()
+    os.symlink("f", mount / "l")
+    assert (Actor().open(mount / "l", os.O_RDONLY), os.readlink(mount / "l")) == ("ELOOP", "f")
+
+
+def test_attr_timeout_bounds_staleness_and_a_lock_ends_it(world, server):
+    (world.backing / "f").touch()
+    (world.backing / "gone").touch()
+    uncached, cached = world.mount(server, "attr_timeout=0"), world.mount(server, "attr_timeout=600")
+
+    def view(mount):
+        return os.stat(mount / "f").st_size, os.path.exists(mount / "gone")
+
+    (p, f), (q, g) = opened(uncached / "lock"), opened(cached / "lock")
+    assert (view(uncached), view(cached), p.lock(f, WRITE)) == ((0, True), (0, True), OK)
+    view(uncached)
+    (world.backing / "f").write_text("text")
+    (world.backing / "gone").unlink()
+    assert view(uncached) == (4, False)
+    assert (p.close(f), q.lock(g, WRITE, wait=True), view(cached)) == (OK, OK, (4, False))
+
+
+def libfuse_version(world):
+    """Of the library that latchfs is linked with, whose file name has it."""
+    path = re.search(r"libfuse3\S* => (\S+)", world.run("ldd", program("latchfs"), check=True).stdout)[1]
+    return tuple(map(int, os.path.realpath(path).rpartition(".so.")[2].split(".")))
+
+
+def test_an_unnamed_file_keeps_its_lock_when_it_is_linked(world, pair):
+    a, b = pair
+    p = Actor()
+    fd = p.call(os.open, a.path, os.O_TMPFILE | os.O_RDWR, 0o640)
+    if libfuse_version(world) < (3, 17):
+        assert fd == errno.errorcode[errno.EOPNOTSUPP]
+        return
+    assert (p.write(fd, b"text"), p.lock(fd, WRITE), p.call(os.fstat, fd).st_nlink, os.listdir(b)) == (4, OK, 0, [])
+    world.run("ln", "-L", f"/proc/{p.process.pid}/fd/{fd}", a / "f", check=True)
+    q, g = opened(b / "f")
+    assert (q.pread(g, 9, 0), q.lock(g, WRITE), p.call(os.fstat, fd).st_nlink) == (b"text", BUSY, 1)
+
+
+def test_the_time_of_birth_is_the_backings(world):
+    mount = world.mount(None, "local")
+    (mount / "f").write_text("text")
+    shown, real = (world.run("stat", "-c", "%.9W %i %s %a %h %.9Y", top / "f", check=True).stdout.split()
+                   for top in (mount.path, world.backing))
+    assert shown[1:] == real[1:]
+    assert float(shown[0]) == (float(real[0]) if libfuse_version(world) >= (3, 18) else 0)
