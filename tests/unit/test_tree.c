@@ -406,6 +406,36 @@ static void an_invented_number_comes_back_but_is_never_shared(void **state)
 	rig_stop();
 }
 
+static struct node *link_with_handle(const char *name, uint64_t handle_hash, ino_t *ret_shown)
+{
+	struct finding finding = finding_of(rig.tree.root, name, (struct file){ 257, 0, S_IFREG }, 2);
+	finding.attributes.handle_hash = handle_hash;
+	struct node *node;
+	bool known;
+	assert_int_equal(node_link(&rig.tree, &finding, &node, &known), 0);
+	node_present(&rig.tree, node, &finding.attributes.stat);
+	*ret_shown = finding.attributes.stat.st_ino;
+	return node;
+}
+
+/* As in two btrfs subvolumes of an NFS export. */
+static void file_handles_keep_files_with_one_number_apart(void **state)
+{
+	rig_start(INODE_KEYS);
+	ino_t shown_one, shown_two, shown_link;
+	struct node *one = link_with_handle("one", 1, &shown_one), *two = link_with_handle("two", 2, &shown_two);
+	assert_ptr_not_equal(one, two);
+	assert_int_not_equal(shown_one, shown_two);
+	assert_int_equal(two->identity.inode, 257); /* its key */
+
+	assert_ptr_equal(link_with_handle("link to one", 1, &shown_link), one);
+	node_forget(&rig.tree, one, 2);
+	assert_ptr_equal(link_with_handle("link to two", 2, &shown_link), two);
+	assert_int_equal(shown_link, shown_two);
+	node_forget(&rig.tree, two, 2);
+	rig_stop();
+}
+
 static void link_short_of_memory(long count, bool lasting)
 {
 	rig_start(model.scheme);
@@ -511,6 +541,7 @@ int main(void)
 		cmocka_unit_test(agrees_with_the_model_with_path_keys),
 		cmocka_unit_test(agrees_with_the_model_without_identity),
 		cmocka_unit_test(an_invented_number_comes_back_but_is_never_shared),
+		cmocka_unit_test(file_handles_keep_files_with_one_number_apart),
 		cmocka_unit_test(a_failed_link_records_nothing),
 		cmocka_unit_test(a_rename_short_of_memory_forgets_the_name),
 		RIG_TEST(a_failed_start_leaks_nothing),
