@@ -30,13 +30,18 @@ static int prepare_read(fuse_req_t request, struct handle *handle)
 	return cache_before_io(&filesystem->cache, handle);
 }
 
-static void reply_spliced(fuse_req_t request, int fd, size_t size, off_t offset)
+/* The RELEASE can come as soon as the reply has gone. The reference orders the two for ThreadSanitizer, which knows
+ * that of a written reply, but not of a spliced one. */
+static void reply_spliced(fuse_req_t request, struct handle *handle, size_t size, off_t offset)
 {
+	struct tree *tree = &filesystem_of(request)->tree;
 	struct fuse_bufvec source = FUSE_BUFVEC_INIT(size);
 	source.buf[0].flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK;
-	source.buf[0].fd = fd;
+	source.buf[0].fd = handle->fd;
 	source.buf[0].pos = offset;
+	handle_ref(handle);
 	fuse_reply_data(request, &source, 0);
+	handle_unref(tree, handle);
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
@@ -51,7 +56,7 @@ static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offse
 	pages_of(handle->node)->was_read = true;
 	uncached_note_pages(handle->node, end_of(offset, size));
 	if (size >= SMALLEST_SPLICE && !policy->is_remote) {
-		reply_spliced(request, handle->fd, size, offset);
+		reply_spliced(request, handle, size, offset);
 		return;
 	}
 	ssize_t count = policy->read(handle->fd, request_scratch(), size, offset);
