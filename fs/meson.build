@@ -74,6 +74,7 @@ filesystem_sources = files(
   'fuse/init.c',
   'fuse/session.c',
   'fuse/stop.c',
+  'fuse/translate.c',
   'fuse/unmount.c',
   'fuse/watchdog.c',
   'fuse/workers.c',

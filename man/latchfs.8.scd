@@ -319,7 +319,7 @@ getfattr --only-values -n system.latchfs.status /mnt/shared
 - A working directory survives another host's rename only with inode keys, in a
   mount that root runs, on a backing that has file handles, and not on a file
   system mounted below it. Otherwise it gives ESTALE until its new name is used.
-- O_TMPFILE needs libfuse 3.17 and inode keys, and the time of birth libfuse 3.18.
+- O_TMPFILE needs Linux 6.1 and inode keys, and the time of birth Linux 6.6.
   The backing must have them too.
 - A host whose backing mount starts below a volume's root cannot see the marker,
   and makes a volume of its own. *volume*= turns that into an error.

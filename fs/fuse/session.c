@@ -6,6 +6,7 @@
 #include "fs/fuse/ending.h"
 #include "fs/fuse/init.h"
 #include "fs/fuse/stop.h"
+#include "fs/fuse/translate.h"
 #include "fs/locks/census.h"
 #include "fs/ops/operations.h"
 #include "fs/watchdog/protocol.h"
@@ -105,6 +106,7 @@ static void serve(void *context, const struct fuse_buf *request)
 {
 	struct mount *mount = context;
 	const struct fuse_in_header *header = request->mem;
+	translate_request(request);
 	if (is_awaited_by_its_thread(header->opcode))
 		dentries_settle(&mount->filesystem.cache, (pid_t)header->pid);
 	if (header->opcode == FUSE_INIT)

@@ -6,6 +6,7 @@
 #include "fs/ops/change.h"
 #include "fs/ops/operations.h"
 #include "fs/ops/request.h"
+#include "support/backing.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -64,47 +65,57 @@ static void reply_attributes(fuse_req_t request, struct node *node, bool for_io)
 		fuse_reply_attr(request, &attributes, timeout);
 }
 
+/* In nanoseconds; 0 if the backing does not tell. SFTP has no such time, so sshfs is spared the round trips. */
+static uint64_t find_birth(fuse_req_t request, struct node *node)
+{
+	if (node->birth || filesystem_of(request)->config->backing->family == BACKING_SSHFS)
+		return node->birth;
+	AUTO_BACKING_FD(file);
+	if (resolve_node_in_place(&filesystem_of(request)->tree, request, node, &file) < 0)
+		return 0;
+	struct attributes found;
+	return attributes_read(file.fd, "", AT_STATX_SYNC_AS_STAT, true, &found) < 0 ? 0 : found.birth;
+}
+
+/* The kernel's struct fuse_statx_out. */
+struct statx_reply {
+	uint64_t valid_seconds;
+	uint32_t valid_nanoseconds, flags;
+	uint64_t spare[2];
+	struct statx attributes;
+};
+
+/* The kernel sends STATX in place of GETATTR when a program asks for the time of birth. */
+static void reply_with_birth(fuse_req_t request, struct node *node)
+{
+	uint64_t birth = find_birth(request, node);
+	struct stat attributes;
+	double timeout;
+	int r = present_attributes(request, node, false, &attributes, &timeout);
+	if (r < 0) {
+		reply_status(request, r);
+		return;
+	}
+	uint64_t seconds = (uint64_t)timeout;
+	struct statx_reply reply = {
+		.valid_seconds = seconds,
+		.valid_nanoseconds = (uint32_t)((timeout - (double)seconds) * 1e9),
+		.attributes = attributes_as_statx(&attributes, birth),
+	};
+	fuse_reply_buf(request, (const char *)&reply, sizeof reply);
+}
+
 static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct node *node = request_node(request, ino);
 	int r = detour_wait(request, node, NULL);
 	if (r < 0)
 		reply_status(request, r);
+	else if (request_origin() == ORIGIN_STATX)
+		reply_with_birth(request, node);
 	else
 		reply_attributes(request, node, info != NULL);
 }
-
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 18)
-/* In nanoseconds; 0 if the backing does not tell. */
-static uint64_t find_birth(fuse_req_t request, struct node *node)
-{
-	if (node->birth)
-		return node->birth;
-	AUTO_BACKING_FD(file);
-	struct attributes found;
-	if (request_resolve(request, node, &file) < 0 ||
-	    attributes_read(file.fd, "", AT_STATX_SYNC_AS_STAT, true, &found) < 0)
-		return 0;
-	return found.birth;
-}
-
-/* The kernel sends this in place of GETATTR when a program asks for the time of birth. */
-static void on_statx(fuse_req_t request, fuse_ino_t ino, int flags, int mask, struct fuse_file_info *info)
-{
-	struct node *node = request_node(request, ino);
-	struct stat attributes;
-	double timeout;
-	int r = detour_wait(request, node, NULL);
-	if (r == 0)
-		r = present_attributes(request, node, false, &attributes, &timeout);
-	if (r < 0) {
-		reply_status(request, r);
-		return;
-	}
-	struct statx reply = attributes_as_statx(&attributes, find_birth(request, node));
-	fuse_reply_statx(request, 0, &reply, timeout);
-}
-#endif
 
 static struct timespec time_to_set(int changes, int given, int now, struct timespec value)
 {
@@ -254,9 +265,6 @@ static void on_statfs(fuse_req_t request, fuse_ino_t ino)
 void attribute_operations(struct fuse_lowlevel_ops *operations)
 {
 	operations->getattr = on_getattr;
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 18)
-	operations->statx = on_statx;
-#endif
 	operations->setattr = on_setattr;
 	operations->access = on_access;
 	operations->readlink = on_readlink;

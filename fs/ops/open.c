@@ -238,7 +238,8 @@ static void reply_created(fuse_req_t request, struct handle *handle, const struc
 	}
 }
 
-static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, struct fuse_file_info *info)
+static void serve_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
+			 struct fuse_file_info *info)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct tree *tree = &filesystem->tree;
@@ -257,7 +258,6 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 	reply_created(request, handle, &entry, info);
 }
 
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
 /* After a failure too, the caller drops the handle that it got, if any. */
 static int create_unnamed(fuse_req_t request, struct finding *finding, int flags, mode_t mode,
 			  struct handle **ret_handle)
@@ -289,7 +289,7 @@ static int create_unnamed(fuse_req_t request, struct finding *finding, int flags
 }
 
 /* Logs and the status show a file by its last name, so it gets one for a moment, which no real file can have. */
-static void on_tmpfile(fuse_req_t request, fuse_ino_t parent, mode_t mode, struct fuse_file_info *info)
+static void serve_tmpfile(fuse_req_t request, fuse_ino_t parent, mode_t mode, struct fuse_file_info *info)
 {
 	static atomic_ullong count;
 	struct filesystem *filesystem = filesystem_of(request);
@@ -315,7 +315,14 @@ static void on_tmpfile(fuse_req_t request, fuse_ino_t parent, mode_t mode, struc
 	entry.attr.st_nlink = 1; /* the kernel's d_tmpfile takes one away */
 	reply_created(request, handle, &entry, info);
 }
-#endif
+
+static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, struct fuse_file_info *info)
+{
+	if (request_origin() == ORIGIN_TMPFILE)
+		serve_tmpfile(request, parent, mode, info);
+	else
+		serve_create(request, parent, name, mode, info);
+}
 
 static void on_flush(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
@@ -375,9 +382,6 @@ void open_operations(struct fuse_lowlevel_ops *operations)
 {
 	operations->open = on_open;
 	operations->create = on_create;
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
-	operations->tmpfile = on_tmpfile;
-#endif
 	operations->flush = on_flush;
 	operations->release = on_release;
 }

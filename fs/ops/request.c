@@ -3,6 +3,7 @@
 #include <assert.h>
 
 static _Thread_local char *lent_scratch;
+static _Thread_local enum request_origin present_origin;
 
 void request_lend_scratch(char *scratch)
 {
@@ -13,6 +14,16 @@ char *request_scratch(void)
 {
 	assert(lent_scratch);
 	return lent_scratch;
+}
+
+void request_set_origin(enum request_origin origin)
+{
+	present_origin = origin;
+}
+
+enum request_origin request_origin(void)
+{
+	return present_origin;
 }
 
 struct node *request_node(fuse_req_t request, fuse_ino_t ino)

@@ -11,6 +11,11 @@ enum { LARGEST_TRANSFER = 1024 * 1024 };
 void request_lend_scratch(char *scratch);
 char *request_scratch(void);
 
+/* What the kernel sent, if the worker's present request stands for another; see fs/fuse/translate.h. */
+enum request_origin { ORIGIN_SAME, ORIGIN_TMPFILE, ORIGIN_STATX };
+void request_set_origin(enum request_origin origin);
+enum request_origin request_origin(void);
+
 struct node *request_node(fuse_req_t request, fuse_ino_t ino);
 
 /* Finds the node's file as the caller. A name that is gone gives -ESTALE, on which the kernel looks the path up again.

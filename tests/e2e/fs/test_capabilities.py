@@ -5,13 +5,14 @@ Each case runs on the backing too, whose answers are the right ones.
 
 import ctypes
 import os
+import signal
 import time
 from pathlib import Path
 
 import pytest
 
 from actors import OK, Actor
-from harness import force_unmount, need, need_root
+from harness import need, need_root
 
 ALICE, BOB, STAFF, CONTAINER = 60001, 60002, 60100, 200000
 CLONE_NEWUSER = 0x10000000
@@ -62,7 +63,8 @@ def contained(world):
     mount.argv = ["unshare", "--pid", "--fork", "--kill-child", *mount.argv]
     mount.start()
     yield mount
-    force_unmount(mount.path)  # unshare passes no signal on
+    daemon = int(Path(f"/proc/{mount.pid}/task/{mount.pid}/children").read_text())
+    os.kill(daemon, signal.SIGTERM)  # unshare passes no signal on
     mount.wait()
 
 

@@ -1,4 +1,4 @@
-"""The generic options that the kernel leaves to the daemon, and the calls that need a recent libfuse."""
+"""The generic options that the kernel leaves to the daemon, O_TMPFILE, and the time of birth."""
 
 import errno
 import os
@@ -7,7 +7,7 @@ import re
 import pytest
 
 from actors import BUSY, OK, WRITE, Actor, opened
-from harness import need, need_root, program
+from harness import cannot_run, need, need_root
 
 
 def test_noatime_keeps_access_times_for_every_user(world):
@@ -63,29 +63,31 @@ def test_attr_timeout_bounds_staleness_and_a_lock_ends_it(world, server):
     assert (p.close(f), q.lock(g, WRITE, wait=True), view(cached)) == (OK, OK, (4, False))
 
 
-def libfuse_version(world):
-    """Of the library that latchfs is linked with, whose file name has it."""
-    path = re.search(r"libfuse3\S* => (\S+)", world.run("ldd", program("latchfs"), check=True).stdout)[1]
-    return tuple(map(int, os.path.realpath(path).rpartition(".so.")[2].split(".")))
+def need_linux(*version):
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < version:
+        cannot_run(f"needs Linux {version[0]}.{version[1]}")
 
 
 def test_an_unnamed_file_keeps_its_lock_when_it_is_linked(world, pair):
+    need_linux(6, 1)
     a, b = pair
     p = Actor()
     fd = p.call(os.open, a.path, os.O_TMPFILE | os.O_RDWR, 0o640)
-    if libfuse_version(world) < (3, 17):
-        assert fd == errno.errorcode[errno.EOPNOTSUPP]
-        return
     assert (p.write(fd, b"text"), p.lock(fd, WRITE), p.call(os.fstat, fd).st_nlink, os.listdir(b)) == (4, OK, 0, [])
     world.run("ln", "-L", f"/proc/{p.process.pid}/fd/{fd}", a / "f", check=True)
     q, g = opened(b / "f")
     assert (q.pread(g, 9, 0), q.lock(g, WRITE), p.call(os.fstat, fd).st_nlink) == (b"text", BUSY, 1)
 
 
+def test_path_keys_refuse_an_unnamed_file(world):
+    mount = world.mount(None, "local", "keys=path")
+    assert Actor().call(os.open, mount.path, os.O_TMPFILE | os.O_RDWR) == errno.errorcode[errno.EOPNOTSUPP]
+
+
 def test_the_time_of_birth_is_the_backings(world):
+    need_linux(6, 6)
     mount = world.mount(None, "local")
     (mount / "f").write_text("text")
     shown, real = (world.run("stat", "-c", "%.9W %i %s %a %h %.9Y", top / "f", check=True).stdout.split()
                    for top in (mount.path, world.backing))
-    assert shown[1:] == real[1:]
-    assert float(shown[0]) == (float(real[0]) if libfuse_version(world) >= (3, 18) else 0)
+    assert shown == real
