@@ -71,6 +71,7 @@ void backing_classify(struct backing *backing)
 	backing->nfs_version = backing->family == BACKING_NFS ? nfs_version_of(&backing->mount) : 0;
 	backing->options_complete = backing->family != BACKING_SSHFS && backing->family != BACKING_VIRTIOFS;
 	backing->caches_names = false;
+	backing->ignores_case = false;
 }
 
 /* In a chroot, the table leaves out the mount that holds the root. */

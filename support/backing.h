@@ -28,6 +28,7 @@ struct backing {
 	 * Nor does virtiofsd, whose one option that matters is found by trial. */
 	bool options_complete;
 	bool caches_names; /* that trial's result; false unless virtiofs */
+	bool ignores_case; /* false until a mount has found its marker, and tried that */
 	struct mount_entry mount;
 };
 

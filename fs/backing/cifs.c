@@ -3,9 +3,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+
+enum { CLOSING_TRIES = 16, CLOSING_PAUSE_MS = 10 };
 
 /* The client remembers a missing name for a second, whatever actimeo says. */
-static int stat_name(const struct policy *policy, int fd, const char *name, struct attributes *ret_attributes)
+static int stat_even_if_new(const struct policy *policy, int fd, const char *name, struct attributes *ret_attributes)
 {
 	int r = stat_at_server(policy, fd, name, ret_attributes);
 	if (r != -ENOENT)
@@ -16,24 +20,74 @@ static int stat_name(const struct policy *policy, int fd, const char *name, stru
 	return stat_at_server(policy, fd, name, ret_attributes);
 }
 
-/* The server keeps a removed name until the file's last close on any host, and shows it with no links. */
 static int stat_unless_removed(const struct policy *policy, int fd, const char *name, struct attributes *ret_attributes)
 {
 	if (!*name)
 		return stat_at_server(policy, fd, name, ret_attributes);
-	int r = stat_name(policy, fd, name, ret_attributes);
+	int r = stat_even_if_new(policy, fd, name, ret_attributes);
 	if (r < 0)
 		return r;
-	bool is_removed = S_ISREG(ret_attributes->stat.st_mode) && ret_attributes->stat.st_nlink == 0;
-	return is_removed ? -ENOENT : 0;
+	return is_removed_but_named(policy, ret_attributes) ? -ENOENT : 0;
 }
 
-struct policy cifs_policy(void)
+/* Turns the case of one ASCII letter. Returns false if there is none. */
+static bool respell(const char *name, char ret_other[NAME_MAX + 1])
+{
+	size_t length = strlen(name);
+	if (length > NAME_MAX)
+		return false;
+	memcpy(ret_other, name, length + 1);
+	for (char *letter = ret_other; *letter; letter++) {
+		int lower = *letter | ('a' - 'A');
+		if (lower >= 'a' && lower <= 'z') {
+			*letter ^= 'a' - 'A';
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Without serverino, which the client may turn off by itself, each spelling has a number of its own. */
+static bool is_same_file(const struct attributes *a, const struct attributes *b)
+{
+	return a->stat.st_ino == b->stat.st_ino || !attributes_differ(&a->stat, &b->stat);
+}
+
+/* The client serves a stat or an open of a path from any handle that it already has by that path, and Samba lets a
+ * file be replaced that another client has open:
+ *
+ *   here     open("f"), and keeps it open
+ *   there    rename("new", "f")
+ *   here     stat("f") and open("f") get the old file
+ *
+ * Another spelling matches no handle, and so shows what the server has. No open could reach that file, so its name is
+ * refused until the old one is closed. That may be a matter of a RELEASE on its way. */
+static int stat_unless_shadowed(const struct policy *policy, int fd, const char *name,
+				struct attributes *ret_attributes)
+{
+	char other[NAME_MAX + 1];
+	if (!respell(name, other))
+		return stat_unless_removed(policy, fd, name, ret_attributes);
+	for (int tries = 0; tries < CLOSING_TRIES; tries++) {
+		int r = stat_unless_removed(policy, fd, name, ret_attributes);
+		if (r < 0 || !S_ISREG(ret_attributes->stat.st_mode))
+			return r;
+		struct attributes served;
+		r = stat_unless_removed(policy, fd, other, &served);
+		if (r < 0 || is_same_file(&served, ret_attributes))
+			return r;
+		poll(NULL, 0, CLOSING_PAUSE_MS);
+	}
+	return -EBUSY;
+}
+
+struct policy cifs_policy(const struct backing *backing)
 {
 	struct policy policy = generic_policy();
+	policy.keeps_removed_names = true;
 	policy.kept_open_flags = 0;
 	policy.added_open_flags = O_DIRECT;
-	policy.stat = stat_unless_removed;
+	policy.stat = backing->ignores_case ? stat_unless_shadowed : stat_unless_removed;
 	policy.refresh_names = refresh_nothing;
 	policy.refresh_file = refresh_attributes;
 	policy.publish = NULL;

@@ -6,7 +6,7 @@
 
 struct policy local_policy(const struct backing *backing);
 struct policy generic_policy(void);
-struct policy cifs_policy(void);
+struct policy cifs_policy(const struct backing *backing);
 struct policy ninep_policy(void);
 struct policy nfs_policy(const struct backing *backing);
 struct policy sshfs_policy(const struct backing *backing);
@@ -19,6 +19,7 @@ int stat_at_server(const struct policy *policy, int fd, const char *name, struct
 int stat_by_descriptor(const struct policy *policy, int fd, struct attributes *ret_attributes);
 /* Has a CIFS or FUSE client ask its server for a name that it may have cached. Returns 0 if it exists, or -errno. */
 int look_up_at_server(int directory_fd, const char *name);
+bool is_removed_but_named(const struct policy *policy, const struct attributes *attributes);
 int refresh_nothing(const struct policy *policy, int fd);
 /* A file whose name is gone has no attributes to refresh, and can still be read. */
 int refresh_attributes(const struct policy *policy, int fd);

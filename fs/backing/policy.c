@@ -17,7 +17,7 @@ static struct policy policy_of_family(const struct backing *backing)
 	case BACKING_SSHFS:
 		return sshfs_policy(backing);
 	case BACKING_CIFS:
-		return cifs_policy();
+		return cifs_policy(backing);
 	case BACKING_VIRTIOFS:
 		return virtiofs_policy(backing);
 	case BACKING_9P:
@@ -55,7 +55,10 @@ int policy_open_flags(const struct policy *policy, int flags)
 
 int policy_identify(const struct policy *policy, int fd, struct attributes *ret_attributes)
 {
-	return attributes_read(fd, "", AT_STATX_DONT_SYNC, policy->has_birth, ret_attributes);
+	int r = attributes_read(fd, "", AT_STATX_DONT_SYNC, policy->has_birth, ret_attributes);
+	if (r < 0)
+		return r;
+	return is_removed_but_named(policy, ret_attributes) ? -ENOENT : 0;
 }
 
 int policy_look_up(const struct policy *policy, int directory_fd, const char *name, struct attributes *ret_attributes)
@@ -92,6 +95,11 @@ int look_up_at_server(int directory_fd, const char *name)
 	default:
 		return r;
 	}
+}
+
+bool is_removed_but_named(const struct policy *policy, const struct attributes *attributes)
+{
+	return policy->keeps_removed_names && S_ISREG(attributes->stat.st_mode) && attributes->stat.st_nlink == 0;
 }
 
 int refresh_nothing(const struct policy *policy, int fd)

@@ -41,6 +41,8 @@ struct policy {
 	bool (*may_have_raced)(int error);
 	/* It reports a name that exists as EPERM. */
 	bool hides_eexist;
+	/* A removed file keeps its name, with no links, until its last close on any host. */
+	bool keeps_removed_names;
 };
 
 /* `inode_keys`: the volume's hosts agree on inode numbers. */
@@ -50,7 +52,8 @@ bool policy_carries_over(const struct backing *before, const struct backing *now
 
 /* The flags with which to open a regular file for an application that gave `flags`. They never create or truncate. */
 int policy_open_flags(const struct policy *policy, int flags);
-/* Attributes from the backing's cache, which are enough to tell which file it is. */
+/* Attributes from the backing's cache, which are enough to tell which file it is. -ENOENT if an open by name
+ * has reached a file that was removed. */
 int policy_identify(const struct policy *policy, int fd, struct attributes *ret_attributes);
 /* Whether a name leads anywhere now, and to what. */
 int policy_look_up(const struct policy *policy, int directory_fd, const char *name, struct attributes *ret_attributes);

@@ -3,8 +3,10 @@
 #include "lockclient/roll_call.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Formats with the volume's root. A new marker is safe only when no mount uses the old one. */
 #define START_AFRESH "unmount it on every host, remove %s/" MARKER_NAME " and mount it again"
@@ -152,7 +154,19 @@ static int check_not_nested(const struct found_marker *found, const char *top, c
 	return options->volume ? 0 : -EEXIST;
 }
 
-int volume_open(const struct places *places, const struct options *options, uint64_t service,
+static int find_whether_case_counts(const struct found_marker *found, struct backing *backing)
+{
+	const char *root = *found->root ? found->root : "/";
+	int fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	int r = fd < 0 ? -errno : backing_ignores_case(fd, &backing->ignores_case);
+	if (fd >= 0)
+		close(fd);
+	if (r < 0)
+		log_error("cannot find out whether names in %s ignore case: %s", root, strerror(-r));
+	return r;
+}
+
+int volume_open(struct places *places, const struct options *options, uint64_t service,
 		const struct transport_config *transport, struct found_marker *ret_found)
 {
 	/* What lies above the backing's own file system differs from host to host. */
@@ -172,5 +186,7 @@ int volume_open(const struct places *places, const struct options *options, uint
 	r = check_service(ret_found, places->backing_path, options->local, service);
 	if (r == 0)
 		r = check_keys(ret_found, places, options);
-	return r < 0 ? r : check_not_nested(ret_found, top, options);
+	if (r == 0)
+		r = check_not_nested(ret_found, top, options);
+	return r < 0 ? r : find_whether_case_counts(ret_found, &places->backing);
 }

@@ -8,6 +8,6 @@
 
 /* Finds the marker, or makes the backing a new volume. `service` is the one that the named servers gave, or 0 with
  * -o local. Before it makes a volume it waits, for at most a lease, for the service's mounts to check their markers.
- * Returns 0, or -errno after logging why. */
-int volume_open(const struct places *places, const struct options *options, uint64_t service,
+ * It sets `places->backing.ignores_case`. Returns 0, or -errno after logging why. */
+int volume_open(struct places *places, const struct options *options, uint64_t service,
 		const struct transport_config *transport, struct found_marker *ret_found);

@@ -16,6 +16,9 @@ from harness.machine import install
 
 os.environ["PATH"] += ":/usr/sbin:/sbin"
 
+# `scripts/test backings` names these one by one, as most need the guest of tests/tools/with-share.
+collect_ignore = ["backings/kinds"]
+
 
 @pytest.fixture
 def world(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Iterator[World]:

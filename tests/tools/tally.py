@@ -37,9 +37,9 @@ def main(results: Path) -> int:
             counts["failed"] = max(counts["failed"], 1)
         elif not tests:
             counts["passed"] = 1
-        print(f"{name:8}{seconds:>4} s  {summary(counts)}")
+        print(f"{name:9}{seconds:>4} s  {summary(counts)}")
         for test in sorted(test for test, outcome in tests.items() if outcome == "failed"):
-            print(f"{'':16}FAILED {test}")
+            print(f"{'':17}FAILED {test}")
         total += counts
     print(summary(total))
     return 1 if total["failed"] else 0

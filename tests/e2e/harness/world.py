@@ -79,9 +79,9 @@ class World:
             mount.start()
         return mount
 
-    def refusal(self, server: Any, *options: str) -> str:
+    def refusal(self, server: Any, *options: str, backing: Path | None = None) -> str:
         """The one line with which such a mount fails."""
-        mount = self.mount(server, *options, start=False)
+        mount = self.mount(server, *options, backing=backing, start=False)
         mount.launch()
         assert mount.wait() != 0 and not mount.mounted
         [line] = mount.log().splitlines()
