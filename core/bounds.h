@@ -18,6 +18,7 @@ enum {
 	LIMIT_WAITERS_PER_USER = LIMIT_WAITERS_PER_SESSION / 8,
 	LIMIT_INTERRUPTED_WAITS = 4096, /* that a mount remembers, in case they are restarted */
 	LIMIT_DELEGATIONS_PER_SESSION = 1 << 14,
+	LIMIT_SPELLINGS = 32, /* of one file that are in use at once, where the backing ignores case */
 	LIMIT_UNREAD_EVENTS = 1 << 17,
 	LIMIT_CHANGES = 2048, /* notices in a mount's log, and in a server's for one volume */
 	LIMIT_CHANGE_TEXT = 512 << 10,

@@ -1,6 +1,7 @@
 table_sources = files(
   'conflict.c',
   'deadlock.c',
+  'fold.c',
   'interval.c',
   'key.c',
   'queue.c',

@@ -6,11 +6,13 @@ authority_sources = files(
   'authority/delegation.c',
   'authority/inspect.c',
   'authority/keys.c',
+  'authority/obstacles.c',
   'authority/ops.c',
   'authority/questions.c',
   'authority/roll_call.c',
   'authority/roster.c',
   'authority/slots.c',
+  'authority/spellings.c',
   'authority/stream.c',
   'authority/waiters.c',
 )

@@ -36,7 +36,7 @@ void changes_on_event(struct session *session, struct link *link, const struct e
 void changes_on_stale_grant(struct session *session, const struct link *link)
 {
 	session->refresh_counter++;
-	if (link->stream.features & FEATURE_CHANGES)
+	if (link && link->stream.features & FEATURE_CHANGES)
 		return;
 	change_log_add_everything(&session->changes.log);
 	tell_mount(session, CHANGE_EVERYTHING, NULL, session->now);

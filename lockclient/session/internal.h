@@ -239,6 +239,7 @@ void marker_on_reply(struct session *session, struct link *link, const struct re
 bool changes_send(struct session *session, struct link *link);
 void changes_send_urgent(struct session *session);
 void changes_on_event(struct session *session, struct link *link, const struct event *event);
+/* `link` may be NULL, if the server that made the grant has gone. */
 void changes_on_stale_grant(struct session *session, const struct link *link);
 
 /* retry.c */

@@ -1,4 +1,5 @@
 /* With path keys, this mount's locks and waits follow a rename. Guards keep other hosts off both names meanwhile. */
+#include "core/fold.h"
 #include "lockclient/session/internal.h"
 
 #include <errno.h>
@@ -62,12 +63,14 @@ static bool sorts_before(const char *a, const char *b)
 }
 
 /* Replacing a file that another host has locked is harmless, unless locks of ours would land on it. Every host keeps
- * to one order, or two renames could each hold the guard that the other waits for. */
+ * to one order, or two renames could each hold the guard that the other waits for. But if only the case changes,
+ * the old name comes first: that tells the server that our locks under this other spelling will follow. */
 size_t session_keys_to_guard(const struct session *session, const char *from, const char *to, bool tree, bool exchange,
 			     const char *ret_keys[2])
 {
 	bool both = exchange || next_used(session, NULL, from, tree);
-	bool swapped = both && sorts_before(to, from);
+	bool is_respelling = session->config->introduction.ignores_case && fold_keys_are_alike(from, to);
+	bool swapped = both && !is_respelling && sorts_before(to, from);
 	ret_keys[swapped] = from;
 	ret_keys[!swapped] = to;
 	return 1 + both;
@@ -183,6 +186,9 @@ bool session_guards(const struct session *session, const char *key, int64_t now)
 
 static void move_all(struct session *session, struct moved_key *moving)
 {
+	/* For the locks that land there, the guard was the grant of the new name. */
+	if (moving && !session->config->local)
+		changes_on_stale_grant(session, link_of(session, moving->target));
 	for (struct moved_key *moved = moving; moved; moved = moved->next)
 		lift(session, moved);
 	for (struct moved_key *moved = moving; moved; moved = moved->next)

@@ -57,6 +57,17 @@ static void recall(struct authority *authority, struct reservation *reservation)
 	authority->counters.recalls += reservation->recalled;
 }
 
+void delegation_recall_spellings(struct authority *authority, struct key *key)
+{
+	if (key->next_spelling == key)
+		return;
+	for (struct key *spelling = key; spelling; spelling = spelling_after(spelling, key)) {
+		struct reservation *reservation;
+		LIST_FOREACH(reservation, &spelling->reservations, by_key)
+			recall(authority, reservation);
+	}
+}
+
 bool delegation_recall_for(struct authority *authority, struct key *key, const struct peer *peer,
 			   const struct lock *lock)
 {
@@ -98,6 +109,8 @@ enum lock_mode delegation_give(struct authority *authority, struct key *key, str
 	if (key->queue.waits || key->file.guard_count || authority->now < authority->no_delegation_before_ms ||
 	    peer->reservation_count >= LIMIT_DELEGATIONS_PER_SESSION || reservation_find(key, peer))
 		return MODE_NONE;
+	if (key->next_spelling != key)
+		return MODE_NONE;
 	enum lock_mode mode = MODE_NONE;
 	if (authority->now >= key->exclusive_after_ms && is_alone(key, peer))
 		mode = MODE_WRITE;
@@ -116,14 +129,15 @@ size_t authority_recall(struct authority *authority, const char *name, int64_t n
 	authority_enter(authority, now);
 	size_t count = 0;
 	struct reservation *reservation;
-	struct key *key = name ? key_find(authority, name) : NULL;
-	if (key) {
+	struct key *first = name ? spellings_find(authority, name) : NULL;
+	for (struct key *key = first; key; key = spelling_after(key, first)) {
 		key->exclusive_after_ms = key->shared_after_ms = authority->now + LISTING_CALM_MS;
 		LIST_FOREACH(reservation, &key->reservations, by_key) {
 			recall(authority, reservation);
 			count++;
 		}
-	} else if (!name) {
+	}
+	if (!name) {
 		authority->no_delegation_before_ms = authority->now + LISTING_CALM_MS;
 		for (struct peer *peer = authority->peers; peer; peer = peer->hh.next) {
 			LIST_FOREACH(reservation, &peer->reservations, by_peer)

@@ -121,6 +121,17 @@ static void list_holding(struct page *page, const struct key *key, const struct 
 	page->cursor->row += !span;
 }
 
+static const struct lock_holding *find_blocker(const struct waiter *waiter)
+{
+	for (struct key *spelling = waiter->key; spelling; spelling = spelling_after(spelling, waiter->key)) {
+		struct lock lock = lock_for_spelling(waiter, spelling);
+		struct conflict conflict;
+		if (conflict_find(&spelling->file, waiter->wait.party, &lock, NULL, NULL, &conflict) != CONFLICT_NONE)
+			return conflict.holding;
+	}
+	return NULL;
+}
+
 static void list_waiter(struct page *page, const struct key *key, const struct lock_wait *wait)
 {
 	struct lock_view view = {
@@ -130,9 +141,9 @@ static void list_waiter(struct page *page, const struct key *key, const struct l
 		.who = view_party(wait->party, wait->lock.owner, waiter_of(wait)->pid, waiter_of(wait)->label),
 		.age_ms = page->now - wait->since_ms,
 	};
-	struct conflict conflict;
-	view.blocked = conflict_find(&key->file, wait->party, &wait->lock, NULL, NULL, &conflict) != CONFLICT_NONE;
-	view.blocker = view.blocked ? view_holder(conflict.holding) : view.who;
+	const struct lock_holding *blocker = find_blocker(waiter_of(wait));
+	view.blocked = blocker != NULL;
+	view.blocker = blocker ? view_holder(blocker) : view.who;
 	show(page, &view);
 	page->cursor->row++;
 }
@@ -170,13 +181,33 @@ static bool list_key(struct page *page, const struct key *key)
 	return page->cursor->row >= page->row;
 }
 
+/* Of a file's spellings, the one with the lowest serial that is at least `serial`; or NULL. */
+static const struct key *spelling_from(const struct key *first, uint64_t serial)
+{
+	const struct key *lowest = NULL;
+	for (const struct key *spelling = first; spelling; spelling = spelling_after(spelling, first))
+		if (spelling->serial >= serial && (!lowest || spelling->serial < lowest->serial))
+			lowest = spelling;
+	return lowest;
+}
+
+/* Returns whether the file's last row has been shown. */
+static bool list_file(struct page *page, const struct key *any)
+{
+	for (const struct key *key = spelling_from(any, page->cursor->key); key;
+	     key = spelling_from(any, key->serial + 1))
+		if (!list_key(page, key))
+			return false;
+	return true;
+}
+
 bool authority_list(struct authority *authority, const char *name, struct lock_cursor *cursor, size_t limit,
 		    int64_t now, void (*visit)(void *context, const struct lock_view *view), void *context)
 {
 	struct page page = { .cursor = cursor, .room = limit, .now = now, .visit = visit, .context = context };
-	struct key *key = name ? key_find(authority, name) : authority->listed_last;
 	if (name)
-		return key && !list_key(&page, key);
+		return !list_file(&page, spellings_find(authority, name));
+	struct key *key = authority->listed_last;
 	if (!key || key->serial > cursor->key)
 		key = authority->keys;
 	for (; key; key = key->hh.next) {

@@ -69,6 +69,6 @@ struct lock_cursor {
 	uint64_t key, row, offset; /* each at most INT64_MAX */
 };
 
-/* Visits up to `limit` rows of `key` or, with NULL, of every key. Returns whether more may follow. */
+/* Visits up to `limit` rows of `key`, in any spelling, or with NULL of every key. Returns whether more may follow. */
 bool authority_list(struct authority *authority, const char *key, struct lock_cursor *cursor, size_t limit, int64_t now,
 		    void (*visit)(void *context, const struct lock_view *view), void *context);

@@ -3,6 +3,7 @@
 
 #include "core/bounds.h"
 #include "core/change_log.h"
+#include "core/conflict.h"
 #include "core/key.h"
 #include "core/queue.h"
 #include "core/table.h"
@@ -17,11 +18,22 @@ struct queued_event {
 	char key[];
 };
 
+/* What the sessions of one volume share. It lasts as long as any of them is remembered. */
+struct volume_state {
+	struct change_log log;
+	uint64_t urgent_through; /* the position of the last notice that does not wait for a grant */
+	bool ignores_case;	 /* as one of them has said */
+	size_t peer_count;
+	UT_hash_handle hh;
+	char id[];
+};
+
 /* A session, as this server knows it. */
 struct peer {
 	struct lock_party party;
 	UT_hash_handle hh;
-	char *host, *mountpoint, *volume; /* NULL until it introduces itself */
+	char *host, *mountpoint, *volume;  /* NULL until it introduces itself */
+	struct volume_state *volume_state; /* likewise */
 	uint64_t marker_inode;
 	uint64_t marker_seen; /* the marker's inode number, as it last told it; 0 if it never has */
 
@@ -50,8 +62,7 @@ struct peer {
 	uint64_t features; /* that it and this server both have */
 
 	/* Change notices. */
-	struct volume_changes *changes; /* NULL until it introduces itself */
-	uint64_t changes_told;		/* a cursor in that log */
+	uint64_t changes_told; /* a cursor in its volume's log */
 	int64_t next_urgent_ms;
 	bool has_had_company; /* its volume may have had another session since it came */
 
@@ -81,7 +92,9 @@ struct key {
 	LIST_HEAD(, reservation) reservations;
 	LIST_HEAD(, question) questions;
 	UT_hash_handle hh;
-	TAILQ_ENTRY(key) entry; /* in the list that `list` names */
+	TAILQ_ENTRY(key) entry;	     /* in the list that `list` names */
+	struct spellings *spellings; /* NULL unless its volume ignores case */
+	struct key *next_spelling;   /* a ring, perhaps of this key alone */
 	uint64_t serial;
 	uint64_t last_user;
 	uint64_t fresh_for; /* the session that has seen all that was released here */
@@ -117,6 +130,12 @@ struct waiter {
 	UT_hash_handle hh;
 };
 
+enum verdict {
+	VERDICT_FREE,
+	VERDICT_UNKNOWN, /* a recall, a recovery, a revocation, a rename, an answer or a close will soon decide */
+	VERDICT_TAKEN,
+};
+
 /* One look at what is in the way of a try, a query or a guard. */
 struct inquiry {
 	struct authority *authority;
@@ -149,12 +168,13 @@ struct authority {
 	TAILQ_HEAD(, peer) with_tasks;
 	LIST_HEAD(, peer) with_news;
 
-	struct volume_changes *volumes; /* hash */
-	uint64_t last_change_position;	/* in the logs that have been freed */
+	struct volume_state *volumes;  /* hash */
+	uint64_t last_change_position; /* in the logs that have been freed */
 
 	struct lock_table table;
 	struct key *keys; /* hash, in the order of their serials */
 	TAILQ_HEAD(key_head, key) key_lists[KEY_LISTS];
+	struct spellings *spellings; /* hash */
 	uint64_t key_serial;
 	uint64_t arrivals;	 /* counts calls, and so numbers questions */
 	struct key *listed_last; /* where the last page of a listing ended */
@@ -181,6 +201,12 @@ static inline struct key *key_of(const struct lock_file *file)
 static inline struct waiter *waiter_of(const struct lock_wait *wait)
 {
 	return CONTAINER_OF(wait, struct waiter, wait);
+}
+
+/* For a walk over every key of one file, from `first` on. */
+static inline struct key *spelling_after(const struct key *key, const struct key *first)
+{
+	return key->next_spelling == first ? NULL : key->next_spelling;
 }
 
 static inline bool is_valid(const struct authority *authority)
@@ -275,7 +301,7 @@ void slots_finish_recovery(struct authority *authority);
 
 /* keys.c */
 struct key *key_find(const struct authority *authority, const char *name);
-struct key *key_get(struct authority *authority, const char *name);
+struct key *key_get(struct authority *authority, const struct peer *peer, const char *name);
 void key_relist(struct authority *authority, struct key *key);
 /* Call after `peer` has given something up there. */
 void key_released(struct authority *authority, struct key *key, const struct peer *peer);
@@ -285,13 +311,30 @@ void keys_drop_peer(struct authority *authority, struct peer *peer);
 char *label_pack(const struct lock_label *label);
 struct lock_label label_unpack(int32_t pid, const char *packed);
 
+/* spellings.c. Those that return a number give 0 or -ENOMEM. */
+/* Takes in whether the session's volume ignores case. It follows changes_join. */
+int spellings_learn(struct authority *authority, const struct peer *peer, const struct introduction *introduction);
+/* Any key of the file, or NULL. */
+struct key *spellings_find(const struct authority *authority, const char *name);
+int spellings_link(struct authority *authority, struct key *key);
+void spellings_unlink(struct authority *authority, struct key *key);
+/* Whether the key may come into use within LIMIT_SPELLINGS. It may free idle spellings other than this one. */
+bool spellings_make_room(struct authority *authority, struct key *key);
+/* The name that all its spellings share. */
+const char *key_folded_name(const struct key *key);
+/* The waiter's lock, as it is judged there. A mount numbers the incarnations of each spelling apart. */
+struct lock lock_for_spelling(const struct waiter *waiter, const struct key *spelling);
+
 /* delegation.c */
 struct reservation *reservation_find(const struct key *key, const struct peer *peer);
 struct reservation *reservation_new(struct authority *authority, struct key *key, struct peer *peer);
 void reservation_free(struct reservation *reservation);
 void delegation_note_use(struct authority *authority, struct key *key, const struct peer *peer,
 			 const struct lock *lock);
-/* Recalls what hides locks that may conflict with `lock`. Returns whether there is any. */
+/* If the file has several spellings, recalls the delegations of them all. */
+void delegation_recall_spellings(struct authority *authority, struct key *key);
+/* Recalls what hides locks that may conflict with `lock`, except from `peer`, which may be NULL. Returns whether there
+ * is any. */
 bool delegation_recall_for(struct authority *authority, struct key *key, const struct peer *peer,
 			   const struct lock *lock);
 enum lock_mode delegation_give(struct authority *authority, struct key *key, struct peer *peer,
@@ -311,11 +354,16 @@ void questions_forget_unused(struct authority *authority, struct peer *peer);
 void questions_forget_peer(struct peer *peer);
 void questions_forget_key(struct key *key);
 
+/* obstacles.c */
+/* It recalls, asks and revokes as needed. With VERDICT_TAKEN, `*ret_conflict` is the lock in the way. */
+enum verdict obstacles_weigh(struct authority *authority, const struct waiter *waiter, struct conflict *ret_conflict);
+
 /* waiters.c */
 int waiter_add(struct authority *authority, struct peer *peer, const struct op *op, uint64_t number);
 struct waiter *waiter_find(const struct peer *peer, uint64_t call);
 bool waiter_judge(struct authority *authority, struct waiter *waiter);
 void waiter_free(struct authority *authority, struct waiter *waiter);
+/* These two serve every spelling of the key. */
 void waiters_serve(struct authority *authority, struct key *key);
 void waiters_serve_tries(struct authority *authority, struct key *key);
 void waiters_serve_all(struct authority *authority);

@@ -11,7 +11,7 @@ struct key *key_find(const struct authority *authority, const char *name)
 	return key;
 }
 
-struct key *key_get(struct authority *authority, const char *name)
+struct key *key_get(struct authority *authority, const struct peer *peer, const char *name)
 {
 	struct key *key = key_find(authority, name);
 	if (key)
@@ -29,7 +29,12 @@ struct key *key_get(struct authority *authority, const char *name)
 	key->serial = ++authority->key_serial;
 	key->slot = key_slot(name);
 	key->list = KEYS_UNLISTED;
+	key->next_spelling = key;
 	key_relist(authority, key);
+	if (peer->volume_state && peer->volume_state->ignores_case && spellings_link(authority, key) < 0) {
+		key_free(authority, key);
+		return NULL;
+	}
 	return key;
 }
 
@@ -59,8 +64,9 @@ void key_relist(struct authority *authority, struct key *key)
 
 void key_released(struct authority *authority, struct key *key, const struct peer *peer)
 {
-	if (key->fresh_for != peer->party.id)
-		key->fresh_for = 0;
+	for (struct key *spelling = key; spelling; spelling = spelling_after(spelling, key))
+		if (spelling != key || spelling->fresh_for != peer->party.id)
+			spelling->fresh_for = 0;
 	changes_note_release(authority, peer);
 	key_relist(authority, key);
 	waiters_serve(authority, key);
@@ -75,6 +81,7 @@ void key_free(struct authority *authority, struct key *key)
 	while (!LIST_EMPTY(&key->reservations))
 		reservation_free(LIST_FIRST(&key->reservations));
 	questions_forget_key(key);
+	spellings_unlink(authority, key);
 	move_to_list(authority, key, KEYS_UNLISTED);
 	if (authority->listed_last == key)
 		authority->listed_last = key->hh.prev;

@@ -58,6 +58,20 @@ static bool contradicts(const struct key *key, struct peer *peer, const struct l
 	return conflict_each(&key->file, &peer->party, lock, is_of_another_session, &peer->party);
 }
 
+/* A server that did not know that the volume ignores case may have granted both. So only a recovery, which would
+ * otherwise vouch for two holders, takes one away. A delegation is merely recalled. */
+static bool contradicts_a_spelling(const struct authority *authority, struct key *key, struct peer *peer,
+				   const struct lock *lock)
+{
+	if (!(authority->recovering & SLOT_BIT(key->slot)))
+		return false;
+	for (struct key *spelling = key; spelling; spelling = spelling_after(spelling, key))
+		if (spelling != key &&
+		    conflict_each(&spelling->file, &peer->party, lock, is_of_another_session, &peer->party))
+			return true;
+	return false;
+}
+
 static bool delegation_contradicts(const struct key *key, struct peer *peer, enum lock_mode delegation)
 {
 	return delegation &&
@@ -85,7 +99,7 @@ static int restore_lock(struct authority *authority, struct key *key, struct pee
 
 static int assert_lock(struct authority *authority, struct peer *peer, const struct op *op)
 {
-	struct key *key = key_get(authority, op->key);
+	struct key *key = key_get(authority, peer, op->key);
 	if (!key)
 		return -ENOMEM;
 	struct reservation *reservation = reservation_find(key, peer);
@@ -101,6 +115,11 @@ static int assert_lock(struct authority *authority, struct peer *peer, const str
 		peer_revoke(authority, peer, "it asserted a lock that it cannot have held");
 		return 0;
 	}
+	if (op->lock.mode && contradicts_a_spelling(authority, key, peer, &op->lock)) {
+		peer_revoke(authority, peer,
+			    "another host has locked the same file, under another spelling of its name");
+		return 0;
+	}
 	if (op->lock.mode && restore_lock(authority, key, peer, op) < 0)
 		return -ENOMEM;
 	key_relist(authority, key);
@@ -110,19 +129,26 @@ static int assert_lock(struct authority *authority, struct peer *peer, const str
 	reservation->handing_in = reservation->recalled = false;
 	if (!op->delegation)
 		reservation_free(reservation);
+	delegation_recall_spellings(authority, key);
 	key_released(authority, key, peer);
 	return 0;
 }
 
 /* A delegated key's table is out of date, so it would show edges that are not there. */
+static void add_edges_of_waiter(struct wait_graph *graph, const struct waiter *waiter)
+{
+	for (struct key *spelling = waiter->key; spelling; spelling = spelling_after(spelling, waiter->key)) {
+		struct lock_wait wait = { .party = waiter->wait.party, .lock = lock_for_spelling(waiter, spelling) };
+		if (LIST_EMPTY(&spelling->reservations) && graph->count < LIMIT_WAIT_EDGES)
+			wait_graph_add_wait(graph, &spelling->file, &wait, waiter->stamp);
+	}
+}
+
 static void add_edges_of(const struct authority *authority, struct wait_graph *graph, const struct key *key)
 {
-	if (!LIST_EMPTY(&key->reservations))
-		return;
 	for (const struct lock_wait *wait = key->queue.waits; wait; wait = wait->next)
-		if (waiter_of(wait)->stamp && !wait->brief && !peer_is_absent(authority, peer_of(wait->party)) &&
-		    graph->count < LIMIT_WAIT_EDGES)
-			wait_graph_add_wait(graph, &key->file, wait, waiter_of(wait)->stamp);
+		if (waiter_of(wait)->stamp && !wait->brief && !peer_is_absent(authority, peer_of(wait->party)))
+			add_edges_of_waiter(graph, waiter_of(wait));
 }
 
 /* With too little memory the answer is cut short; the mount asks again later. */

@@ -107,7 +107,8 @@ struct peer *peer_admit(struct authority *authority, const struct request *reque
 		peer = meet(authority, request, ret_refusal);
 	if (!peer)
 		return NULL;
-	if (changes_join(authority, peer, request->introduction.volume) < 0) {
+	if (changes_join(authority, peer, request->introduction.volume) < 0 ||
+	    spellings_learn(authority, peer, &request->introduction) < 0) {
 		*ret_refusal = (struct reply){ .status = STATUS_RETRY, .reason = "the server is short of memory" };
 		return NULL;
 	}

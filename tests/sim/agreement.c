@@ -20,6 +20,7 @@ static const char *complaint(const struct host *host, const char *what, const ch
 /* One session, as a server sees it. */
 struct view {
 	uint64_t session;
+	const char *key;
 	uint64_t digest;
 	enum lock_mode delegation;
 	struct session_view standing;
@@ -28,7 +29,7 @@ struct view {
 static void note_lock(void *context, const struct lock_view *row)
 {
 	struct view *view = context;
-	if (row->who.session != view->session)
+	if (row->who.session != view->session || strcmp(row->key, view->key) != 0)
 		return;
 	if (row->kind == VIEW_DELEGATION)
 		view->delegation = row->lock.mode;
@@ -52,7 +53,7 @@ static struct session_view standing_at(const struct server *server, const struct
 
 static const char *compare_file(const struct server *server, const struct host *host, const struct file *file)
 {
-	struct view view = { .session = host->session_id };
+	struct view view = { .session = host->session_id, .key = file->key };
 	struct lock_cursor cursor = { 0 };
 	/* Small pages, so that the cursor is tried too. */
 	while (authority_list(server->authority, file->key, &cursor, 3, machine_clock(&server->machine), note_lock,
@@ -83,9 +84,10 @@ static const char *compare(const struct server *server, const struct host *host,
 
 static bool is_blocked(const struct call *call)
 {
-	FOR_EACH_HOLD(hold, call->claim.file)
-		if (claims_conflict(&hold->claim, &call->claim))
-			return call->blocking;
+	FOR_EACH_FILE(file)
+		FOR_EACH_HOLD(hold, file)
+			if (claims_conflict(&hold->claim, &call->claim))
+				return call->blocking;
 	return false;
 }
 

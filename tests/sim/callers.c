@@ -269,7 +269,7 @@ static void work(struct thread *thread)
 		return;
 	struct handle **slot = &thread->process->open[random_below(1 + random_below(OPEN_FILES))];
 	if (!*slot)
-		*slot = open_file(thread->host, &volume.files[random_below(volume.file_count)]);
+		*slot = open_file(thread->host, &volume.files[random_below(files_used_by(thread->host))]);
 	struct claim claim = random_claim(thread, *slot);
 	bool releasing = chance(workload.releases);
 	if ((*slot)->fenced || (releasing && chance(40))) {
@@ -322,7 +322,7 @@ static void act(void *context)
 		thread->state = THREAD_FROZEN;
 	else if (close_any(thread))
 		return;
-	else if (workload.pace == PACE_PROBE && thread->probed < 2 * volume.file_count)
+	else if (workload.pace == PACE_PROBE && thread->probed < 2 * files_used_by(thread->host))
 		probe(thread);
 	else
 		thread->state = THREAD_GONE;

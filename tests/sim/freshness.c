@@ -316,11 +316,11 @@ void freshness_move(struct host *host, const struct moves *moves)
 			move_pages(cache, &before, file->index, moves->to[file->index]->index);
 }
 
-static void check_pages(const struct claim *taker, struct host *giver, uint32_t owed)
+static void check_pages(const struct claim *taker, struct host *giver, struct file *spelling, uint32_t owed)
 {
-	unsigned file = taker->file->index;
+	unsigned file = spelling->index;
 	uint32_t pushed = caches[giver->index].pushed.pages[file];
-	if (owed > pushed && pages_are_fenced(giver, taker->file))
+	if (owed > pushed && pages_are_fenced(giver, spelling))
 		return;
 	CHECK(owed <= pushed, "unpublished: %s was granted %s before %s had published its pages",
 	      taker->host->machine.name, key_text(taker->file->key), giver->machine.name);
@@ -342,19 +342,19 @@ static void check_data(const struct claim *taker, const struct host *writer, uns
 	raise_to(&cache->known[writer->index][file], owed);
 }
 
-static void check_debt(const struct claim *taker, struct host *giver, const struct work *owed)
+static void check_debt(const struct claim *taker, struct host *giver, struct file *spelling, const struct work *owed)
 {
-	check_pages(taker, giver, owed->pages);
+	check_pages(taker, giver, spelling, owed->pages);
 	for (unsigned writer = 0; writer < host_count; writer++)
 		if (&hosts[writer] != taker->host)
 			FOR_EACH_DATA_FILE(file)
 				check_data(taker, &hosts[writer], file, owed->data[writer][file]);
 }
 
-static void check_debts(const struct claim *taker, struct host *giver)
+static void check_debts(const struct claim *taker, struct host *giver, struct file *spelling)
 {
 	struct work most = { 0 };
-	struct claim given = { .host = giver, .file = taker->file };
+	struct claim given = { .host = giver, .file = spelling };
 	for (given.class = CLASS_FCNTL; given.class <= CLASS_FLOCK; given.class ++) {
 		for (unsigned cell = 0; cell < CELLS; cell++) {
 			given.cells = 1U << cell;
@@ -362,16 +362,20 @@ static void check_debts(const struct claim *taker, struct host *giver)
 				if (!claims_conflict(&given, taker))
 					continue;
 				const struct cache *cache = &caches[giver->index];
-				raise_work(&most, &cache->owed[taker->file->index][given.class][cell][given.mode - 1]);
+				raise_work(&most, &cache->owed[spelling->index][given.class][cell][given.mode - 1]);
 			}
 		}
 	}
-	check_debt(taker, giver, &most);
+	check_debt(taker, giver, spelling, &most);
 }
 
 void freshness_check_grant(const struct claim *claim)
 {
-	for (unsigned i = 0; i < host_count; i++)
-		if (&hosts[i] != claim->host)
-			check_debts(claim, &hosts[i]);
+	for (unsigned i = 0; i < host_count; i++) {
+		if (&hosts[i] == claim->host)
+			continue;
+		check_debts(claim, &hosts[i], claim->file);
+		if (claim->file->twin)
+			check_debts(claim, &hosts[i], claim->file->twin);
+	}
 }

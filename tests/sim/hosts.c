@@ -189,16 +189,17 @@ static void configure(struct host *host)
 		.servers = addresses[host->index],
 		.server_count = server_count,
 		.service = SERVICE_ID,
-		.introduction = { host->machine.name, "/mnt", VOLUME_ID, markers_inode_at_mount(), 0 },
+		.introduction = { host->machine.name, "/mnt", VOLUME_ID, markers_inode_at_mount(), 0, false },
 		.timeout_ms = world.weather == WEATHER_STORM ? random_scale(50, 5000) : 20000,
 		.backoff_min_ms = 20,
 		.backoff_max_ms = 200,
 	};
 	host->config.maxwait_ms = chance(10) ? random_scale(100, 3000) : 0;
-	host->config.local = host_count == 1 && chance(40);
+	host->config.local = host_count == 1 && !volume.ignores_case && chance(40);
 	host->config.poll = chance(20);
 	host->config.delegate = chance(70);
 	host->config.withheld_features = world.has_old_parties && chance(50) ? ALL_FEATURES : 0;
+	host->config.introduction.ignores_case = volume.ignores_case && !host->config.withheld_features;
 	if (freshness_may_hang(host))
 		host->config.timeout_ms = HANG_TIMEOUT_MS;
 	host->hooks = (struct session_hooks){

@@ -15,17 +15,21 @@ static bool any_overtaken; /* may overstate */
 void ledger_setup(void)
 {
 	static const char *const paths[MAX_FILES] = { "/d/x", "/e/x", "/d/y", "/e/y" };
+	static const char *const spellings[MAX_FILES] = { "/d/x", "/e/x", "/d/X", "/e/X" };
 	any_overtaken = false;
-	volume.by_path = chance(20);
+	volume.by_path = chance(25);
 	volume.file_count = volume.by_path ? 2 + 2 * random_below(2) : 1 + random_below(MAX_FILES);
+	volume.ignores_case = volume.by_path && volume.file_count == MAX_FILES && chance(60);
 	unsigned inode = random_below(1000);
 	FOR_EACH_FILE(file) {
 		file->index = (unsigned)(file - volume.files);
 		file->hold_count = 0;
 		file->merged = false;
+		file->twin = volume.ignores_case ? &volume.files[file->index ^ 2] : NULL;
 		file->onehost = !volume.by_path && chance(10);
 		if (volume.by_path)
-			snprintf(file->key, sizeof file->key, VOLUME_ID ":path:%s", paths[file->index]);
+			snprintf(file->key, sizeof file->key, VOLUME_ID ":path:%s",
+				 (file->twin ? spellings : paths)[file->index]);
 		else
 			snprintf(file->key, sizeof file->key, VOLUME_ID ":hl:%u", inode + file->index);
 	}
@@ -37,6 +41,12 @@ struct file *file_of_key(const char *key)
 		if (strcmp(file->key, key) == 0)
 			return file;
 	world_fail("the unknown key %s has turned up", key);
+}
+
+unsigned files_used_by(const struct host *host)
+{
+	bool keeps_to_one_spelling = volume.ignores_case && !host->config.introduction.ignores_case;
+	return keeps_to_one_spelling ? 2 : volume.file_count;
 }
 
 struct lock lock_of_claim(const struct claim *claim)
@@ -60,7 +70,7 @@ bool same_owner(const struct claim *a, const struct claim *b)
 
 bool claims_conflict(const struct claim *a, const struct claim *b)
 {
-	if (a->file != b->file || !a->mode || !b->mode)
+	if ((a->file != b->file && a->file->twin != b->file) || !a->mode || !b->mode)
 		return false;
 	if (a->file->onehost && a->host != b->host)
 		return true;
@@ -112,6 +122,25 @@ void ledger_overtake_all(struct host *host, struct file *file)
 	FOR_EACH_HOLD(hold, file)
 		if (hold->claim.host != host)
 			overtake(hold);
+	if (!file->twin)
+		return;
+	FOR_EACH_HOLD(hold, file->twin)
+		if (hold->claim.host != host)
+			overtake(hold);
+}
+
+static void meet_twin(const struct claim *claim)
+{
+	struct file *twin = claim->file->twin;
+	FOR_EACH_HOLD(hold, twin) {
+		if (!claims_conflict(&hold->claim, claim))
+			continue;
+		if (hold->claim.host != claim->host)
+			overtake(hold);
+		else
+			CHECK(twin->merged || claim->file->merged, "two holders on %s, under two spellings",
+			      claim->host->machine.name);
+	}
 }
 
 void ledger_grant(const struct claim *claim, void (*released)(void *context, const struct hold *hold), void *context)
@@ -126,6 +155,8 @@ void ledger_grant(const struct claim *claim, void (*released)(void *context, con
 			overtake(hold);
 		}
 	}
+	if (file->twin)
+		meet_twin(claim);
 	sweep(file);
 	add(&(struct hold){ .claim = *claim, .since = world.now });
 }

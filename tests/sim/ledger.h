@@ -28,6 +28,7 @@ struct hold {
 struct file {
 	unsigned index;
 	char key[64];
+	struct file *twin; /* the same file under another spelling, which a mount takes for another file; or NULL */
 	bool onehost;
 	bool merged; /* a rename may have put one host's locks on two files under this name */
 	size_t hold_count;
@@ -35,7 +36,7 @@ struct file {
 };
 
 extern struct volume {
-	bool by_path;
+	bool by_path, ignores_case;
 	unsigned file_count;
 	struct file files[MAX_FILES];
 } volume;
@@ -51,6 +52,9 @@ struct moves {
 
 void ledger_setup(void);
 struct file *file_of_key(const char *key);
+/* How many of the files, from the first on, the host uses. Old mounts agree on a spelling, as no server can know that
+ * the volume ignores case while they are alone. */
+unsigned files_used_by(const struct host *host);
 struct lock lock_of_claim(const struct claim *claim);
 unsigned cells_of_range(struct range range);
 bool claims_conflict(const struct claim *a, const struct claim *b);
@@ -64,7 +68,7 @@ void ledger_release(const struct claim *claim, void (*released)(void *context, c
 void ledger_lose(struct host *host, uint64_t handle);
 /* The host has crashed. */
 void ledger_forget(struct host *host);
-/* Marks other hosts' locks on the file as overtaken, by a rename. */
+/* Marks other hosts' locks on the file and its twin as overtaken, by a rename. */
 void ledger_overtake_all(struct host *host, struct file *file);
 void ledger_move(const struct host *host, const struct moves *moves);
 

@@ -116,6 +116,15 @@ static void follow(void *context)
 	wind_up(rename);
 }
 
+static void check_twin_follows(const struct rename *rename, const struct file *file)
+{
+	if (!file->twin || rename->moves.to[file->twin->index] || rename->moves.to[file->index] == file->twin)
+		return;
+	FOR_EACH_HOLD(hold, file->twin)
+		CHECK(hold->claim.host != rename->host, "a rename leaves a lock behind on %s",
+		      key_text(file->twin->key));
+}
+
 /* The rename is a write like any other, so it must pass the fence. The locks follow when the backing has answered. */
 static void perform(struct rename *rename)
 {
@@ -127,6 +136,7 @@ static void perform(struct rename *rename)
 	FOR_EACH_FILE(file) {
 		if (!rename->moves.to[file->index])
 			continue;
+		check_twin_follows(rename, file);
 		ledger_overtake_all(host, file);
 		if (rename->guards == 2)
 			ledger_overtake_all(host, rename->moves.to[file->index]);
@@ -164,11 +174,11 @@ bool renames_start(struct host *host, void (*then)(void *context), void *context
 		return false;
 	*rename = (struct rename){ .tree = chance(40) };
 	rename->exchange = chance(20);
-	unsigned count = rename->tree ? 2 : volume.file_count;
+	unsigned count = rename->tree ? 2 : files_used_by(host);
 	unsigned from = random_below(count), to = (from + 1 + random_below(count - 1)) % count;
 	rename->names[0] = &(rename->tree ? directories : volume.files)[from];
 	rename->names[1] = &(rename->tree ? directories : volume.files)[to];
-	for (unsigned base = 0; base < volume.file_count; base += count)
+	for (unsigned base = 0; base < files_used_by(host); base += count)
 		plan_move(rename, base + from, base + to);
 	FOR_EACH_RENAME(other, host)
 		if (other->host && other->affected & rename->affected)

@@ -71,9 +71,10 @@ static int64_t may_be_granted_until(const struct call *call)
 static int64_t last_obstacle(struct search search)
 {
 	int64_t last = INT64_MIN;
-	FOR_EACH_HOLD(hold, search.call->claim.file)
-		if (matches(&search, &hold->claim))
-			return NEVER;
+	FOR_EACH_FILE(file)
+		FOR_EACH_HOLD(hold, file)
+			if (matches(&search, &hold->claim))
+				return NEVER;
 	for (const struct ghost *ghost = ghosts; ghost; ghost = ghost->older)
 		if (matches(&search, &ghost->claim))
 			last = later(last, ghost->by->ended);
@@ -102,11 +103,12 @@ static void check_refusal(const struct call *call)
 
 static void check_nothing_was_missed(const struct call *call)
 {
-	FOR_EACH_HOLD(hold, call->claim.file)
-		CHECK(!claims_conflict(&hold->claim, &call->claim) || hold->since >= call->began ||
-			      hold_standing(hold) == STANDING_CUT_OFF,
-		      "a query missed the lock of %s on %s", hold->claim.host->machine.name,
-		      key_text(call->claim.file->key));
+	FOR_EACH_FILE(file)
+		FOR_EACH_HOLD(hold, file)
+			CHECK(!claims_conflict(&hold->claim, &call->claim) || hold->since >= call->began ||
+				      hold_standing(hold) == STANDING_CUT_OFF,
+			      "a query missed the lock of %s on %s", hold->claim.host->machine.name,
+			      key_text(call->claim.file->key));
 }
 
 static void check_own_lock(const struct call *call)
@@ -202,10 +204,11 @@ static void check_giving_up(const struct call *call)
 
 static bool met_a_standing_lock(const struct call *call)
 {
-	FOR_EACH_HOLD(hold, call->claim.file)
-		if (claims_conflict(&hold->claim, &call->claim) && hold->since < call->began &&
-		    !callers_have_dropped(hold->claim.handle))
-			return true;
+	FOR_EACH_FILE(file)
+		FOR_EACH_HOLD(hold, file)
+			if (claims_conflict(&hold->claim, &call->claim) && hold->since < call->began &&
+			    !callers_have_dropped(hold->claim.handle))
+				return true;
 	return false;
 }
 

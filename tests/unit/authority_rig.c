@@ -73,7 +73,7 @@ void rig_introduce(struct mount *ret_mount, uint64_t session, uint64_t marker_in
 						  .serial = 1,
 						  .epoch = 1,
 						  .join = rig.now,
-						  .introduction = { "host", "/mnt", "v", marker_inode, 0 } } };
+						  .introduction = { "host", "/mnt", "v", marker_inode, 0, false } } };
 	rig_deliver(ret_mount);
 }
 
