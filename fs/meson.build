@@ -8,6 +8,7 @@ layer_sources = files(
   'backing/credentials.c',
   'backing/descriptor.c',
   'backing/file_handle.c',
+  'backing/file_end.c',
   'backing/generic.c',
   'backing/local.c',
   'backing/nfs.c',

@@ -1,10 +1,14 @@
 /* Linux's SMB client. It needs cache=none: otherwise it never lets a file shrink that is open for writing here. */
+#include "fs/backing/descriptor.h"
+#include "fs/backing/file_end.h"
 #include "fs/backing/kinds.h"
+#include "support/syscall.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { CLOSING_TRIES = 16, CLOSING_PAUSE_MS = 10 };
 
@@ -81,6 +85,24 @@ static int stat_unless_shadowed(const struct policy *policy, int fd, const char 
 	return -EBUSY;
 }
 
+/* For a mount without cache=none, whose size may be from before another host's truncate. */
+static ssize_t write_at_true_end(const struct policy *policy, int fd, const char *data, size_t size, off_t *ret_offset)
+{
+	int r = policy->size(policy, fd, ret_offset);
+	if (r < 0)
+		return r;
+	int reader = or_errno(open(descriptor_path(fd).text, O_RDONLY | O_DIRECT | O_CLOEXEC));
+	if (reader >= 0) {
+		r = file_end_find(reader, *ret_offset, ret_offset);
+		close(reader);
+	} else if (reader != -EACCES && reader != -ENOENT) {
+		r = reader;
+	}
+	if (r < 0)
+		return r;
+	return or_errno(pwrite(fd, data, size, *ret_offset));
+}
+
 struct policy cifs_policy(const struct backing *backing)
 {
 	struct policy policy = generic_policy();
@@ -91,7 +113,7 @@ struct policy cifs_policy(const struct backing *backing)
 	policy.refresh_names = refresh_nothing;
 	policy.refresh_file = refresh_attributes;
 	policy.publish = NULL;
-	policy.append = write_at_end;
+	policy.append = backing_has_option(backing, "cache=none") ? write_at_end : write_at_true_end;
 	policy.copy = NULL;
 	return policy;
 }

@@ -24,6 +24,7 @@ def share(world):
 
 def test_the_checks_pass_on_cifs(world):
     mounts = Share(world, "cifs", "-o", f"{OPTIONS},mfsymlinks").pair()
+    assert doctor_finds(world, *mounts) == {}
     assert_checks_pass(world, mounts, LIMITS)
 
 
@@ -45,13 +46,14 @@ def test_an_append_lands_at_the_end_with_no_lock(share):
     assert (share.export / "log").read_bytes() == b"012345"
 
 
-def test_an_append_after_a_truncate_leaves_no_hole(share):
-    a, b = share.pair()
-    (p, f), (q, g) = opened(a / "f"), opened(b / "f", os.O_RDWR | os.O_APPEND)
+def test_an_append_after_a_truncate_leaves_no_hole_even_with_the_default_cache(world):
+    share = Share(world, "cifs", "-o", "nobrl")
+    a, b = share.pair("unsafe_backing")
+    (p, f), (q, g) = opened(a / "f"), opened(b / "f", os.O_WRONLY | os.O_APPEND)
     assert (q.lock(g, WRITE), q.write(g, bytes(1000)), q.lock(g, UNLOCK)) == (OK, 1000, OK)
-    assert (p.lock(f, WRITE, wait=True), p.ftruncate(f, 0), p.lock(f, UNLOCK)) == (OK, OK, OK)
+    assert (p.lock(f, WRITE, wait=True), p.ftruncate(f, 37), p.lock(f, UNLOCK)) == (OK, OK, OK)
     assert (q.lock(g, WRITE, wait=True), q.write(g, b"new"), q.lock(g, UNLOCK)) == (OK, 3, OK)
-    assert (share.export / "f").read_bytes() == b"new"
+    assert (share.export / "f").read_bytes() == bytes(37) + b"new"
 
 
 def test_a_name_that_was_missing_a_moment_ago_is_found(share):

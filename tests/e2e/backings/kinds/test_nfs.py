@@ -5,7 +5,7 @@ import os
 import pytest
 
 from actors import OK, UNLOCK, WRITE, Actor
-from harness.shares import Limits, Share, assert_checks_pass, doctor_finds, slow
+from harness.shares import LEASE, Limits, Share, assert_checks_pass, doctor_finds, slow
 
 pytestmark = slow
 
@@ -45,6 +45,18 @@ def test_a_log_in_a_private_directory_has_its_size_with_root_squashed(world):
     for turn, (actor, fd) in enumerate(2 * holders, 1):
         assert (actor.lock(fd, WRITE, wait=True), actor.write(fd, bytes(100))) == (OK, 100)
         assert (actor.lseek(fd, 0, os.SEEK_CUR), actor.lock(fd, UNLOCK)) == (100 * turn, OK)
+
+
+def test_btrfs_subvolumes_in_an_export_stay_apart(world):
+    """nfsd gives them one device number, and their inode numbers repeat."""
+    share = Share(world, "nfs", "-o", NFS3, "-t", "btrfs")
+    for name in "one", "two":
+        world.run("btrfs", "subvolume", "create", share.export / name, check=True)
+        (share.export / name / "db").write_text(name)
+    mount, actor = world.mount(world.server(lease=LEASE), backing=share.a), Actor()
+    one, two = (actor.open(mount / name / "db") for name in ("one", "two"))
+    assert (actor.pwrite(one, b"ONE", 0), actor.pread(two, 9, 0)) == (3, b"two")
+    assert [(share.export / name / "db").read_text() for name in ("one", "two")] == ["ONE", "two"]
 
 
 def test_version_3_with_cached_names_is_refused(world):
