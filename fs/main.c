@@ -176,6 +176,7 @@ static struct session_config session_config_of(const struct program *program)
 			.mountpoint = program->places.mountpoint,
 			.volume = program->found.marker.volume,
 			.marker_inode = program->found.marker.path_keys ? 0 : program->found.inode,
+			.ignores_case = program->found.marker.path_keys && program->places.backing.ignores_case,
 		},
 		.timeout_ms = options->timeout_ms,
 		.maxwait_ms = options->maxwait_ms,

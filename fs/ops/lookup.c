@@ -1,5 +1,6 @@
 #include "fs/ops/lookup.h"
 
+#include "core/fold.h"
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
 #include "fs/cache/dentries.h"
@@ -7,6 +8,7 @@
 #include "fs/ops/operations.h"
 #include "fs/tree/relocate.h"
 #include "fs/tree/walk.h"
+#include "support/backing.h"
 #include "support/marker.h"
 
 enum { CREATION_TRIES = 32 };
@@ -14,10 +16,16 @@ enum { CREATION_TRIES = 32 };
 bool entry_is_hidden(struct filesystem *filesystem, struct node *parent, const char *name)
 {
 	bool in_volume_root = parent == filesystem->tree.root && !*filesystem->config->subdirectory;
-	size_t length = strlen(MARKER_NAME);
-	if (!in_volume_root || strncmp(name, MARKER_NAME, length) != 0)
+	if (!in_volume_root || name[0] != '.')
 		return false;
-	return name[length] == '\0' || name[length] == '.';
+	char marker[] = MARKER_NAME, start[4 * sizeof marker] = ""; /* a character may fold from four bytes to one */
+	memcpy(start, name, strnlen(name, sizeof start - 1));
+	if (filesystem->config->backing->ignores_case) {
+		fold_text(marker);
+		fold_text(start);
+	}
+	size_t length = strlen(marker);
+	return strncmp(start, marker, length) == 0 && (start[length] == '\0' || start[length] == '.');
 }
 
 struct finding entry_begin(struct filesystem *filesystem, struct node *parent, const char *name)

@@ -1,5 +1,7 @@
 #include "tests/faultfs/faults.h"
 
+#include "tests/faultfs/spelling.h"
+
 #include "tests/faultfs/nodes.h"
 
 #include <errno.h>
@@ -70,6 +72,10 @@ static long lift(struct fault *fault)
 
 static long obey(char *line)
 {
+	if (strcmp(line, "ignore-case\n") == 0) {
+		spelling_ignore_case();
+		return 0;
+	}
 	const char *verb = strsep(&line, " ");
 	const char *digits = strsep(&line, " \n");
 	const char *call = strsep(&line, " ");

@@ -5,6 +5,7 @@
  *   fail ERRNO CALL PATH   they fail, and do nothing
  *   met NUMBER             answers how many calls have met that fault
  *   lift NUMBER            answers the same
+ *   ignore-case            from now on names do, as in spelling.h; answers 0
  *
  * CALL and PATH are patterns for fnmatch(3). PATH starts with "/", which stands for the served directory, and is the
  * file's name at the time of the call. A bad command is answered with -1.

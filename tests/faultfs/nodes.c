@@ -1,5 +1,7 @@
 #include "tests/faultfs/nodes.h"
 
+#include "tests/faultfs/spelling.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -62,7 +64,8 @@ static struct node *count_lookup(ino_t inode, int fd)
 int node_look_up(fuse_ino_t parent, const char *name, struct fuse_entry_param *ret_entry)
 {
 	*ret_entry = (struct fuse_entry_param){ 0 };
-	int fd = openat(node_fd(parent), name, O_PATH | O_NOFOLLOW);
+	struct spelling stored = spelling_stored(node_fd(parent), name);
+	int fd = openat(node_fd(parent), stored.text, O_PATH | O_NOFOLLOW);
 	if (fd < 0)
 		return -errno;
 	if (fstat(fd, &ret_entry->attr) < 0) {
@@ -70,8 +73,12 @@ int node_look_up(fuse_ino_t parent, const char *name, struct fuse_entry_param *r
 		close(fd);
 		return -error;
 	}
+	/* The kernel skips a rename whose two names lead to one node, so another spelling gets a node of its own. */
+	unsigned spelling = 0;
+	if (strcmp(stored.text, name) != 0)
+		HASH_VALUE(name, strlen(name), spelling);
 	pthread_mutex_lock(&mutex);
-	ret_entry->ino = (uintptr_t)count_lookup(ret_entry->attr.st_ino, fd);
+	ret_entry->ino = (uintptr_t)count_lookup(ret_entry->attr.st_ino ^ (ino_t)spelling << 32, fd);
 	pthread_mutex_unlock(&mutex);
 	return ret_entry->ino ? 0 : -ENOMEM;
 }

@@ -2,12 +2,14 @@
 
 #include "tests/faultfs/faults.h"
 #include "tests/faultfs/nodes.h"
+#include "tests/faultfs/spelling.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -150,20 +152,25 @@ static void on_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const 
 static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
 	if (!fails(request, "unlink", parent, name))
-		reply_status(request, unlinkat(node_fd(parent), name, 0));
+		reply_status(request, unlinkat(node_fd(parent), spelling_stored(node_fd(parent), name).text, 0));
 }
 
 static void on_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
 	if (!fails(request, "rmdir", parent, name))
-		reply_status(request, unlinkat(node_fd(parent), name, AT_REMOVEDIR));
+		reply_status(request,
+			     unlinkat(node_fd(parent), spelling_stored(node_fd(parent), name).text, AT_REMOVEDIR));
 }
 
 static void on_rename(fuse_req_t request, fuse_ino_t from_parent, const char *from, fuse_ino_t to_parent,
 		      const char *to, unsigned flags)
 {
-	if (!fails(request, "rename", from_parent, from))
-		reply_status(request, renameat2(node_fd(from_parent), from, node_fd(to_parent), to, flags));
+	if (fails(request, "rename", from_parent, from))
+		return;
+	int from_fd = node_fd(from_parent), to_fd = node_fd(to_parent);
+	struct spelling source = spelling_stored(from_fd, from), target = spelling_stored(to_fd, to);
+	bool changes_only_case = from_parent == to_parent && strcmp(source.text, target.text) == 0;
+	reply_status(request, renameat2(from_fd, source.text, to_fd, changes_only_case ? to : target.text, flags));
 }
 
 /* O_DIRECT would need aligned buffers. */
@@ -178,7 +185,8 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 {
 	if (fails(request, "create", parent, name))
 		return;
-	int fd = openat(node_fd(parent), name, (info->flags | O_CREAT) & ~O_DIRECT, mode);
+	int fd = openat(node_fd(parent), spelling_stored(node_fd(parent), name).text,
+			(info->flags | O_CREAT) & ~O_DIRECT, mode);
 	if (fd < 0) {
 		fuse_reply_err(request, errno);
 		return;

@@ -29,9 +29,9 @@ class Site:
         server_version, *self.mount_versions = (versions[age] for age in ages)
         self.server = server_version.start(world.server(lease=600, start=False))
 
-    def mounts(self, *options, a_through=None):
+    def mounts(self, *options, a_through=None, backing=None):
         routes = a_through or self.server, self.server
-        return [version.start(self.world.mount(route, *options, start=False))
+        return [version.start(self.world.mount(route, *options, backing=backing, start=False))
                 for version, route in zip(self.mount_versions, routes)]
 
 
@@ -158,6 +158,38 @@ def test_with_path_keys_a_lock_follows_a_rename_and_bars_the_other_hosts(site, o
     assert [q.lock(g, READ), q.rename(b / "e/g", b / "h"), q.rename(b / "e", b / "i")] == [BUSY, "EBUSY", "EBUSY"]
     assert [p.lock(f, UNLOCK), q.rename(b / "e/g", b / "h"), q.lock(g, WRITE)] == [OK] * 3
     assert p.lock(p.open(a / "h"), READ) == BUSY
+    assert_nothing_went_wrong(site.server, a, b)
+
+
+def caseless_mounts(site, *options):
+    backing = site.world.faultfs()
+    backing.command("ignore-case")
+    return site.mounts("keys=path", *options, backing=backing)
+
+
+@pytest.mark.parametrize("ages", [("new", "old", "new"), ("new", "new", "old")], ids="-".join)
+def test_a_new_server_joins_the_spellings_of_old_and_new_mounts(world, versions, ages, option):
+    site = Site(world, versions, ages)
+    a, b = caseless_mounts(site, PATIENT, option)
+    os.mkdir(a / "Dir")
+    (p, f), (q, g) = opened(a / "Dir/Job.lock"), opened(b / "dir/job.lock")
+    assert [p.flock(f, EXCLUSIVE), q.flock(g, SHARED), q.rename(b / "dir", b / "e")] == [OK, BUSY, "EBUSY"]
+    assert site.server.stop() == 0
+    site.server.start()
+    assert [q.flock(g, SHARED), p.pwrite(f, b"work", 0), p.flock(f, RELEASE)] == [BUSY, 4, OK]
+    assert [q.flock(g, EXCLUSIVE), q.pread(g, 9, 0), p.flock(f, SHARED)] == [OK, b"work", BUSY]
+    assert [mount.status()["counters"]["lost_sessions"] for mount in (a, b)] == [0, 0]
+
+
+@pytest.mark.plain_only
+def test_under_an_old_server_programs_that_agree_on_a_spelling_exclude_each_other(world, versions):
+    """Whichever spelling the new mount has met first."""
+    site = Site(world, versions, ("old", "new", "old"))
+    a, b = caseless_mounts(site)
+    bystander, _ = opened(a / "JOB.LOCK")
+    (p, f), (q, g) = opened(a / "Job.lock"), opened(b / "Job.lock")
+    assert bystander.stat(a / "job.lock").st_size == 0
+    assert [p.flock(f, EXCLUSIVE), q.flock(g, SHARED)] == [OK, BUSY]
     assert_nothing_went_wrong(site.server, a, b)
 
 

@@ -1,0 +1,74 @@
+"""A backing on which names ignore case: one that has inode numbers, as CIFS does, and sshfs to such a server."""
+
+import os
+
+import pytest
+
+from actors import BUSY, DEADLOCK, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, opened
+from harness import wait_until
+
+
+@pytest.fixture(params=["direct", "sshfs"])
+def backing(request, world):
+    """Each call gives one host's view."""
+    def view():
+        faultfs = world.faultfs()
+        faultfs.command("ignore-case")
+        return world.sshfs(directory=faultfs.path) if request.param == "sshfs" else faultfs
+    return view
+
+
+@pytest.fixture
+def a(world, server, backing):
+    return world.mount(server, "keys=path", backing=backing())
+
+
+@pytest.fixture(params=["one_host", "two_hosts"])
+def b(request, world, server, backing, a):
+    return a if request.param == "one_host" else world.mount(server, "keys=path", backing=backing())
+
+
+def test_two_spellings_share_their_locks(server, a, b):
+    os.mkdir(a / "Dir")
+    (p, f), (q, g) = opened(a / "Dir/Job.lock"), opened(b / "dir/job.LOCK")
+    assert [p.flock(f, EXCLUSIVE), p.lock(f, WRITE, 0, 1)] == [OK, OK]
+    assert [q.flock(g, SHARED), q.probe(g, READ), q.lock(g, WRITE, 1, 1)] == [BUSY, (WRITE, 0, 1), OK]
+    assert [q.rename(b / "dir/job.LOCK", b / "moved"), q.rename(b / "dir", b / "moved")] == ["EBUSY"] * 2
+    q.begin("lock", g, WRITE, 0, 1, wait=True)
+    wait_until(lambda: server.metric("waiters") == 1, "the waiter")
+    assert [p.lock(f, WRITE, 1, 1, wait=True), p.lock(f, UNLOCK), q.result()] == [DEADLOCK, OK, OK]
+
+
+def test_the_next_holder_sees_the_locked_file_under_its_own_spelling(a, b):
+    holders = [opened(a / "Counter"), opened(b / "counter")]
+    contents = b""
+    for turn, (actor, fd) in enumerate(3 * holders):
+        assert [actor.flock(fd, EXCLUSIVE), actor.pread(fd, 9, 0)] == [OK, contents]
+        contents = b"%d" % turn * (1 + turn // 2)
+        assert [actor.pwrite(fd, contents, 0), actor.flock(fd, RELEASE)] == [len(contents), OK]
+
+
+def test_a_rename_changes_only_the_case_and_the_lock_stays(world, a, b):
+    p, f = opened(a / "job")
+    assert [p.pwrite(f, b"work", 0), p.flock(f, EXCLUSIVE), p.rename(a / "job", a / "Job")] == [4, OK, OK]
+    assert sorted(os.listdir(world.backing)) == [".latchfs", "Job"]
+    q, g = opened(b / "JOB")
+    assert [q.flock(g, SHARED), p.pwrite(f, b"more", 4), p.flock(f, RELEASE)] == [BUSY, 4, OK]
+    assert [q.flock(g, SHARED), q.pread(g, 9, 0)] == [OK, b"workmore"]
+
+
+def test_the_marker_is_hidden_under_any_spelling(world, a):
+    marker = (world.backing / ".latchfs").read_bytes()
+    p, _ = opened(a / "f")
+    for name in ".LATCHFS", ".Latchfs.draft", ".latchf\N{LATIN SMALL LETTER LONG S}":
+        assert [p.stat(a / name), p.unlink(a / name)] == ["ENOENT"] * 2
+        assert [p.open(a / name), p.rename(a / "f", a / name)] == ["EPERM"] * 2
+    (a / ".LATCHFSX").touch()
+    assert sorted(os.listdir(a)) == [".LATCHFSX", "f"]
+    assert (world.backing / ".latchfs").read_bytes() == marker
+
+
+def test_where_case_counts_two_spellings_are_two_files(world):
+    a, b = world.pair("keys=path")
+    (p, f), (q, g) = opened(a / ".LATCHFS"), opened(b / ".LatchFS")
+    assert [p.flock(f, EXCLUSIVE), q.flock(g, EXCLUSIVE)] == [OK, OK]
