@@ -17,6 +17,7 @@ struct sequel {
 
 static struct rename {
 	struct host *host; /* NULL if none is under way */
+	uint64_t owner;
 	bool tree, exchange;
 	struct file *names[2];
 	const char *guarded[2];
@@ -31,17 +32,17 @@ static struct rename {
 	     (each)++)
 
 static struct file directories[2] = { { .key = VOLUME_ID ":path:/d" }, { .key = VOLUME_ID ":path:/e" } };
-static bool any_started;
+static uint64_t started;
 
 void renames_setup(void)
 {
 	memset(renames, 0, sizeof renames);
-	any_started = false;
+	started = 0;
 }
 
 bool renames_have_happened(void)
 {
-	return any_started;
+	return started > 0;
 }
 
 void renames_abandon(const struct host *host)
@@ -70,7 +71,7 @@ static void submit_guard(struct rename *rename, enum call_action action, void (*
 {
 	struct claim claim = { rename->host,
 			       rename->names[rename->guarded[rename->guards] == rename->names[1]->key],
-			       GUARD_OWNERS + (uint64_t)(rename - renames[rename->host->index]),
+			       rename->owner,
 			       GUARD_OWNERS,
 			       rename->tree ? CLASS_TREE : CLASS_NAME,
 			       action == CALL_LOCK ? MODE_WRITE : MODE_NONE,
@@ -183,7 +184,7 @@ bool renames_start(struct host *host, void (*then)(void *context), void *context
 	FOR_EACH_RENAME(other, host)
 		if (other->host && other->affected & rename->affected)
 			return false;
-	any_started = true;
+	rename->owner = GUARD_OWNERS + ++started;
 	rename->host = host;
 	rename->guards_needed = session_keys_to_guard(host->session, rename->names[0]->key, rename->names[1]->key,
 						      rename->tree, rename->exchange, rename->guarded);
