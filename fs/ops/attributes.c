@@ -1,6 +1,7 @@
 /* Reading and changing what a file's inode holds. */
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/cache/blocks.h"
 #include "fs/cache/dentries.h"
 #include "fs/cache/size.h"
 #include "fs/ops/change.h"
@@ -48,7 +49,8 @@ static int present_attributes(fuse_req_t request, struct node *node, bool for_io
 	node_present(&filesystem->tree, node, &attributes.stat);
 	if (for_io && S_ISREG(node->type))
 		size_renew_for_io(cache, node, attributes.stat.st_size);
-	bool may_cache = fresh && !detour_needs_getattr(request, node);
+	bool blocks_will_hold = blocks_present(node, &attributes.stat);
+	bool may_cache = fresh && blocks_will_hold && !detour_needs_getattr(request, node);
 	*ret_attributes = attributes.stat;
 	*ret_timeout = may_cache ? dentries_allow_attributes(cache, node, generation) : 0;
 	return 0;

@@ -3,6 +3,7 @@
 #include "core/fold.h"
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/cache/blocks.h"
 #include "fs/cache/dentries.h"
 #include "fs/cache/kernel.h"
 #include "fs/ops/operations.h"
@@ -68,7 +69,8 @@ int entry_record(fuse_req_t request, const struct finding *finding, struct fuse_
 		return r;
 	*ret_entry = (struct fuse_entry_param){ .ino = node_id(tree, node), .attr = finding->attributes.stat };
 	node_present(tree, node, &ret_entry->attr);
-	ret_entry->attr_timeout = dentries_allow_attributes(&filesystem->cache, node, finding->generation);
+	if (blocks_present(node, &ret_entry->attr))
+		ret_entry->attr_timeout = dentries_allow_attributes(&filesystem->cache, node, finding->generation);
 
 	/* An open does not say by which name it came, so it could not notice that one of several is out of date. */
 	bool has_several_names = !S_ISDIR(node->type) && ret_entry->attr.st_nlink > 1;

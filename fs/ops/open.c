@@ -2,6 +2,7 @@
 #include "core/container_of.h"
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/cache/blocks.h"
 #include "fs/cache/dirty.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/pages.h"
@@ -22,6 +23,8 @@ static void begin_use(fuse_req_t request, struct handle *handle, const struct st
 {
 	dirty_open(handle);
 	pages_open(&filesystem_of(request)->cache, handle, attributes, info);
+	if (blocks_may_hide_stores(handle->node, attributes))
+		kernel_drop_attributes(&filesystem_of(request)->cache, handle->node);
 	locks_open(handle, fuse_req_ctx(request)->pid);
 	info->fh = (uintptr_t)handle;
 }

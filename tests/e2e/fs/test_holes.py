@@ -29,6 +29,14 @@ def test_a_seek_finds_a_store(world, server, whence, start, found):
         assert os.lseek(fd, start, whence) == found
 
 
+def test_tar_keeps_a_store_to_a_file_that_had_no_blocks(world, server):
+    a = world.mount(server)
+    with sparse_file_with_a_store(a / "f") as fd:
+        assert os.fstat(fd).st_blocks > 0
+        world.run("tar", "--sparse", "-C", a, "-cf", world.root / "f.tar", "f", check=True)
+    assert world.run("tar", "-xOf", world.root / "f.tar", check=True).stdout.strip("\0") == "stored"
+
+
 def test_one_host_agrees_with_a_local_directory(world, server):
     """Copies, punches, truncates, appends and seeks, all beside dirty pages."""
     a = world.mount(server)
