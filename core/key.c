@@ -1,5 +1,6 @@
 #include "core/key.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,6 +34,33 @@ char *key_for_path(const char *volume, const char *path)
 	}
 	*end = '\0';
 	return key;
+}
+
+static bool is_escape(const char *text)
+{
+	return text[0] == '%' && isxdigit((unsigned char)text[1]) && isxdigit((unsigned char)text[2]);
+}
+
+char *key_path(const char *key)
+{
+	const char *text = key + strcspn(key, ":");
+	if (strncmp(text, path_scheme, sizeof path_scheme - 1) != 0)
+		return NULL;
+	text += sizeof path_scheme - 1;
+	char *path = malloc(strlen(text) + 1);
+	if (!path)
+		return NULL;
+	char *end = path;
+	while (*text) {
+		if (is_escape(text)) {
+			*end++ = (char)strtol((const char[]){ text[1], text[2], '\0' }, NULL, 16);
+			text += 3;
+		} else {
+			*end++ = *text++;
+		}
+	}
+	*end = '\0';
+	return path;
 }
 
 /* Part of the protocol: FNV-1a, then a multiply so that the top bits depend on the last byte. */

@@ -18,6 +18,9 @@ char *key_for_inode(const char *volume, uint64_t device, uint64_t inode);
 /* `path` is any bytes, starts with '/', and runs from the volume's root. */
 char *key_for_path(const char *volume, const char *path);
 
+/* The path that key_for_path was given, to free. NULL if it is another kind of key, or memory is short. */
+char *key_path(const char *key);
+
 /* All path keys of a volume share a slot, so that one owner can judge a rename. */
 unsigned key_slot(const char *key);
 

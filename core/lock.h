@@ -42,7 +42,8 @@ struct lock {
 	enum lock_class class;
 	enum lock_mode mode;
 	bool onehost; /* to other sessions, this is a write lock on the whole file */
-	/* A path key may stand for a removed file and its successor. If not 0, this says which, within one session. */
+	/* A key may stand for several files, such as a removed one and its successor. If not 0, this says which, within
+	 * one session. */
 	int32_t incarnation;
 };
 

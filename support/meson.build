@@ -10,6 +10,7 @@ support_sources = files(
   'log_queue.c',
   'marker.c',
   'mountinfo.c',
+  'parallel.c',
   'path.c',
   'pool.c',
   'sshfs.c',

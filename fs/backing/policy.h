@@ -14,6 +14,7 @@ struct policy {
 	bool has_identity; /* an inode number stays with its file, at least on this host */
 	bool has_birth;	   /* and so does a time of birth */
 	bool counts_links;
+	bool shares_inodes; /* between a file and its successor, so calls take turns; see turns.h */
 	int kept_open_flags, added_open_flags;
 
 	/* Fresh attributes of a name in a directory or, if it is "", of the descriptor. Follows no symbolic link. */

@@ -17,6 +17,13 @@ static int size_by_descriptor(const struct policy *policy, int fd, off_t *ret_si
 	return 0;
 }
 
+/* A direct read ends at the size that the kernel has cached. */
+static int refresh_size(const struct policy *policy, int fd)
+{
+	off_t size;
+	return policy->size(policy, fd, &size);
+}
+
 /* sshfs sends writes in the background, and waits for them at a close. */
 static int close_duplicate(int fd)
 {
@@ -60,16 +67,19 @@ struct policy sshfs_policy(const struct backing *backing)
 	struct policy policy = generic_policy();
 	policy.counts_links = false;
 	policy.hides_eexist = true;
+	policy.shares_inodes = true;
 	policy.added_open_flags = O_DIRECT;
 	policy.size = size_by_descriptor;
 	policy.refresh_names = refresh_nothing;
-	policy.refresh_file = refresh_attributes;
+	policy.refresh_file = refresh_size;
 	policy.publish = close_duplicate;
 	policy.read = read_once;
 	policy.copy = NULL;
 	if (!backing_has_option(backing, "dir_cache=no")) {
 		policy.stat = stat_after_open;
 		policy.size = size_after_open;
+		policy.refresh_file = refresh_attributes;
+		policy.shares_inodes = false;
 		policy.was_replaced = NULL; /* the name and the descriptor share one entry of that cache */
 	}
 	return policy;

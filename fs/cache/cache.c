@@ -4,6 +4,11 @@
 #include "fs/cache/dirty.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/pages.h"
+#include "fs/tree/resolve.h"
+#include "fs/tree/successor.h"
+#include "support/marker.h"
+
+#include <sodium.h>
 
 void cache_init(struct cache *cache, const struct cache_setup *setup)
 {
@@ -13,9 +18,28 @@ void cache_init(struct cache *cache, const struct cache_setup *setup)
 		.refresh.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.pages.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.dirty.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.aliases.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.late_errors.mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
 	dentries_init(cache);
+}
+
+/* Only latchfs writes the marker, so on any backing its time is one of the file server's own. */
+static void read_server_clock(struct cache *cache)
+{
+	AUTO_BACKING_FD(root);
+	struct stat marker;
+	if (backing_fd_of_root(cache->setup.tree, &root) < 0)
+		return;
+	if (fstatat(root.root->volume_fd, MARKER_NAME, &marker, 0) == 0)
+		server_clock_observe(&cache->pages.server_clock, marker.st_ctim);
+}
+
+void cache_start(struct cache *cache)
+{
+	randombytes_buf(cache->aliases.secret, sizeof cache->aliases.secret);
+	read_server_clock(cache);
+	cache->kernel.is_mounted = true;
 }
 
 void cache_free(struct cache *cache)
@@ -50,6 +74,8 @@ int cache_before_io(struct cache *cache, struct handle *handle)
 	if (cached_handle_of(handle)->refreshed == generation)
 		return 0;
 	const struct policy *policy = cache->setup.policy;
+	AUTO_TURN(turn);
+	successor_take_turn(cache->setup.tree, &turn, handle->node, handle->node);
 	int r = policy->refresh_file(policy, handle->fd);
 	if (r < 0)
 		return r;
@@ -61,6 +87,7 @@ void cache_after_write(struct cache *cache, struct handle *handle, off_t end)
 {
 	struct node *node = handle->node;
 	dirty_note_write(cache, handle);
+	cache->setup.changed(cache->setup.context, node);
 	off_t size = node->kernel_size;
 	if (size >= 0 && size < end)
 		node->kernel_size = end;

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "fs/cache/stamp.h"
 #include "fs/tree/handle.h"
 #include "support/pool.h"
 
@@ -17,6 +18,10 @@ struct cache_setup {
 	struct pool *pool;
 	/* The calling thread is about to wait for a request to be served. */
 	void (*expect_wait)(void *context);
+	/* The hash of the key by which other hosts' notices name the file, or 0 if that is not known. */
+	uint64_t (*hash_file)(void *context, struct node *node);
+	/* A change to the file has been made, or has been published. */
+	void (*changed)(void *context, struct node *node);
 	void *context;
 };
 
@@ -29,7 +34,7 @@ struct freshness {
 /* During a scan of many files, the kernel may cache each only briefly, so that a refresh has few to revoke. */
 enum cache_term { TERM_FULL, TERM_BRIEF, TERMS };
 enum { REVALIDATION_SLOTS = 251, WATCHED_APPENDERS = 8 };
-enum { KNOWN_WRITERS = 4 };
+enum { KNOWN_WRITERS = 4, NOTICE_BUCKETS = 4096 };
 
 struct cache {
 	struct cache_setup setup; /* constant */
@@ -40,6 +45,7 @@ struct cache {
 		struct fuse_session *session; /* this and the next two: set before the first request */
 		bool can_expire;	      /* it can expire a name without detaching it */
 		bool maps_uncached;	      /* it can map a file that was opened past its cache */
+		atomic_bool is_mounted;	      /* until then it has nothing cached */
 		atomic_uint calls;	      /* threads that are inside a call to it */
 		atomic_uint waiting_workers;  /* see kernel_run */
 	} kernel;
@@ -72,7 +78,31 @@ struct cache {
 		LIST_HEAD(, cached_node) listed;
 		size_t listed_count;
 		struct node *appenders[WATCHED_APPENDERS]; /* the open files last appended to; the latest first */
+		struct server_clock server_clock;
 	} pages;
+
+	/* All: the pages' mutex. A notice is known by the count that it reached. */
+	struct cache_notices {
+		uint64_t count;
+		uint64_t refreshed; /* the count when a refresh last took what was owed */
+		uint64_t latest_everything, latest_of_many;
+		int64_t tree_lost_ms;
+		LIST_HEAD(, cached_node) owed;
+		size_t owed_count;
+		struct notice_bucket {
+			uint64_t latest;
+			uint64_t lost_hash; /* of the latest name that was lost, and when */
+			int64_t lost_ms;
+			LIST_HEAD(, cached_node) open;
+		} buckets[NOTICE_BUCKETS];
+	} notices;
+
+	struct cache_aliases {
+		uint64_t secret[2]; /* constant */
+		atomic_uint count;  /* changed under the mutex */
+		pthread_mutex_t mutex;
+		LIST_HEAD(, alias) list; /* mutex */
+	} aliases;
 
 	struct cache_dirty {
 		atomic_ullong publishes; /* so far */
@@ -109,14 +139,27 @@ struct cached_node {
 		atomic_bool was_read; /* ever; a partial write alone caches no page */
 		atomic_uint mappers;  /* handles that allow a shared, writable mapping */
 		atomic_int error;     /* of a write-back, until a publish reports it */
+		atomic_llong worth;   /* in bytes; reads add to it, and each check takes from it */
 
 		unsigned opens, dropping;	   /* these and the rest: the pages' mutex */
 		unsigned drops_wanted, drops_done; /* while they differ, each open tells the kernel to drop the pages */
 		bool replaced;			   /* counted in `replaced_files` */
+		bool was_touched;		   /* ever */
 		uint64_t generation;		   /* no cached page is older */
-		uint64_t stamp;			   /* of the contents at the last open */
+		uint64_t checked;		   /* the generation whose refresh last took it up */
+		struct stamp stamp;
 		LIST_ENTRY(cached_node) entry;
 	} pages;
+
+	/* All: the pages' mutex. */
+	struct node_notices {
+		bool is_watched, is_owed, is_distrusted;
+		atomic_bool is_astray;
+		uint64_t key_hash; /* this and the next: as of its first open */
+		int64_t opened_ms;
+		uint64_t seen; /* the count of notices at its last close */
+		LIST_ENTRY(cached_node) bucket_entry, owed_entry;
+	} notices;
 };
 
 /* Every handle of the tree is one of these. */
@@ -125,7 +168,8 @@ struct cached_handle {
 	atomic_ullong refreshed; /* the generation in which the backing's cache of it was last refreshed */
 	atomic_ullong appended;	 /* the generation of its last append */
 	unsigned drops_wanted;	 /* node_pages.drops_wanted at its open; constant */
-	bool is_uncached;	 /* it was opened with FOPEN_DIRECT_IO; constant */
+	atomic_bool has_read;
+	bool is_uncached; /* it was opened with FOPEN_DIRECT_IO; constant */
 
 	struct handle_writes {
 		atomic_ullong done, published;
@@ -158,6 +202,9 @@ static inline struct cached_handle *cached_handle_of(struct handle *handle)
 void cache_init(struct cache *cache, const struct cache_setup *setup);
 /* Once the pool has stopped, and before the tree is freed. */
 void cache_free(struct cache *cache);
+
+/* Just before mounting. */
+void cache_start(struct cache *cache);
 
 /* For struct tree_setup. */
 void cache_on_discovery(void *cache, struct node *node, enum tree_discovery what);

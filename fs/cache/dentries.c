@@ -4,6 +4,7 @@
 #include "core/timing.h"
 #include "fs/cache/kernel.h"
 #include "fs/tree/resolve.h"
+#include "fs/tree/successor.h"
 #include "support/clock.h"
 #include "support/syscall.h"
 #include "support/task.h"
@@ -284,11 +285,14 @@ static bool leads_elsewhere_now(struct cache *cache, const struct cached_entry *
 	AUTO_BACKING_FD(parent);
 	struct attributes attributes;
 	int r = resolve_node(tree, NULL, entry->parent, &parent, NULL);
+	struct turn turn = { 0 };
+	successor_take_turn_on(tree, &turn, entry->name, TURN_BY_NAME);
 	if (r == 0)
 		r = policy_look_up(cache->setup.policy, parent.fd, entry->name, &attributes);
+	turn_end(&turn);
 	if (r < 0)
 		return r != -EACCES;
-	return !node_matches(tree, entry->node, &attributes) || !resolve_confirm(tree, entry->node, &attributes);
+	return !node_matches(tree, entry->node, &attributes) || !successor_confirm(tree, entry->node, &attributes);
 }
 
 static int expire(struct fuse_session *session, fuse_ino_t parent, const char *name)

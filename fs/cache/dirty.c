@@ -70,6 +70,9 @@ int dirty_publish(struct cache *cache, struct handle *handle)
 	int r = is_published ? 0 : cache->setup.policy->publish(handle->fd);
 	if (r < 0)
 		late_error_record(cache, handle, r);
+	/* Another lock's release may have sent the write's notice before its data had left. */
+	if (!is_published)
+		cache->setup.changed(cache->setup.context, handle->node);
 	writes->published = done;
 	cache->dirty.publishes++;
 	unlist_if_clean(&cache->dirty, cached_handle_of(handle));

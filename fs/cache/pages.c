@@ -1,15 +1,17 @@
 #include "fs/cache/pages.h"
 
 #include "fs/cache/kernel.h"
+#include "fs/cache/notices.h"
 #include "fs/cache/uncached.h"
 #include "support/syscall.h"
 
 #include <assert.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <time.h>
 
-enum { COARSEST_TIMESTAMP_S = 2, STAMP_TOO_RECENT = 0 };
+/* A check costs about as much as reading this again. So a small or idle file soon loses its pages, and is then left
+ * alone. */
+enum { CHECK_COST_BYTES = 16 * 1024 };
 
 /* This and the next two need the mutex. */
 static void set_listed(struct cache *cache, struct node *node, bool listed)
@@ -46,13 +48,21 @@ static void watch_appender(struct cache *cache, struct node *node)
 	appenders[0] = node;
 }
 
-/* Stands for the file's contents. A second change within one tick of the backing's clock would leave it the same. */
-static uint64_t stamp_of(const struct stat *attributes)
+/* Needs the mutex. Where files have no identity, their time of change is the one that programs can set. */
+static void observe_clock(struct cache *cache, struct node *node, const struct stat *attributes, bool is_new)
 {
-	if (time(NULL) - attributes->st_ctim.tv_sec <= COARSEST_TIMESTAMP_S)
-		return STAMP_TOO_RECENT;
-	uint64_t changed_ns = (uint64_t)attributes->st_ctim.tv_sec * 1000000000 + attributes->st_ctim.tv_nsec;
-	return changed_ns + (uint64_t)attributes->st_size;
+	bool is_servers_time = cache->setup.policy->has_identity || is_new;
+	if (is_servers_time && node->identity.device == cache->setup.tree->root->identity.device)
+		server_clock_observe(&cache->pages.server_clock, attributes->st_ctim);
+}
+
+/* Needs the mutex. Another device may have another clock. */
+static bool is_unchanged(struct cache *cache, struct node *node, const struct stat *attributes)
+{
+	static const struct server_clock unknown;
+	bool is_on_root_device = node->identity.device == cache->setup.tree->root->identity.device;
+	return stamp_proves_unchanged(&pages_of(node)->stamp, is_on_root_device ? &cache->pages.server_clock : &unknown,
+				      attributes);
 }
 
 static bool can_map_for_writing(const struct handle *handle)
@@ -65,27 +75,36 @@ void pages_open(struct cache *cache, struct handle *handle, const struct stat *a
 	struct node *node = handle->node;
 	struct node_pages *pages = pages_of(node);
 	assert(S_ISREG(node->type));
-	uint64_t stamp = stamp_of(attributes);
+	uint64_t renames = cache->setup.tree->renames.sequence;
+	uint64_t key_hash = cache->setup.hash_file(cache->setup.context, node);
 	if (can_map_for_writing(handle))
 		pages->mappers++;
 
 	pthread_mutex_lock(&cache->pages.mutex);
 	bool was_closed = pages->opens == 0;
-	bool file_changed = stamp == STAMP_TOO_RECENT || stamp != pages->stamp;
-	bool missed_refresh = was_closed && pages->generation != cache->generation; /* refreshes skip closed files */
-	if (file_changed || missed_refresh)
-		pages->drops_wanted++;
+	observe_clock(cache, node, attributes, info->flags & O_CREAT);
+	bool file_changed = !is_unchanged(cache, node, attributes);
+	bool was_named = was_closed && notices_watch(cache, handle, key_hash);
+	if (file_changed || was_named) {
+		stamp_renew(&pages->stamp, attributes);
+		pages->worth = 0;
+		if (pages->was_touched)
+			pages->drops_wanted++;
+	}
 	pages->opens++;
-	pages->stamp = stamp;
 	cached_handle_of(handle)->drops_wanted = pages->drops_wanted;
 	info->keep_cache = pages->drops_wanted == pages->drops_done;
-	if (was_closed && info->keep_cache) {
+	if (was_closed && info->keep_cache && pages->was_touched) {
 		set_listed(cache, node, true);
 		pages->touched = true;
 	}
 	if (info->flags & O_APPEND)
 		watch_appender(cache, node);
 	pthread_mutex_unlock(&cache->pages.mutex);
+
+	bool may_have_other_keys = attributes->st_nlink > 1 || cache->setup.tree->renames.sequence != renames;
+	if (cache->setup.config->keys == KEYS_PATH && may_have_other_keys)
+		notices_distrust(cache, node);
 
 	/* The earlier descriptors may be those of a file that this one has replaced unnoticed. They would fill the
 	 * pages that the two share with the old file's bytes. */
@@ -99,9 +118,7 @@ void pages_open(struct cache *cache, struct handle *handle, const struct stat *a
 static void close_last(struct cache *cache, struct node *node)
 {
 	struct node_pages *pages = pages_of(node);
-	bool has_no_pages = !pages->listed;
-	if (has_no_pages)
-		pages->generation = cache->generation;
+	notices_unwatch(cache, node);
 	set_listed(cache, node, false);
 	pages->touched = false;
 	pages->error = 0;
@@ -111,13 +128,20 @@ static void close_last(struct cache *cache, struct node *node)
 	forget_appender(cache, node);
 }
 
-/* The kernel drops the pages only after the reply to an open, so a second open must not count on that:
+/* Needs the mutex. The kernel drops the pages only after the reply to an open, so a second open must not count on that:
  *
  *   open 1   is answered without FOPEN_KEEP_CACHE
  *   open 2   is answered with it, and reads a stale page
  *   open 1   calls invalidate_inode_pages2
  *
- * Only the close of the first proves that the drop is done. */
+ * Only a read through the first, or its close, proves that the drop is done. */
+static void note_open_has_returned(struct handle *handle)
+{
+	struct node_pages *pages = pages_of(handle->node);
+	if (cached_handle_of(handle)->drops_wanted == pages->drops_wanted && !cached_handle_of(handle)->is_uncached)
+		pages->drops_done = pages->drops_wanted;
+}
+
 void pages_close(struct cache *cache, struct handle *handle, bool opened)
 {
 	struct node_pages *pages = pages_of(handle->node);
@@ -125,8 +149,8 @@ void pages_close(struct cache *cache, struct handle *handle, bool opened)
 		pages->mappers--;
 	pthread_mutex_lock(&cache->pages.mutex);
 	assert(pages->opens > 0);
-	if (opened && cached_handle_of(handle)->drops_wanted == pages->drops_wanted)
-		pages->drops_done = pages->drops_wanted;
+	if (opened)
+		note_open_has_returned(handle);
 	pages->opens--;
 	if (pages->opens == 0)
 		close_last(cache, handle->node);
@@ -142,7 +166,18 @@ void pages_touch(struct cache *cache, struct node *node)
 	if (!pages->listed)
 		pages->generation = cache->generation;
 	set_listed(cache, node, true);
-	pages->touched = true;
+	pages->touched = pages->was_touched = true;
+	pthread_mutex_unlock(&cache->pages.mutex);
+}
+
+void pages_note_read(struct cache *cache, struct handle *handle, size_t size)
+{
+	pages_of(handle->node)->was_read = true;
+	pages_of(handle->node)->worth += (long long)size;
+	if (atomic_exchange(&cached_handle_of(handle)->has_read, true))
+		return;
+	pthread_mutex_lock(&cache->pages.mutex);
+	note_open_has_returned(handle);
 	pthread_mutex_unlock(&cache->pages.mutex);
 }
 
@@ -183,7 +218,9 @@ int pages_drop(struct cache *cache, struct node *node)
 	pthread_mutex_lock(&cache->pages.mutex);
 	pages->touched = false;
 	pages->dropping++;
+	pages->worth = 0;
 	uint64_t generation = cache->generation;
+	unsigned drops_wanted = pages->drops_wanted;
 	pthread_mutex_unlock(&cache->pages.mutex);
 
 	int r = kernel_invalidate(cache, node, 0);
@@ -193,11 +230,33 @@ int pages_drop(struct cache *cache, struct node *node)
 		pages->touched = pages->listed;
 	else if (pages->generation < generation)
 		pages->generation = generation;
+	if (r == 0 && pages->drops_wanted == drops_wanted)
+		pages->drops_done = drops_wanted;
 	pages->dropping--;
 	if (pages->dropping == 0 && !pages->touched)
 		set_listed(cache, node, false);
 	pthread_mutex_unlock(&cache->pages.mutex);
 	return r;
+}
+
+int pages_drop_unless_proven(struct cache *cache, struct node *node, const struct stat *attributes)
+{
+	struct node_pages *pages = pages_of(node);
+	pthread_mutex_lock(&cache->pages.mutex);
+	if (attributes)
+		observe_clock(cache, node, attributes, false);
+	pages->worth -= CHECK_COST_BYTES;
+	bool is_proven =
+		attributes && pages->drops_wanted == pages->drops_done && is_unchanged(cache, node, attributes);
+	bool keeps_them = is_proven && pages->worth > 0;
+	bool has_none = !pages->listed && pages->drops_wanted == pages->drops_done;
+	if (attributes && !keeps_them)
+		stamp_renew(&pages->stamp, attributes);
+	/* Until the drop has ended, the new stamp must not vouch for the old pages. */
+	if (!keeps_them && !has_none)
+		pages->drops_wanted++;
+	pthread_mutex_unlock(&cache->pages.mutex);
+	return keeps_them || has_none ? 0 : pages_drop(cache, node);
 }
 
 /* The invalidation reports success even if its WRITEs fail, so the write handler records their error. */
@@ -220,7 +279,7 @@ static int act_and_unref(struct cache *cache, struct node **nodes, size_t count,
 	return result;
 }
 
-int pages_each_older_than(struct cache *cache, uint64_t generation, int (*act)(struct cache *, struct node *))
+int pages_each(struct cache *cache, int (*act)(struct cache *, struct node *))
 {
 	pthread_mutex_lock(&cache->pages.mutex);
 	struct node **nodes = calloc(cache->pages.listed_count + 1, sizeof *nodes);
@@ -231,8 +290,6 @@ int pages_each_older_than(struct cache *cache, uint64_t generation, int (*act)(s
 	size_t count = 0;
 	struct cached_node *cached;
 	LIST_FOREACH(cached, &cache->pages.listed, pages.entry) {
-		if (cached->pages.generation >= generation)
-			continue;
 		node_ref(cache->setup.tree, &cached->node);
 		nodes[count++] = &cached->node;
 	}
@@ -243,15 +300,13 @@ int pages_each_older_than(struct cache *cache, uint64_t generation, int (*act)(s
 	return r;
 }
 
-int pages_each_appender(struct cache *cache, int (*act)(struct cache *, struct node *))
+void pages_each_to_check(struct cache *cache, uint64_t generation, void (*visit)(void *context, struct node *node),
+			 void *context)
 {
-	struct node *nodes[WATCHED_APPENDERS];
-	size_t count = 0;
-	pthread_mutex_lock(&cache->pages.mutex);
-	for (; count < WATCHED_APPENDERS && cache->pages.appenders[count]; count++) {
-		nodes[count] = cache->pages.appenders[count];
-		node_ref(cache->setup.tree, nodes[count]);
-	}
-	pthread_mutex_unlock(&cache->pages.mutex);
-	return act_and_unref(cache, nodes, count, act);
+	struct cached_node *cached;
+	LIST_FOREACH(cached, &cache->pages.listed, pages.entry)
+		if (cached->pages.generation < generation)
+			visit(context, &cached->node);
+	for (size_t i = 0; i < WATCHED_APPENDERS && cache->pages.appenders[i]; i++)
+		visit(context, cache->pages.appenders[i]);
 }

@@ -1,8 +1,9 @@
 #include "fs/cache/refresh.h"
 
 #include "core/container_of.h"
+#include "fs/cache/check.h"
 #include "fs/cache/dentries.h"
-#include "fs/cache/pages.h"
+#include "fs/cache/notices.h"
 #include "fs/cache/size.h"
 
 #include <assert.h>
@@ -19,36 +20,17 @@ bool refresh_is_needed(struct cache *cache, struct handle *handle, struct freshn
 	return !has_reached(cache, need) || !size_is_checked(cache, handle->node);
 }
 
-static int check_size_if_open(struct cache *cache, struct node *node)
-{
-	struct handle *handle = handle_latest(cache->setup.tree, node);
-	if (!handle)
-		return 0;
-	(void)size_check(cache, handle); /* the file's next use meets the same error */
-	handle_unref(cache->setup.tree, handle);
-	return 0;
-}
-
-/* A read asks for the size, but a splice does not. */
-static int refresh_file(struct cache *cache, struct node *node)
-{
-	int r = pages_drop(cache, node);
-	check_size_if_open(cache, node);
-	return r;
-}
-
 /* The generation rises first. From then on, an answer that was read from the backing earlier is not cached, so what is
  * revoked here stays revoked. */
-static int refresh_volume(struct cache *cache)
+static int refresh_volume(struct cache *cache, bool suspects_pages)
 {
+	if (suspects_pages)
+		notices_suspect_all(cache);
 	uint64_t generation = ++cache->generation;
 	int r = dentries_revoke(cache);
 	if (r < 0)
 		return r;
-	r = pages_each_older_than(cache, generation, refresh_file);
-	if (r < 0)
-		return r;
-	return pages_each_appender(cache, check_size_if_open);
+	return check_open_files(cache, generation);
 }
 
 /* Needs the mutex. */
@@ -66,10 +48,11 @@ static int lead(struct cache *cache)
 {
 	struct cache_refresh *shared = &cache->refresh;
 	struct freshness goal = { shared->wanted_grants, cache->suspicions };
+	bool suspects_pages = goal.suspicions > shared->reached_suspicions;
 	shared->running = true;
 	pthread_mutex_unlock(&shared->mutex);
 
-	int r = refresh_volume(cache);
+	int r = refresh_volume(cache, suspects_pages);
 
 	pthread_mutex_lock(&shared->mutex);
 	shared->running = false;

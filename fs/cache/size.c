@@ -1,7 +1,9 @@
 #include "fs/cache/size.h"
 
 #include "fs/backing/descriptor.h"
+#include "fs/cache/alias.h"
 #include "fs/cache/kernel.h"
+#include "fs/tree/successor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -47,26 +49,14 @@ static int stat_through_mount(struct cache *cache, const char *path, struct stat
 	return r;
 }
 
-/* Gives a string to free. */
-static int path_in_mount(struct cache *cache, struct node *node, char **ret_path)
-{
-	char *relative;
-	int r = node_backing_path(cache->setup.tree, node, &relative);
-	if (r < 0)
-		return r;
-	r = asprintf(ret_path, "%s/%s", cache->setup.config->mountpoint, relative) < 0 ? -ENOMEM : 0;
-	free(relative);
-	return r;
-}
-
-int size_renew(struct cache *cache, struct node *node)
+/* `relative` is from the mount point. */
+static int renew_through(struct cache *cache, struct node *node, const char *relative)
 {
 	char *path;
-	int r = path_in_mount(cache, node, &path);
-	if (r < 0)
-		return r;
+	if (asprintf(&path, "%s/%s", cache->setup.config->mountpoint, relative) < 0)
+		return -ENOMEM;
 	struct statx shown = { 0 };
-	r = stat_through_mount(cache, path, &shown);
+	int r = stat_through_mount(cache, path, &shown);
 	free(path);
 	if (r < 0)
 		return r;
@@ -76,6 +66,26 @@ int size_renew(struct cache *cache, struct node *node)
 		return -ESTALE;
 	node->kernel_size = (off_t)shown.stx_size;
 	return 0;
+}
+
+static int renew_by_name(struct cache *cache, struct node *node)
+{
+	char *relative;
+	int r = node_backing_path(cache->setup.tree, node, &relative);
+	if (r < 0)
+		return r;
+	r = renew_through(cache, node, relative);
+	free(relative);
+	return r;
+}
+
+static int renew_by_alias(struct cache *cache, struct node *node)
+{
+	struct alias alias;
+	alias_add(cache, &alias, node);
+	int r = renew_through(cache, node, alias.name);
+	alias_remove(cache, &alias);
+	return r;
 }
 
 bool size_is_checked(struct cache *cache, struct node *node)
@@ -99,26 +109,38 @@ static bool is_out_of_reach(int result)
 	}
 }
 
-int size_check(struct cache *cache, struct handle *handle)
+/* The name comes first, as the kernel has that dentry. An alias's first lookup must wait for the root directory. */
+int size_renew(struct cache *cache, struct node *node)
 {
-	struct node *node = handle->node;
-	uint64_t generation = cache->generation;
-	if (cached_node_of(node)->sized == generation)
-		return 0;
-	const struct policy *policy = cache->setup.policy;
-	off_t size;
-	int r = policy->size(policy, handle->fd, &size);
-	bool is_gone = r == -ESTALE || r == -ENOENT; /* such a file can still be locked */
-	if (r < 0 && !is_gone)
-		return r;
-	bool is_right = is_gone || size == node->kernel_size;
-	r = is_right ? 0 : size_renew(cache, node);
+	int r = renew_by_name(cache, node);
+	return is_out_of_reach(r) ? renew_by_alias(cache, node) : r;
+}
+
+int size_settle(struct cache *cache, struct node *node, int measured, const struct stat *attributes,
+		uint64_t generation)
+{
+	bool is_gone =
+		measured == -ESTALE || measured == -ENOENT; /* such a file has no size, and can still be locked */
+	if (measured < 0 && !is_gone)
+		return measured;
+	bool is_right = is_gone || attributes->st_size == node->kernel_size;
+	int r = is_right ? 0 : size_renew(cache, node);
 	if (r == 0)
 		cached_node_of(node)->sized = generation;
-	/* A file that its name no longer leads to can still be locked. So can one whose size never stands still, as
-	 * writers on this host are appending to it. The next grant tries again. */
+	/* A file can still be locked if the mount point no longer leads here. So can one whose size never stands still,
+	 * as writers on this host are appending to it. The next grant tries again. */
 	bool keeps_changing = r == -EAGAIN;
 	return is_out_of_reach(r) || keeps_changing ? 0 : r;
+}
+
+int size_check(struct cache *cache, struct handle *handle)
+{
+	uint64_t generation = cache->generation;
+	if (cached_node_of(handle->node)->sized == generation)
+		return 0;
+	struct attributes attributes;
+	int measured = successor_stat(cache->setup.tree, handle, &attributes);
+	return size_settle(cache, handle->node, measured, &attributes.stat, generation);
 }
 
 static void renew(struct cache *cache, struct node *node, off_t unused)
@@ -136,6 +158,6 @@ static void renew(struct cache *cache, struct node *node, off_t unused)
  * So it runs on another thread, and the reply goes after RESIZE_MS in any case. */
 void size_renew_for_io(struct cache *cache, struct node *node, off_t size)
 {
-	if (node->kernel_size != size && node_has_name(cache->setup.tree, node))
+	if (node->kernel_size != size)
 		kernel_try_on(cache, node, renew, 0, RESIZE_MS);
 }

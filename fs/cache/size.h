@@ -8,8 +8,10 @@
 bool size_is_checked(struct cache *cache, struct node *node);
 /* Checks it against the backing, once for each refresh. Returns 0 or -errno. Kernel. */
 int size_check(struct cache *cache, struct handle *handle);
-/* Has the kernel ask for it now. A file that cannot be reached through the mount point keeps the old one.
- * Returns 0 or -errno. Kernel. */
+/* The second half of that, for a caller that has read the attributes in this generation; `measured` is its result. */
+int size_settle(struct cache *cache, struct node *node, int measured, const struct stat *attributes,
+		uint64_t generation);
+/* Has the kernel ask for it now. Returns 0 or -errno. Kernel. */
 int size_renew(struct cache *cache, struct node *node);
 /* Before the reply to the GETATTR of a read or a seek, which found the file to have `size`. Its wait has an end. */
 void size_renew_for_io(struct cache *cache, struct node *node, off_t size);

@@ -124,6 +124,18 @@ static void expect_wait(void *context)
 	workers_expect_wait(&mount->workers);
 }
 
+static uint64_t hash_file(void *context, struct node *node)
+{
+	struct mount *mount = context;
+	return locks_hash_file(mount->filesystem.locks, node);
+}
+
+static void note_changed_file(void *context, struct node *node)
+{
+	struct mount *mount = context;
+	locks_note_changed_file(mount->filesystem.locks, node);
+}
+
 static bool is_detached(void *context)
 {
 	struct mount *mount = context;
@@ -133,6 +145,7 @@ static bool is_detached(void *context)
 static int connect_to_kernel(struct mount *mount)
 {
 	struct filesystem *filesystem = &mount->filesystem;
+	cache_start(&filesystem->cache);
 	mount->session = create_session(filesystem);
 	if (!mount->session || fuse_session_mount(mount->session, filesystem->config->mountpoint) < 0)
 		return -EIO;
@@ -207,6 +220,8 @@ static void init_layers(struct mount *mount, const struct filesystem_config *con
 		.tree = &filesystem->tree,
 		.pool = &filesystem->pool,
 		.expect_wait = expect_wait,
+		.hash_file = hash_file,
+		.changed = note_changed_file,
 		.context = mount,
 	};
 	cache_init(&filesystem->cache, &cache);

@@ -50,7 +50,7 @@ static void publish(struct mount *mount)
 {
 	struct filesystem *filesystem = &mount->filesystem;
 	await_changes(filesystem);
-	int r = pages_each_older_than(&filesystem->cache, UINT64_MAX, pages_write_back);
+	int r = pages_each(&filesystem->cache, pages_write_back);
 	enter_phase(mount, MOUNT_RELEASING);
 	await_changes(filesystem);
 	r = first_error(r, dirty_publish_all(&filesystem->cache, NULL));

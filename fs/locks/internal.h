@@ -84,6 +84,7 @@ struct locks {
 	pthread_cond_t keys_changed;
 	unsigned onehost_logged[ONEHOST_MEMORY]; /* hashes of keys; a ring */
 	size_t onehost_count;
+	int32_t last_incarnation;
 
 	struct holder *holders;
 	struct pid_lockers *lockers_by_pid;

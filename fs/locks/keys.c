@@ -153,6 +153,26 @@ void file_key_each_mapped(struct locks *locks, const char *text, void (*visit)(v
 		each_mapped_node(key, visit, context);
 }
 
+/* Nodes that may be one file must keep each other out. If those differ among themselves, 0 conflicts with them all. */
+static int32_t choose_incarnation(struct locks *locks, const struct file_key *key, struct node *node)
+{
+	if (!numbering_may_share_key(locks->config, node))
+		return 0;
+	const struct locked_node *same = NULL;
+	struct locked_node *other;
+	LIST_FOREACH(other, &key->nodes, locks.key_entry) {
+		if (nodes_surely_differ(locks->tree, node, node_of_locked(other)))
+			continue;
+		if (same && same->locks.incarnation != other->locks.incarnation)
+			return 0;
+		same = other;
+	}
+	if (same)
+		return same->locks.incarnation;
+	locks->last_incarnation = locks->last_incarnation % INT32_MAX + 1;
+	return locks->last_incarnation;
+}
+
 /* Returns -EAGAIN if a rename may be changing the path. */
 static int take_key(struct locks *locks, struct node *node, const char *path)
 {
@@ -173,6 +193,7 @@ static int take_key(struct locks *locks, struct node *node, const char *path)
 	if (!key)
 		return -ENOMEM;
 	node_locks_of(node)->onehost = matches_any(config->onehost, path);
+	node_locks_of(node)->incarnation = choose_incarnation(locks, key, node);
 	file_key_assign(locks, node, key);
 	file_key_put(locks, key);
 	return 0;
@@ -229,6 +250,7 @@ int file_key_begin(struct locks *locks, struct node *node, struct lock_call *cal
 		key->suspicions = locks->cache->suspicions;
 	call->key = key->text;
 	call->lock.onehost = node_locks_of(node)->onehost;
+	call->lock.incarnation = node_locks_of(node)->incarnation;
 	pthread_mutex_unlock(&locks->mutex);
 	*ret_key = key;
 	return 0;

@@ -1,5 +1,6 @@
 /* Starts and stops the mount's lock client, and passes its news on. */
 #include "fs/locks/census.h"
+#include "fs/locks/changes.h"
 #include "fs/locks/fence.h"
 #include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
@@ -50,6 +51,11 @@ static uint64_t on_check_marker(void *locks)
 	return marker_start_check(locks);
 }
 
+static bool on_changed(void *locks, enum change_kind kind, const char *key, int64_t made_by_ms)
+{
+	return changes_take(locks, kind, key, made_by_ms);
+}
+
 static void on_entered_doubt(void *locks)
 {
 	publish_start_doubt(locks);
@@ -78,6 +84,7 @@ static struct locks *locks_new(const struct locks_setup *setup)
 		.admit = on_admit,
 		.start_publish = on_start_publish,
 		.check_marker = on_check_marker,
+		.changed = on_changed,
 		.entered_doubt = on_entered_doubt,
 	};
 	locks->lineages.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

@@ -20,10 +20,12 @@ struct locked_node {
 		atomic_int unreported;	 /* publish_within's result, on its way to the caller */
 		atomic_llong gave_up_ms; /* when a write-back last failed for doubt */
 		atomic_bool publishing_for_doubt;
+		atomic_ullong noted; /* see changes.c */
 
 		struct file_key *key; /* this and the rest: the locks' mutex */
 		bool onehost;
-		bool stale; /* it is listed to have its pages dropped */
+		int32_t incarnation; /* see struct lock */
+		bool stale;	     /* it is listed to have its pages dropped */
 		LIST_HEAD(, holder) holders;
 		LIST_ENTRY(locked_node) key_entry, stale_entry;
 	} locks;
@@ -82,6 +84,14 @@ void locks_open(struct handle *handle, pid_t thread);
 /* The first step of RELEASE, while the backing descriptor is open; also when the reply to an open fails. It may
  * publish. Kernel, if the file's pages may be dirty. */
 void locks_release(struct locks *locks, struct handle *handle);
+
+/* For struct cache_setup. */
+uint64_t locks_hash_file(struct locks *locks, struct node *node);
+/* These two come after a change to the backing, and before its reply. They do not block. Hold no lock of the tree's,
+ * the cache's or the locks'. */
+void locks_note_changed_file(struct locks *locks, struct node *node);
+/* The name no longer leads to the file that it did. `moves_tree`: a directory has been renamed from there. */
+void locks_note_lost_name(struct locks *locks, struct node *parent, const char *name, bool moves_tree);
 
 /* A rename on a volume with path keys. */
 struct path_rename {

@@ -13,6 +13,24 @@ enum numbering numbering_of(const struct filesystem_config *config, const struct
 	return config->session.local ? NUMBERING_DEVICE_AND_INODE : node->numbering;
 }
 
+static bool key_leaves_device_out(const struct filesystem_config *config, const struct node *node)
+{
+	bool is_on_other_device = config->keys == KEYS_INODE && node->identity.device != config->marker_device;
+	return is_on_other_device && numbering_of(config, node) == NUMBERING_INODE;
+}
+
+bool numbering_may_share_key(const struct filesystem_config *config, const struct node *node)
+{
+	return config->keys == KEYS_PATH || node->handle_hash != 0 || key_leaves_device_out(config, node);
+}
+
+uint64_t numbering_owner(const struct filesystem_config *config, const struct node *node, uint64_t owner)
+{
+	const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+	uint64_t device = key_leaves_device_out(config, node) ? node->identity.device : 0;
+	return owner ^ node->identity.variant ^ device * golden_ratio;
+}
+
 /* Not whether it exports anything now: that comes and goes, and a key must not change under its holder.
  * Returns 1, 0 or -errno. */
 static int kernel_has_nfs_server(void)

@@ -17,6 +17,11 @@ enum numbering {
 
 enum numbering numbering_of(const struct filesystem_config *config, const struct node *node);
 
+/* Whether another file that is open here may have the node's key. */
+bool numbering_may_share_key(const struct filesystem_config *config, const struct node *node);
+/* The kernel's lock owner, made to differ between files with one inode key: an unlock of one must leave the other. */
+uint64_t numbering_owner(const struct filesystem_config *config, const struct node *node, uint64_t owner);
+
 /* Finds it out from any descriptor of the node's file. If that fails, it logs why and it stays unknown. Hold no lock.
  */
 void numbering_learn(const struct filesystem_config *config, struct node *node, int fd);

@@ -134,7 +134,7 @@ static void publish_file(struct locks *locks, struct node *node)
 /* For when memory is too short to tell which files need it. */
 static void publish_everything(struct locks *locks)
 {
-	int r = pages_each_older_than(locks->cache, UINT64_MAX, pages_write_back);
+	int r = pages_each(locks->cache, pages_write_back);
 	reported(locks, NULL, first_error(r, dirty_publish_all(locks->cache, NULL)));
 }
 

@@ -187,6 +187,7 @@ static int change_attributes(fuse_req_t request, struct node *node, struct handl
 	change_end(request);
 	if (r == 0 && (changes & FUSE_SET_ATTR_SIZE))
 		node->kernel_size = wanted->st_size;
+	locks_note_changed_file(filesystem_of(request)->locks, node); /* a failure may have changed a part */
 	return r;
 }
 

@@ -9,6 +9,7 @@
 #include "fs/ops/change.h"
 #include "fs/ops/operations.h"
 #include "fs/ops/request.h"
+#include "fs/tree/successor.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -53,13 +54,16 @@ static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offse
 		reply_status(request, r);
 		return;
 	}
-	pages_of(handle->node)->was_read = true;
+	pages_note_read(&filesystem_of(request)->cache, handle, size);
 	uncached_note_pages(handle->node, end_of(offset, size));
 	if (size >= SMALLEST_SPLICE && !policy->is_remote) {
 		reply_spliced(request, handle, size, offset);
 		return;
 	}
+	struct turn turn = { 0 };
+	successor_take_turn(&filesystem_of(request)->tree, &turn, handle->node, handle->node);
 	ssize_t count = policy->read(handle->fd, request_scratch(), size, offset);
+	turn_end(&turn);
 	if (count < 0)
 		reply_status(request, (int)count);
 	else
@@ -135,12 +139,24 @@ static ssize_t write_fully(int fd, const struct write *write)
 	return (ssize_t)done;
 }
 
+/* With no identity, opening a descriptor again goes by its name, which may be another file's by now. */
+static int open_in_place(struct tree *tree, struct handle *handle)
+{
+	if (handle->in_place_fd >= 0)
+		return or_errno(fcntl(handle->in_place_fd, F_DUPFD_CLOEXEC, 0));
+	/* The backing keeps track of a file that this host has removed. */
+	bool needs_its_name = !tree->setup.policy->has_identity && !node_was_unlinked(tree, handle->node);
+	if (needs_its_name && !successor_check_name(tree, handle))
+		return -ESTALE;
+	return descriptor_open(NULL, handle->fd, "", handle->flags & ~O_APPEND, 0);
+}
+
 /* Pages of a mapping, and writes after F_SETFL, come through descriptors that were opened to append. */
 static ssize_t write_in_place(fuse_req_t request, const struct write *write)
 {
 	struct handle *handle = write->handle;
 	bool needs_reopen = handle->flags & O_APPEND;
-	int fd = needs_reopen ? descriptor_open(NULL, handle->fd, "", handle->flags & ~O_APPEND, 0) : handle->fd;
+	int fd = needs_reopen ? open_in_place(&filesystem_of(request)->tree, handle) : handle->fd;
 	if (fd < 0)
 		return fd;
 	int r = begin_write(request, handle, write->is_write_back);
@@ -305,6 +321,8 @@ static off_t seek(struct filesystem *filesystem, struct handle *handle, off_t of
 	bool is_written_back = !pages_may_be_dirty(handle->node);
 	if (!is_written_back)
 		is_written_back = kernel_try_on(&filesystem->cache, handle->node, drop_pages, 0, SEEK_WRITE_BACK_MS);
+	AUTO_TURN(turn);
+	successor_take_turn(&filesystem->tree, &turn, handle->node, handle->node);
 	if (!is_written_back)
 		return seek_without_holes(&filesystem->policy, handle->fd, offset, whence);
 	return policy_seek(&filesystem->policy, handle->fd, offset, whence);

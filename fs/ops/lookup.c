@@ -3,11 +3,13 @@
 #include "core/fold.h"
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/cache/alias.h"
 #include "fs/cache/blocks.h"
 #include "fs/cache/dentries.h"
 #include "fs/cache/kernel.h"
 #include "fs/ops/operations.h"
 #include "fs/tree/relocate.h"
+#include "fs/tree/successor.h"
 #include "fs/tree/walk.h"
 #include "support/backing.h"
 #include "support/marker.h"
@@ -47,17 +49,17 @@ struct finding entry_begin_creation(struct filesystem *filesystem, struct node *
 }
 
 /* If the node that the name would get has been replaced, it is retired, and a new one is made. */
-static void retire_if_replaced(struct filesystem *filesystem, const struct finding *finding)
+static void retire_if_replaced(struct filesystem *filesystem, struct finding *finding)
 {
 	if (!filesystem->policy.was_replaced)
 		return;
 	struct node *node = node_find(&filesystem->tree, finding);
 	if (node)
-		(void)resolve_confirm(&filesystem->tree, node, &finding->attributes);
+		(void)successor_confirm(&filesystem->tree, node, &finding->attributes);
 	node_unref(&filesystem->tree, node);
 }
 
-int entry_record(fuse_req_t request, const struct finding *finding, struct fuse_entry_param *ret_entry)
+int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_param *ret_entry)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct tree *tree = &filesystem->tree;
@@ -98,6 +100,8 @@ int entry_resolve_parent(fuse_req_t request, struct node *parent, const char *na
 
 static int stat_as_caller(fuse_req_t request, int directory_fd, const char *name, struct attributes *ret_attributes)
 {
+	AUTO_TURN(turn);
+	successor_take_turn_on(&filesystem_of(request)->tree, &turn, name, TURN_BY_NAME);
 	int r = caller_assume(request);
 	if (r < 0)
 		return r;
@@ -147,13 +151,31 @@ static int record_missing(struct filesystem *filesystem, const struct finding *f
 	return 0;
 }
 
+/* This open is the name's latest, so a node whose handles are on another file has lost the name. */
+static int identify_opened(struct filesystem *filesystem, const struct finding *finding, struct handle *handle,
+			   struct attributes *ret_attributes)
+{
+	struct tree *tree = &filesystem->tree;
+	if (!filesystem->policy.shares_inodes)
+		return policy_identify(&filesystem->policy, handle->fd, ret_attributes);
+	struct node *node = node_find(tree, finding);
+	int r = successor_compare(tree, node, handle, ret_attributes);
+	bool was_replaced = node && r == -ESTALE;
+	if (was_replaced)
+		successor_retire(tree, node);
+	node_unref(tree, node);
+	return was_replaced ? 0 : r;
+}
+
 /* For the second try of an open; see estale_retry.h. Any failure but a missing name is left for the open to meet. */
-static int open_ahead(fuse_req_t request, int directory_fd, struct finding *finding, struct handle **ret_handle)
+static int open_ahead(fuse_req_t request, int directory_fd, struct finding *finding, struct turn *turn,
+		      struct handle **ret_handle)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	int flags;
 	if (!S_ISREG(finding->attributes.stat.st_mode) || !retry_is_expected(request, finding->name, &flags))
 		return 0;
+	successor_take_turn_on(&filesystem->tree, turn, finding->name, turn);
 	struct handle *handle;
 	if (handle_reserve(&filesystem->tree, fuse_req_ctx(request)->uid, &handle) < 0)
 		return 0;
@@ -161,7 +183,7 @@ static int open_ahead(fuse_req_t request, int directory_fd, struct finding *find
 	caller_drop_credit(request); /* it was for the directory */
 	handle->fd = descriptor_open(request, directory_fd, finding->name, handle->flags, 0);
 	struct attributes opened;
-	int r = handle->fd < 0 ? handle->fd : policy_identify(&filesystem->policy, handle->fd, &opened);
+	int r = handle->fd < 0 ? handle->fd : identify_opened(filesystem, finding, handle, &opened);
 	if (r == 0 && S_ISREG(opened.stat.st_mode)) {
 		finding->attributes = opened;
 		*ret_handle = handle;
@@ -181,9 +203,10 @@ static int look_up_once(fuse_req_t request, const struct walk *walk, int directo
 	struct finding finding = entry_begin(filesystem, walk->node, walk->leaf);
 	finding.walk = walk;
 	struct handle *handle = NULL;
+	AUTO_TURN(turn); /* from an open ahead until its handle is attached */
 	int r = stat_as_caller(request, directory_fd, finding.name, &finding.attributes);
 	if (r == 0)
-		r = open_ahead(request, directory_fd, &finding, &handle);
+		r = open_ahead(request, directory_fd, &finding, &turn, &handle);
 	if (r == -ENOENT)
 		return record_missing(filesystem, &finding, ret_entry);
 	if (r < 0)
@@ -222,9 +245,27 @@ static int resolve_directory(fuse_req_t request, struct node *parent, const char
 	return request_resolve(request, parent, ret_directory);
 }
 
+/* It is cached for no time, and takes over the reference. */
+static int look_up_alias(struct tree *tree, struct node *node, struct fuse_entry_param *ret_entry)
+{
+	AUTO_BACKING_FD(file);
+	struct attributes attributes;
+	int r = resolve_node(tree, NULL, node, &file, &attributes);
+	if (r < 0) {
+		node_unref(tree, node);
+		return r;
+	}
+	*ret_entry = (struct fuse_entry_param){ .ino = node_id(tree, node), .attr = attributes.stat };
+	node_present(tree, node, &ret_entry->attr);
+	return 0;
+}
+
 static int look_up(fuse_req_t request, struct node *parent, const char *name, struct fuse_entry_param *ret_entry)
 {
 	struct filesystem *filesystem = filesystem_of(request);
+	struct node *aliased = parent == filesystem->tree.root ? alias_find(&filesystem->cache, name) : NULL;
+	if (aliased)
+		return look_up_alias(&filesystem->tree, aliased, ret_entry);
 	if (entry_is_hidden(filesystem, parent, name))
 		return -ENOENT;
 	int r = detour_wait(request, parent, name);

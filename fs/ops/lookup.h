@@ -12,7 +12,7 @@ struct finding entry_begin(struct filesystem *filesystem, struct node *parent, c
 struct finding entry_begin_creation(struct filesystem *filesystem, struct node *parent, const char *name);
 
 /* Records a finding whose attributes are filled in, with one reference for the kernel. Returns what node_link does. */
-int entry_record(fuse_req_t request, const struct finding *finding, struct fuse_entry_param *ret_entry);
+int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_param *ret_entry);
 /* Takes the reference back if the kernel does not get the reply. */
 void entry_reply(fuse_req_t request, const struct fuse_entry_param *entry);
 

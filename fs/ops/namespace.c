@@ -4,6 +4,7 @@
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/notices.h"
 #include "fs/ops/change.h"
 #include "fs/ops/dirsync.h"
 #include "fs/ops/lookup.h"
@@ -100,6 +101,14 @@ static int create_and_record(fuse_req_t request, struct finding *finding, const 
 	return record_creation(request, directory.fd, finding, ret_entry);
 }
 
+/* With a node for each name, neither the kernel nor other hosts know that the source has gained a link. */
+static void note_new_link(struct filesystem *filesystem, struct node *source)
+{
+	kernel_drop_attributes(&filesystem->cache, source);
+	notices_distrust(&filesystem->cache, source);
+	locks_note_changed_file(filesystem->locks, source);
+}
+
 static void create(fuse_req_t request, fuse_ino_t parent, const char *name, const struct creation *what)
 {
 	struct filesystem *filesystem = filesystem_of(request);
@@ -111,9 +120,8 @@ static void create(fuse_req_t request, fuse_ino_t parent, const char *name, cons
 		reply_status(request, r);
 		return;
 	}
-	/* With a node for each name, the kernel does not know that the source has gained a link. */
 	if (what->source && entry.ino != node_id(&filesystem->tree, what->source))
-		kernel_drop_attributes(&filesystem->cache, what->source);
+		note_new_link(filesystem, what->source);
 	entry_reply(request, &entry);
 }
 
@@ -174,6 +182,7 @@ static int remove_name(fuse_req_t request, struct node *parent, const char *name
 	if (r < 0)
 		return r;
 	node_unlink(&filesystem->tree, parent, name, is_last);
+	locks_note_lost_name(filesystem->locks, parent, name, false);
 	return dirsync_after_change(request, directory.fd);
 }
 

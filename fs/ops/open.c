@@ -10,6 +10,7 @@
 #include "fs/ops/dirsync.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
+#include "fs/tree/successor.h"
 #include "support/log.h"
 
 #include <fcntl.h>
@@ -18,9 +19,19 @@
 
 enum { OPEN_TO_EXECUTE = 0x20 /* the kernel's FMODE_EXEC */, RACES_FOR_A_NAME = 64 };
 
+/* The name may be gone by the time that a mapping is written back. If this fails, the write-back tries again. */
+static void prepare_write_back(struct filesystem *filesystem, struct handle *handle)
+{
+	bool appends_and_maps = (handle->flags & (O_ACCMODE | O_APPEND)) == (O_RDWR | O_APPEND);
+	if (appends_and_maps && !filesystem->policy.has_identity)
+		handle->in_place_fd = descriptor_open(NULL, handle->fd, "", handle->flags & ~O_APPEND, 0);
+}
+
 static void begin_use(fuse_req_t request, struct handle *handle, const struct stat *attributes,
 		      struct fuse_file_info *info)
 {
+	prepare_write_back(filesystem_of(request), handle);
+	successor_catch_up(&filesystem_of(request)->tree, handle);
 	dirty_open(handle);
 	pages_open(&filesystem_of(request)->cache, handle, attributes, info);
 	if (blocks_may_hide_stores(handle->node, attributes))
@@ -75,24 +86,45 @@ static bool name_has_changed(int result)
 	return result == -ENOENT || result == -ESTALE;
 }
 
-static int open_node(fuse_req_t request, struct node *node, int flags, bool is_retry, struct handle *handle,
-		     struct attributes *ret_attributes)
+/* The comparison and the attachment share a turn, so that two files never get one node. */
+static int attach_if_same_file(struct tree *tree, struct node *node, struct handle *handle,
+			       struct attributes *ret_attributes)
+{
+	AUTO_TURN(turn);
+	successor_take_turn(tree, &turn, node, &turn);
+	int r = successor_compare(tree, node, handle, ret_attributes);
+	if (r == 0)
+		handle_attach(tree, handle, node);
+	return r;
+}
+
+static int open_and_attach(fuse_req_t request, struct node *node, int flags, bool is_retry, struct handle *handle,
+			   struct attributes *ret_attributes)
 {
 	struct filesystem *filesystem = filesystem_of(request);
-	handle->flags = policy_open_flags(&filesystem->policy, flags);
-	handle->fd = resolve_open(&filesystem->tree, request, node, handle->flags, ret_attributes);
-	if (handle->fd >= 0)
-		return 0;
+	const struct policy *policy = &filesystem->policy;
+	struct tree *tree = &filesystem->tree;
+	handle->flags = policy_open_flags(policy, flags);
+	handle->fd = resolve_open(tree, request, node, handle->flags, policy->shares_inodes ? NULL : ret_attributes);
+	bool has_attributes = handle->fd >= 0;
 	if (handle->fd == -EACCES && (flags & OPEN_TO_EXECUTE) && caller_is_foreign(request))
 		handle->fd = open_program(request, node, handle->flags);
 	else if (name_has_changed(handle->fd) && is_retry)
 		handle->fd = open_nameless(request, node, handle->flags);
-	if (name_has_changed(handle->fd) && !is_retry) {
-		retry_expect(request, node, flags);
-		return -ESTALE;
-	}
 	if (handle->fd < 0)
 		return handle->fd;
+	if (policy->shares_inodes)
+		return attach_if_same_file(tree, node, handle, ret_attributes);
+	int r = has_attributes ? 0 : policy_identify(policy, handle->fd, ret_attributes);
+	if (r == 0)
+		handle_attach(tree, handle, node);
+	return r;
+}
+
+static int identify_kept(struct filesystem *filesystem, struct handle *handle, struct attributes *ret_attributes)
+{
+	if (filesystem->policy.shares_inodes)
+		return successor_stat(&filesystem->tree, handle, ret_attributes);
 	return policy_identify(&filesystem->policy, handle->fd, ret_attributes);
 }
 
@@ -103,15 +135,15 @@ static int obtain_handle(fuse_req_t request, struct node *node, int flags, struc
 	struct filesystem *filesystem = filesystem_of(request);
 	bool is_retry = retry_take(request, node, flags, ret_handle);
 	if (*ret_handle)
-		return policy_identify(&filesystem->policy, (*ret_handle)->fd, ret_attributes);
+		return identify_kept(filesystem, *ret_handle, ret_attributes);
 	int r = handle_reserve(&filesystem->tree, fuse_req_ctx(request)->uid, ret_handle);
 	if (r < 0)
 		return r;
-	r = open_node(request, node, flags, is_retry, *ret_handle, ret_attributes);
-	if (r < 0)
+	r = open_and_attach(request, node, flags, is_retry, *ret_handle, ret_attributes);
+	if (!name_has_changed(r) || is_retry)
 		return r;
-	handle_attach(&filesystem->tree, *ret_handle, node);
-	return 0;
+	retry_expect(request, node, flags);
+	return -ESTALE;
 }
 
 /* Only now is it certain which file the name leads to. */
@@ -127,6 +159,7 @@ static int truncate_on_open(fuse_req_t request, struct handle *handle)
 	if (r < 0)
 		return r;
 	handle->node->kernel_size = 0;
+	locks_note_changed_file(filesystem_of(request)->locks, handle->node);
 	return 0;
 }
 
@@ -146,7 +179,9 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *i
 	}
 	struct stat known;
 	node_recall(&filesystem->tree, node, &known);
-	if (attributes_differ(&known, &attributes.stat) || node->privileged)
+	/* A lookup in flight may be about to give the kernel the size of a file that came before or after this one. */
+	bool may_be_mistaken = filesystem->policy.shares_inodes;
+	if (may_be_mistaken || attributes_differ(&known, &attributes.stat) || node->privileged)
 		kernel_drop_attributes(&filesystem->cache, node);
 	begin_use(request, handle, &attributes.stat, info);
 	if (fuse_reply_open(request, info) != 0)
@@ -258,6 +293,9 @@ static void serve_create(fuse_req_t request, fuse_ino_t parent, const char *name
 		return;
 	}
 	handle_attach(tree, handle, node_of(tree, entry.ino));
+	bool may_have_truncated = (info->flags & (O_TRUNC | O_EXCL)) == O_TRUNC; /* another host's new file */
+	if (may_have_truncated)
+		locks_note_changed_file(filesystem->locks, handle->node);
 	reply_created(request, handle, &entry, info);
 }
 

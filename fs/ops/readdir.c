@@ -29,7 +29,9 @@ static int open_directory(fuse_req_t request, struct node *node, struct handle *
 	int fd = resolve_open(tree, request, node, LISTING_FLAGS, NULL);
 	if (fd < 0) {
 		handle_unref(tree, handle);
-		return fd == -ENOENT && node_has_name(tree, node) ? -ESTALE : fd;
+		/* With no identity, the node may have lost a name that the kernel still has. */
+		bool may_have_successor = node_has_name(tree, node) || !tree->setup.policy->has_identity;
+		return fd == -ENOENT && may_have_successor ? -ESTALE : fd;
 	}
 	handle->fd = fd;
 	handle_attach(tree, handle, node);

@@ -1,6 +1,7 @@
 /* The request that moves a name. */
 #include "fs/backing/credentials.h"
 #include "fs/cache/dentries.h"
+#include "fs/cache/notices.h"
 #include "fs/ops/change.h"
 #include "fs/ops/dirsync.h"
 #include "fs/ops/lookup.h"
@@ -73,6 +74,27 @@ static void borrow_to_move(const struct move *move)
 		caller_borrow(LOAN_MODES);
 }
 
+/* With path keys, once the tree has followed: whatever is now at `end` was at `origin`. */
+static void note_move(struct filesystem *filesystem, const struct rename_end *origin, const struct rename_end *end)
+{
+	struct node *node = node_child(&filesystem->tree, end->parent, end->name);
+	if (node)
+		notices_distrust(&filesystem->cache, node);
+	locks_note_lost_name(filesystem->locks, origin->parent, origin->name, !node || S_ISDIR(node->type));
+	node_unref(&filesystem->tree, node);
+}
+
+static void note_moves(const struct move *move, bool had_target)
+{
+	struct filesystem *filesystem = filesystem_of(move->request);
+	const struct rename_end *from = &move->names.from, *to = &move->names.to;
+	note_move(filesystem, from, to);
+	if (move->flags & RENAME_EXCHANGE)
+		note_move(filesystem, to, from);
+	else if (had_target)
+		locks_note_lost_name(filesystem->locks, to->parent, to->name, false);
+}
+
 static int move_on_backing_and_in_tree(struct move *move, const struct key_move *keys)
 {
 	struct tree *tree = &filesystem_of(move->request)->tree;
@@ -86,9 +108,13 @@ static int move_on_backing_and_in_tree(struct move *move, const struct key_move 
 	change_end(move->request);
 	if (r < 0)
 		return r;
+	struct node *target = node_child(tree, to->parent, to->name);
 	if (move->unlinks)
 		node_unlink(tree, to->parent, to->name, true);
 	node_rename(tree, from->parent, from->name, to->parent, to->name, move->flags & RENAME_EXCHANGE);
+	if (keys)
+		note_moves(move, target != NULL);
+	node_unref(tree, target);
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "fs/tree/handle.h"
 
+#include "core/timing.h"
 #include "support/clock.h"
 
 #include <assert.h>
@@ -66,7 +67,10 @@ int handle_reserve(struct tree *tree, uid_t uid, struct handle **ret_handle)
 	struct handle *handle = calloc(1, tree->setup.handle_bytes);
 	if (!handle)
 		return -ENOMEM;
-	*handle = (struct handle){ .fd = -1, .epoch = tree->setup.config->root->epoch, .uid = uid, .references = 1 };
+	*handle = (struct handle){
+		.fd = -1, .in_place_fd = -1, .epoch = tree->setup.config->root->epoch, .uid = uid, .references = 1
+	};
+	handle->opened_ms = clock_now_ms();
 	bool is_rationed = tree->setup.config->allow_other && uid != 0;
 
 	pthread_mutex_lock(&table->mutex);
@@ -139,6 +143,17 @@ struct handle *handle_any(struct tree *tree)
 	return handle;
 }
 
+int64_t handles_oldest_ms(struct tree *tree, struct node *node)
+{
+	int64_t oldest_ms = NEVER;
+	pthread_mutex_lock(&tree->handles.mutex);
+	const struct handle *handle;
+	LIST_FOREACH(handle, &node->handles, node_entry)
+		oldest_ms = earlier(oldest_ms, handle->opened_ms);
+	pthread_mutex_unlock(&tree->handles.mutex);
+	return oldest_ms;
+}
+
 void handle_ref(struct handle *handle)
 {
 	assert(handle->references > 0);
@@ -152,6 +167,8 @@ void handle_unref(struct tree *tree, struct handle *handle)
 		return;
 	if (handle->node)
 		node_note_closing(tree, handle->node);
+	if (handle->in_place_fd >= 0)
+		close(handle->in_place_fd);
 	if (handle->fd >= 0)
 		close(handle->fd); /* what was written has been published, with its errors */
 	pthread_mutex_lock(&table->mutex);

@@ -8,10 +8,13 @@ struct handle {
 	uint64_t id; /* never 0 and never reused; constant once it is attached, like all down to `uid` */
 	struct node *node;
 	int fd;
-	int flags;	/* that the backing was opened with */
-	unsigned epoch; /* the backing root's, from before it was opened */
+	int in_place_fd;   /* the same file without O_APPEND, or -1; set before the reply to the open */
+	int flags;	   /* that the backing was opened with */
+	unsigned epoch;	   /* the backing root's, from before it was opened */
+	int64_t opened_ms; /* likewise */
 	uid_t uid;
 
+	atomic_ullong version; /* stands for the size and time last read through it; see successor.c */
 	atomic_uint references;
 	atomic_bool flushed;	 /* some descriptor of it has been closed */
 	struct listing *listing; /* of a directory, for which the kernel sends one request at a time; to free */
@@ -36,6 +39,9 @@ void handle_attach(struct tree *tree, struct handle *handle, struct node *node);
 /* Each returns a new reference, which keeps the descriptor open and the node alive, or NULL. */
 struct handle *handle_latest(struct tree *tree, struct node *node); /* never one of an earlier backing root */
 struct handle *handle_any(struct tree *tree);
+
+/* When the oldest of the node's handles was opened, or NEVER. */
+int64_t handles_oldest_ms(struct tree *tree, struct node *node);
 
 void handle_ref(struct handle *handle);
 /* The last one closes the descriptor, which may block. */

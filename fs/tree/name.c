@@ -163,9 +163,14 @@ char *node_volume_path(struct tree *tree, struct node *node)
 	return is_volume_root ? strdup("/") : node_child_volume_path(tree, node, NULL);
 }
 
+/* With no identity to check, the last known path through a directory that is gone would lead into its successor. */
 static bool is_named(struct tree *tree, struct node *node)
 {
-	return node == tree->root || name_of(node);
+	if (tree->setup.policy->has_identity)
+		return node == tree->root || name_of(node);
+	while (node != tree->root && name_of(node))
+		node = name_of(node)->parent;
+	return node == tree->root;
 }
 
 int node_backing_path(struct tree *tree, struct node *node, char **ret_path)

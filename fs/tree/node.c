@@ -1,6 +1,7 @@
 #include "fs/tree/handle.h"
 #include "fs/tree/name.h"
 #include "fs/tree/walk.h"
+#include "support/clock.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -48,6 +49,7 @@ static struct node *create(struct tree *tree, struct file_identity identity, con
 	node->birth = attributes->birth;
 	node->handle_hash = attributes->handle_hash;
 	node->type = attributes->stat.st_mode & S_IFMT;
+	node->found_ms = clock_now_ms();
 	node->attributes = attributes->stat;
 	node->kernel_size = attributes->stat.st_size;
 	node->hashed = hashed;
@@ -89,6 +91,7 @@ int tree_init(struct tree *tree, const struct tree_setup *setup)
 		.renames.changed = PTHREAD_COND_INITIALIZER,
 	};
 	handles_init(tree);
+	turns_init(&tree->turns);
 	struct attributes attributes;
 	struct root_directory *directory = backing_root_get(setup->config->root);
 	assert(directory);
@@ -167,6 +170,35 @@ bool node_matches(const struct tree *tree, const struct node *node, const struct
 	return !tree->setup.policy->has_identity ||
 	       (node->identity.device == found.device && node->identity.inode == found.inode &&
 		node->birth == attributes->birth && node->handle_hash == attributes->handle_hash);
+}
+
+/* A file that this mount has removed is neither one that has a name, nor another that it has removed. */
+bool nodes_surely_differ(struct tree *tree, struct node *a, struct node *b)
+{
+	if (tree->setup.policy->has_identity)
+		return a->identity.device != b->identity.device || a->identity.inode != b->identity.inode ||
+		       a->birth != b->birth || a->handle_hash != b->handle_hash;
+	pthread_mutex_lock(&tree->mutex);
+	bool both_are_accounted_for = (a->is_unlinked || name_of(a)) && (b->is_unlinked || name_of(b));
+	bool differ = both_are_accounted_for && (a->is_unlinked || b->is_unlinked);
+	pthread_mutex_unlock(&tree->mutex);
+	return differ;
+}
+
+bool node_was_unlinked(struct tree *tree, struct node *node)
+{
+	pthread_mutex_lock(&tree->mutex);
+	bool was_unlinked = node->is_unlinked;
+	pthread_mutex_unlock(&tree->mutex);
+	return was_unlinked;
+}
+
+bool node_is_below(struct tree *tree, struct node *node, const struct node *ancestor)
+{
+	pthread_mutex_lock(&tree->mutex);
+	bool is_below = name_is_below(node, ancestor);
+	pthread_mutex_unlock(&tree->mutex);
+	return is_below;
 }
 
 struct node *node_child(struct tree *tree, struct node *parent, const char *name)
@@ -342,8 +374,10 @@ static struct node *take_name(struct tree *tree, struct node *parent, const char
 /* The tree can lag behind other hosts' renames, so a move that the backing allows may make a loop in it. */
 static void give_name(struct tree *tree, struct node *node, struct node *parent, const char *text)
 {
-	if (node && !name_is_below(parent, node))
-		(void)name_add(tree, node, parent, text, false);
+	if (!node || name_is_below(parent, node))
+		return;
+	node->moved_ms = clock_now_ms();
+	(void)name_add(tree, node, parent, text, false);
 }
 
 void node_rename(struct tree *tree, struct node *from_parent, const char *from, struct node *to_parent, const char *to,

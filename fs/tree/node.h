@@ -24,6 +24,7 @@ struct node {
 	struct file_identity identity; /* on the backing, or invented if it has none; constant, like the next two */
 	uint64_t birth, handle_hash;
 	mode_t type;
+	int64_t found_ms;			 /* constant */
 	atomic_int numbering;			 /* see fs/locks/numbering.h */
 	struct file_handle *_Atomic file_handle; /* set once, or never; to free; see relocate.h */
 	atomic_bool privileged;			 /* it was last seen with a set-id bit */
@@ -35,6 +36,7 @@ struct node {
 	struct node *origin;	 /* the node that it was linked from, if the backing has no identity */
 	unsigned links;		 /* its names, and those of the nodes whose origin it is */
 	unsigned open_files;	 /* its handles whose descriptors are open */
+	int64_t moved_ms;	 /* when this mount last renamed it, or 0 */
 	bool is_unlinked;	 /* this mount has removed its last link */
 	bool hashed;		 /* it can be found by its identity */
 	struct stat attributes;	 /* as last presented */
@@ -64,6 +66,13 @@ void node_forget(struct tree *tree, struct node *node, uint64_t references);
 
 /* Whether the backing's `attributes` are those of this node's file, as far as they can tell. */
 bool node_matches(const struct tree *tree, const struct node *node, const struct attributes *attributes);
+
+/* Whether two nodes cannot be the same file. */
+bool nodes_surely_differ(struct tree *tree, struct node *a, struct node *b);
+/* Whether this mount has removed its last link. */
+bool node_was_unlinked(struct tree *tree, struct node *node);
+/* By its last known name. */
+bool node_is_below(struct tree *tree, struct node *node, const struct node *ancestor);
 
 /* Each returns a new reference, or NULL. */
 struct node *node_child(struct tree *tree, struct node *parent, const char *name);

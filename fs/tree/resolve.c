@@ -3,6 +3,7 @@
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
 #include "fs/tree/relocate.h"
+#include "fs/tree/successor.h"
 #include "fs/tree/walk.h"
 
 #include <assert.h>
@@ -16,30 +17,6 @@ enum { PATH_ONLY = O_PATH | O_CLOEXEC };
 static bool is_lost(int result)
 {
 	return result == -ENOENT || result == -ESTALE;
-}
-
-static bool was_replaced(struct tree *tree, struct node *node, const struct attributes *attributes)
-{
-	const struct policy *policy = tree->setup.policy;
-	if (!policy->was_replaced || !S_ISREG(node->type))
-		return false;
-	struct stat known;
-	node_recall(tree, node, &known);
-	if (!attributes_differ(&known, &attributes->stat))
-		return false;
-	struct handle *handle = handle_latest(tree, node);
-	bool replaced = handle && policy->was_replaced(policy, handle->fd, &attributes->stat);
-	handle_unref(tree, handle);
-	return replaced;
-}
-
-bool resolve_confirm(struct tree *tree, struct node *node, const struct attributes *attributes)
-{
-	if (!was_replaced(tree, node, attributes))
-		return true;
-	node_retire(tree, node);
-	tree->setup.discovered(tree->setup.context, node, DISCOVERED_REPLACEMENT);
-	return false;
 }
 
 /* Checks that the descriptor is the node's file, as far as numbers can tell. */
@@ -69,6 +46,8 @@ static int open_latest_name(struct tree *tree, fuse_req_t request, struct node *
 		return r == -ESTALE ? -ENOENT : r;
 	if (S_ISDIR(node->type))
 		flags |= O_DIRECTORY;
+	AUTO_TURN(turn);
+	successor_take_turn(tree, &turn, node, TURN_BY_NAME);
 	int fd = descriptor_open_path(request, root.fd, path, flags);
 	free(path);
 	bool is_other_type = fd == -ELOOP || fd == -ENOTDIR || fd == -EISDIR || fd == -ENXIO;
@@ -106,7 +85,7 @@ static int open_confirmed(struct tree *tree, fuse_req_t request, struct node *no
 			  struct attributes *ret_attributes)
 {
 	int fd = open_past_renames(tree, request, node, flags, ret_attributes);
-	if (fd >= 0 && ret_attributes && !resolve_confirm(tree, node, ret_attributes)) {
+	if (fd >= 0 && ret_attributes && !successor_confirm(tree, node, ret_attributes)) {
 		close(fd);
 		return -ESTALE;
 	}
@@ -245,7 +224,12 @@ static int stat_open_file(struct tree *tree, struct handle *handle, struct attri
 	ret_attributes->stat.st_nlink = 0;
 	if (policy->has_identity)
 		return 0;
-	int r = policy->size(policy, handle->fd, &ret_attributes->stat.st_size);
+	struct attributes held;
+	int r = successor_stat(tree, handle, &held);
+	if (r == 0) {
+		ret_attributes->stat.st_size = held.stat.st_size;
+		ret_attributes->stat.st_blocks = held.stat.st_blocks;
+	}
 	return is_lost(r) ? 0 : r;
 }
 

@@ -42,6 +42,3 @@ int resolve_node_in_place(struct tree *tree, fuse_req_t request, struct node *no
 /* Before a call on a node that has been found, for a caller whose groups are hidden; see credentials.h. It gets no
  * credit if the kernel has checked attributes that are out of date. Returns 0 or -ENOMEM. */
 int resolve_credit_group(struct tree *tree, fuse_req_t request, struct node *node, int fd);
-
-/* Whether these attributes, found under the node's name or number, are still its file's. If not, it is retired. */
-bool resolve_confirm(struct tree *tree, struct node *node, const struct attributes *attributes);

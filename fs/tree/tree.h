@@ -3,6 +3,7 @@
 
 #include "fs/backing/policy.h"
 #include "fs/backing/root.h"
+#include "fs/backing/turns.h"
 #include "fs/config.h"
 
 #include <pthread.h>
@@ -28,7 +29,7 @@ struct tree_setup {
 	void *context;
 };
 
-enum { RENAME_BUCKETS = 1024 };
+enum { RENAME_BUCKETS = 1024, LOST_NAME_SLOTS = 256 };
 
 struct tree {
 	struct tree_setup setup; /* constant, like the next */
@@ -39,6 +40,13 @@ struct tree {
 	struct node *by_identity; /* this and the next two: mutex */
 	struct name *by_name;
 	LIST_HEAD(, node) all;
+
+	/* See successor.h. */
+	struct turns turns;
+	struct lost_name {
+		uint64_t hash;
+		int64_t made_by_ms;
+	} lost_names[LOST_NAME_SLOTS]; /* mutex */
 
 	/* See walk.h. */
 	struct tree_renames {

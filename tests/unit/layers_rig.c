@@ -246,6 +246,15 @@ static void on_expect_wait(void *context)
 	rig.stats_through_mount++;
 }
 
+static uint64_t hash_file(void *context, struct node *node)
+{
+	return node->identity.inode;
+}
+
+static void on_changed(void *context, struct node *node)
+{
+}
+
 /* The daemon follows no symbolic link on the way to its mount point. */
 static int make_directory(void)
 {
@@ -301,6 +310,8 @@ void rig_start(enum rig_scheme scheme)
 		.tree = &rig.tree,
 		.pool = &rig.pool,
 		.expect_wait = on_expect_wait,
+		.hash_file = hash_file,
+		.changed = on_changed,
 	};
 	cache_init(&rig.cache, &cache_setup);
 	rig.cache.kernel.can_expire = true;

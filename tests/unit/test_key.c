@@ -55,9 +55,23 @@ static void within_means_whole_names(void **state)
 	assert_false(key_is_within("w:path:/a/b", "v:path:/a"));
 }
 
+static void a_path_comes_back_from_its_key(void **state)
+{
+	char path[256] = "/";
+	for (int byte = 1; byte < 255; byte++)
+		path[byte] = (char)byte;
+	char *key = key_for_path("v", path);
+	char *back = key_path(key);
+	assert_string_equal(back, path);
+	assert_null(key_path("v:hl:1"));
+	free(back);
+	free(key);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_path_comes_back_from_its_key),
 		cmocka_unit_test(inode_keys_name_the_device_only_if_it_is_another),
 		cmocka_unit_test(path_keys_are_printable_and_distinct),
 		cmocka_unit_test(path_keys_of_a_volume_share_a_slot),

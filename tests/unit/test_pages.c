@@ -1,8 +1,9 @@
 /* When an open keeps the kernel's pages, and when they may be dirty. */
+#include "fs/cache/notices.h"
 #include "fs/cache/pages.h"
 #include "tests/unit/layers_rig.h"
 
-#include <time.h>
+enum { SERVER_NOW_S = 5000 };
 
 static const struct stat old = { .st_ctim.tv_sec = 1000, .st_size = 10 };
 static struct node *file;
@@ -17,11 +18,18 @@ static bool keeps(struct stat attributes)
 	return info.keep_cache;
 }
 
+static void change_elsewhere(void)
+{
+	notices_take_file(&rig.cache, file->identity.inode);
+}
+
+/* The kernel has no pages at the first open. */
 static int cache_a_file(void **state)
 {
 	rig_start(INODE_KEYS);
+	server_clock_observe(&rig.cache.pages.server_clock, (struct timespec){ .tv_sec = SERVER_NOW_S });
 	file = rig_file(rig.tree.root, "f");
-	assert_false(keeps(old));
+	assert_true(keeps(old));
 	assert_true(keeps(old));
 	return 0;
 }
@@ -37,31 +45,52 @@ static void a_changed_time_or_size_drops_them_once(void **state)
 	assert_true(keeps(changed));
 }
 
-static void a_recent_time_proves_nothing(void **state)
+/* By this host's clock, it is decades old. */
+static void a_recent_time_proves_nothing_until_the_servers_clock_has_passed_it(void **state)
 {
-	struct stat recent = { .st_ctim.tv_sec = time(NULL) };
+	struct stat recent = { .st_ctim.tv_sec = SERVER_NOW_S };
 	assert_false(keeps(recent));
+	rig.awake_ms += 1500;
 	assert_false(keeps(recent));
+	rig.awake_ms += 1000;
+	assert_false(keeps(recent));
+	assert_true(keeps(recent));
 }
 
-static void a_refresh_that_a_closed_file_missed_drops_them(void **state)
+static void a_time_that_programs_can_set_says_nothing_of_the_servers_clock(void **state)
+{
+	rig_start(NO_IDENTITY);
+	file = rig_file(rig.tree.root, "postdated");
+	keeps((struct stat){ .st_ctim.tv_sec = SERVER_NOW_S });
+	file = rig_file(rig.tree.root, "f");
+	keeps(old);
+	assert_false(keeps(old));
+	rig_stop();
+}
+
+static void a_closed_file_keeps_them_through_a_refresh_unless_a_notice_names_it(void **state)
 {
 	rig.cache.generation++;
+	notices_take_file(&rig.cache, file->identity.inode + 1);
+	assert_true(keeps(old));
+	change_elsewhere();
 	assert_false(keeps(old));
 	assert_true(keeps(old));
+	notices_take_everything(&rig.cache);
+	assert_false(keeps(old));
 }
 
-static void a_file_that_closes_during_a_refresh_has_missed_it(void **state)
+static void a_file_that_closes_before_the_refresh_has_still_been_named(void **state)
 {
 	struct handle *handle = rig_open_with(file, &old, &(struct fuse_file_info){ 0 });
-	rig.cache.generation++;
+	change_elsewhere();
 	rig_close(handle);
 	assert_false(keeps(old));
 }
 
 static void only_a_close_proves_that_they_were_dropped(void **state)
 {
-	rig.cache.generation++;
+	change_elsewhere();
 	struct handle *first = rig_open_with(file, &old, &(struct fuse_file_info){ 0 });
 	assert_false(keeps(old));
 	assert_true(keeps(old));
@@ -79,7 +108,7 @@ static void an_earlier_open_proves_nothing_about_a_later_change(void **state)
 
 static void an_open_whose_reply_failed_drops_nothing(void **state)
 {
-	rig.cache.generation++;
+	change_elsewhere();
 	struct handle *handle = rig_open_with(file, &old, &(struct fuse_file_info){ 0 });
 	pages_close(&rig.cache, handle, false);
 	handle_unref(&rig.tree, handle);
@@ -91,6 +120,7 @@ static void a_possible_successor_is_read_past_the_cache(void **state)
 	for (enum rig_scheme scheme = 0; scheme < RIG_SCHEMES; scheme++) {
 		rig_start(scheme);
 		rig.cache.kernel.maps_uncached = true;
+		server_clock_observe(&rig.cache.pages.server_clock, (struct timespec){ .tv_sec = SERVER_NOW_S });
 		file = rig_file(rig.tree.root, "f");
 		struct fuse_file_info first = { 0 }, same = { 0 }, changed = { 0 };
 		rig_open_with(file, &old, &first);
@@ -166,9 +196,10 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		CACHED_TEST(a_changed_time_or_size_drops_them_once),
-		CACHED_TEST(a_recent_time_proves_nothing),
-		CACHED_TEST(a_refresh_that_a_closed_file_missed_drops_them),
-		CACHED_TEST(a_file_that_closes_during_a_refresh_has_missed_it),
+		CACHED_TEST(a_recent_time_proves_nothing_until_the_servers_clock_has_passed_it),
+		cmocka_unit_test(a_time_that_programs_can_set_says_nothing_of_the_servers_clock),
+		CACHED_TEST(a_closed_file_keeps_them_through_a_refresh_unless_a_notice_names_it),
+		CACHED_TEST(a_file_that_closes_before_the_refresh_has_still_been_named),
 		CACHED_TEST(only_a_close_proves_that_they_were_dropped),
 		CACHED_TEST(an_earlier_open_proves_nothing_about_a_later_change),
 		CACHED_TEST(an_open_whose_reply_failed_drops_nothing),

@@ -2,12 +2,13 @@
 #include "core/container_of.h"
 #include "fs/cache/dentries.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/notices.h"
 #include "fs/cache/refresh.h"
 #include "tests/unit/layers_rig.h"
 
 #include <sys/resource.h>
 
-enum { SHARERS = 20 };
+enum { SHARERS = 20, SIDE_BY_SIDE = 5 };
 
 struct wish {
 	struct refresh refresh;
@@ -127,6 +128,39 @@ static void it_renews_the_sizes_that_have_changed(void **state)
 	rig_write("locked", "123");
 	assert_int_equal(refresh_for(2), 0);
 	assert_int_equal(locked->node->kernel_size, 3);
+}
+
+static void it_renews_the_size_of_a_named_file_that_has_no_pages(void **state)
+{
+	struct node *named = rig_open(rig_file(rig.tree.root, "named"), O_RDONLY)->node;
+	rig_write("named", "123");
+	notices_take_file(&rig.cache, named->identity.inode);
+	rig_move("named", "elsewhere"); /* the rig has no aliases */
+	assert_int_equal(refresh_for(1), 0);
+	assert_int_equal(named->kernel_size, 0);
+	rig_move("elsewhere", "named");
+	assert_int_equal(refresh_for(2), 0);
+	assert_int_equal(named->kernel_size, 3);
+}
+
+static atomic_int measuring;
+
+static int measure_once_all_have_begun(const struct policy *policy, int fd, off_t *ret_size)
+{
+	measuring++;
+	AWAIT(measuring >= SIDE_BY_SIDE);
+	*ret_size = 0;
+	return 0;
+}
+
+static void a_remote_backing_is_asked_about_several_files_at_once(void **state)
+{
+	for (int i = 1; i < SIDE_BY_SIDE; i++)
+		open_and_read((char[]){ (char)('a' + i), '\0' });
+	rig.policy.is_remote = true;
+	rig.policy.size = measure_once_all_have_begun;
+	assert_int_equal(refresh_for(1), 0);
+	assert_int_equal(measuring, SIDE_BY_SIDE);
 }
 
 static void a_suspect_write_makes_one_owed(void **state)
@@ -303,6 +337,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		PLANTED_TEST(it_revokes_what_was_used_and_no_more),
 		PLANTED_TEST(it_renews_the_sizes_that_have_changed),
+		PLANTED_TEST(it_renews_the_size_of_a_named_file_that_has_no_pages),
+		PLANTED_TEST(a_remote_backing_is_asked_about_several_files_at_once),
 		PLANTED_TEST(a_suspect_write_makes_one_owed),
 		cmocka_unit_test(a_failed_one_stays_owed),
 		PLANTED_TEST(a_size_that_cannot_be_read_stays_owed),

@@ -291,6 +291,13 @@ static void step_forget(void)
 	node->lookups -= count;
 }
 
+static bool is_named(const struct model_node *node)
+{
+	if (node == model.nodes)
+		return true;
+	return !node->gone && (model.scheme != NO_IDENTITY || is_named(node->names[0].parent));
+}
+
 static void compare_path(const struct model_node *node)
 {
 	char expected[PATH_BYTES] = ".";
@@ -298,9 +305,9 @@ static void compare_path(const struct model_node *node)
 	char *path = node_volume_path(&rig.tree, node->real);
 	assert_string_equal(path, node == model.nodes ? "/" : expected + 1);
 	free(path);
-	assert_int_equal(node_has_name(&rig.tree, node->real), !node->gone);
-	assert_int_equal(node_backing_path(&rig.tree, node->real, &path), node->gone ? -ESTALE : 0);
-	if (!node->gone)
+	assert_int_equal(node_has_name(&rig.tree, node->real), is_named(node));
+	assert_int_equal(node_backing_path(&rig.tree, node->real, &path), is_named(node) ? 0 : -ESTALE);
+	if (is_named(node))
 		assert_string_equal(path, expected);
 	free(path);
 }

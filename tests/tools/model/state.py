@@ -23,6 +23,8 @@ FEATURES = {
     "rename-open": "renaming a file that is open on any host, or its directory",
     "removed-elsewhere": "using a descriptor of a file that another host has removed or replaced",
     "renamed-elsewhere": "using a descriptor of a file that another host has renamed",
+    "lost-names": "while a descriptor's file has lost its name on another host: using the old or the new name, or "
+                  "turning O_APPEND off",
     "moved-locks": "sharing a lock through different names, or after a name has changed",
     "clean-listings": "a removed file that is still open leaves no hidden name in a listing",
     "directory-renames": "renaming directories",
@@ -59,6 +61,8 @@ class Descriptor:
     mappings: list[Mapping] = dataclasses.field(default_factory=list)
     has_stores: bool = False  # since the last msync
     has_moved: bool = False  # its name has changed, or is gone
+    lost_as: str = ""  # the last part of the name that another host first took from it
+    was_write_only_append: bool = False  # before an F_SETFL
     is_usable: bool = True  # or only a feature that is left out could use it
 
     def __str__(self) -> str:

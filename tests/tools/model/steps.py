@@ -66,7 +66,9 @@ def _readable(model: Model) -> Descriptor:
 
 
 def _writable_in_place(model: Model) -> Descriptor:
-    return _descriptor(model, lambda each: each.can_write and not each.appends)
+    def is_out_of_reach(each: Descriptor) -> bool:
+        return each.was_write_only_append and each.has_moved and not model.has("lost-names")
+    return _descriptor(model, lambda each: each.can_write and not each.appends and not is_out_of_reach(each))
 
 
 def _offset(model: Model, size: int) -> int:
@@ -90,14 +92,26 @@ def _data(model: Model, room: int) -> bytes:
     return _NOISE[start:start + _length(model, room)]
 
 
+def _usable_name(model: Model, name: str) -> str:
+    if model.has("lost-names"):
+        return name
+    in_the_way = [each for each in model.host.descriptors
+                  if each.lost_as and (each.file is model.names.get(name) or each.lost_as == os.path.basename(name))]
+    _need(not in_the_way or model.random.random() < 0.3)
+    _need(all(model.may_close(each) for each in in_the_way))
+    for each in in_the_way:
+        model.close(model.host, each)
+    return name
+
+
 def _any_name(model: Model) -> str:
     directory = model.random.choice(["", *(f"{each}/" for each in model.directories)])
-    return directory + model.random.choice(FILE_NAMES)
+    return _usable_name(model, directory + model.random.choice(FILE_NAMES))
 
 
 def _existing_name(model: Model) -> str:
     _need(model.names)
-    return model.random.choice(list(model.names))
+    return _usable_name(model, model.random.choice(list(model.names)))
 
 
 def _files_named(model: Model, name: str) -> tuple[File, ...]:
@@ -125,6 +139,7 @@ def open_file(model: Model) -> None:
 def toggle_append(model: Model) -> None:
     it = _descriptor(model, lambda each: each.can_write)
     _need(it.appends or model.random.random() < 0.4)
+    it.was_write_only_append |= it.appends and not it.can_read
     it.flags ^= os.O_APPEND
     model.compare(f"F_SETFL {it}, O_APPEND {'on' if it.appends else 'off'}",
                   lambda side: fcntl.fcntl(it.fds[side], fcntl.F_SETFL, it.flags & os.O_APPEND), it.file)
@@ -309,6 +324,8 @@ def stat_name(model: Model) -> None:
 def compare_inode_numbers(model: Model) -> None:
     it = _descriptor(model)
     name = it.path if it.path in model.names else _existing_name(model)
+    _need(it in model.host.descriptors)
+    _need(model.has("lost-names") or not it.lost_as or model.names[name] is not it.file)
     model.compare(f"is {name} the file of {it}",
                   lambda side: os.path.samestat(os.stat(model.host.path(side, name)), os.fstat(it.fds[side])),
                   it.file, model.names[name])
@@ -326,17 +343,18 @@ def list_directory(model: Model) -> None:
 
 def _prepare_change(model: Model, renamed: list[str], removed: list[str]) -> None:
     """Closes or gives up the descriptors that only a feature that is left out could keep."""
-    changes = [(model.names[name], "rename-open", "renamed-elsewhere") for name in renamed]
-    changes += [(model.names[name], "remove-open", "removed-elsewhere") for name in removed]
-    affected = [(host, each, while_open, elsewhere) for file, while_open, elsewhere in changes
-                for host in model.hosts for each in host.descriptors if each.file is file]
-    _need(all(model.has(while_open) or model.may_close(each) for _, each, while_open, _ in affected))
-    for host, each, while_open, elsewhere in affected:
+    changes = [(name, "rename-open", "renamed-elsewhere") for name in renamed]
+    changes += [(name, "remove-open", "removed-elsewhere") for name in removed]
+    affected = [(host, each, name, while_open, elsewhere) for name, while_open, elsewhere in changes
+                for host in model.hosts for each in host.descriptors if each.file is model.names[name]]
+    _need(all(model.has(while_open) or model.may_close(each) for _, each, _, while_open, _ in affected))
+    for host, each, name, while_open, elsewhere in affected:
         each.has_moved = True
         if not model.has(while_open) and each in host.descriptors:
             model.close(host, each)
-        elif host is not model.host and not model.has(elsewhere):
-            each.is_usable = False
+        elif host is not model.host:
+            each.lost_as = each.lost_as or os.path.basename(name)
+            each.is_usable = each.is_usable and model.has(elsewhere)
 
 
 def _rename(model: Model, old: str, new: str, *files: File) -> None:

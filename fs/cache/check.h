@@ -1,0 +1,9 @@
+/* The part of a refresh that deals with open files. Those that a notice has named lose their pages. The others that
+ * have pages keep them if they prove unchanged. Each gets its right size. */
+#pragma once
+
+#include "fs/cache/cache.h"
+
+/* Once the generation has risen to this; one call at a time. Returns 0, or the first error in dropping pages; it tries
+ * every file, and what it could not do stays owed. Kernel. */
+int check_open_files(struct cache *cache, uint64_t generation);
