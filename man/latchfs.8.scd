@@ -204,8 +204,7 @@ locked fails with EBUSY.
 Files in btrfs subvolumes and on file systems mounted below the backing can be
 locked too. NFS does not tell its clients which subvolume a file is in. So over
 NFS, and on a host whose kernel has its NFS server loaded, two such files with one
-inode number count as one for locks: they block each other, and a process that
-has locked both unlocks both at once. Path keys keep them apart. Load the NFS
+inode number block each other's locks between hosts. Path keys keep them apart. Load the NFS
 server before any program takes such a lock. With inode keys, a file system below
 the backing that would need path keys gives ENOLCK; make it the backing of another
 mount.
@@ -315,7 +314,11 @@ getfattr --only-values -n system.latchfs.status /mnt/shared
   further requests may queue. Waiting for a lock does not count.
 - As on a local file system, a steady stream of readers can starve a writer.
 - With path keys, a descriptor opened before another host's rename locks the old
-  name.
+  name, and shows the file as removed. On that host, it and the new name are as
+  fresh as two hosts are to each other. So are two hard links.
+- Appends with no lock stay whole wherever the backing's do, unless the
+  descriptor got O_APPEND from *fcntl*(2) or, before Linux 6.6, is open for
+  reading too.
 - A working directory survives another host's rename only with inode keys, in a
   mount that root runs, on a backing that has file handles, and not on a file
   system mounted below it. Otherwise it gives ESTALE until its new name is used.
