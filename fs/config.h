@@ -40,6 +40,12 @@ struct filesystem_config {
 	const char *key_file; /* shown in the mount's status */
 };
 
+/* Whether a file can have several paths that differ only in case, and so several nodes. */
+static inline bool config_has_spellings(const struct filesystem_config *config)
+{
+	return config->session.introduction.ignores_case;
+}
+
 /* A mount goes through these in order, and what one forbids stays forbidden. Only fs/fuse/ moves it on. */
 enum mount_phase {
 	MOUNT_SERVING,

@@ -1,5 +1,6 @@
 #include "fs/locks/changes.h"
 
+#include "core/fold.h"
 #include "core/key.h"
 #include "fs/cache/notices.h"
 #include "fs/tree/successor.h"
@@ -7,10 +8,16 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-/* Never 0. Two files with one hash cost only a needless refresh. */
+/* Never 0, and the same for each spelling of a file. Two files with one hash cost only a needless refresh. */
 static uint64_t changes_hash_key(const struct locks *locks, const char *key)
 {
 	static const unsigned char seed[crypto_shorthash_KEYBYTES];
+	char folded[LIMIT_KEY_BYTES + 1];
+	size_t size = strlen(key) + 1;
+	if (config_has_spellings(locks->config) && size <= sizeof folded) {
+		fold_key(memcpy(folded, key, size));
+		key = folded;
+	}
 	uint64_t hash;
 	crypto_shorthash((unsigned char *)&hash, (const unsigned char *)key, strlen(key), seed);
 	return hash ? hash : 1;

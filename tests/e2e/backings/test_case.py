@@ -48,6 +48,20 @@ def test_the_next_holder_sees_the_locked_file_under_its_own_spelling(a, b):
         assert [actor.pwrite(fd, contents, 0), actor.flock(fd, RELEASE)] == [len(contents), OK]
 
 
+@pytest.mark.parametrize("backing", ["sshfs"], indirect=True)
+def test_a_notice_reaches_another_spelling_when_the_attributes_say_nothing(world, server, backing, a):
+    b = world.mount(server, "keys=path", backing=backing())
+    size, long_ago = 1 << 20, (1e9, 1e9)
+    (world.backing / "Data").write_bytes(bytes(size))
+    os.utime(world.backing / "Data", long_ago)
+    (p, f), (q, g) = opened(a / "lock"), opened(b / "lock")
+    writer, reader = p.open(a / "Data"), q.open(b / "data", os.O_RDONLY)
+    assert [q.flock(g, EXCLUSIVE), q.pread(reader, size, 0) == bytes(size), q.flock(g, RELEASE)] == [OK, True, OK]
+    assert [p.flock(f, EXCLUSIVE), p.pwrite(writer, b"new", 0), p.close(writer)] == [OK, 3, OK]
+    os.utime(a / "Data", long_ago)
+    assert [p.flock(f, RELEASE), q.flock(g, EXCLUSIVE), q.pread(reader, 3, 0)] == [OK, OK, b"new"]
+
+
 def test_a_rename_changes_only_the_case_and_the_lock_stays(world, a, b):
     p, f = opened(a / "job")
     assert [p.pwrite(f, b"work", 0), p.flock(f, EXCLUSIVE), p.rename(a / "job", a / "Job")] == [4, OK, OK]
