@@ -3,10 +3,12 @@
 #include "fs/backing/descriptor.h"
 #include "fs/cache/blocks.h"
 #include "fs/cache/dentries.h"
+#include "fs/cache/kernel.h"
 #include "fs/cache/size.h"
 #include "fs/ops/change.h"
 #include "fs/ops/operations.h"
 #include "fs/ops/request.h"
+#include "fs/tree/successor.h"
 #include "support/backing.h"
 
 #include <fcntl.h>
@@ -47,6 +49,8 @@ static int present_attributes(fuse_req_t request, struct node *node, bool for_io
 	if (r < 0)
 		return r;
 	node_present(&filesystem->tree, node, &attributes.stat);
+	if (successor_size_may_mislead(&filesystem->tree, node, attributes.stat.st_size))
+		kernel_drop_attributes(cache, node);
 	if (for_io && S_ISREG(node->type))
 		size_renew_for_io(cache, node, attributes.stat.st_size);
 	bool blocks_will_hold = blocks_present(node, &attributes.stat);

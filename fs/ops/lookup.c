@@ -71,6 +71,8 @@ int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_
 		return r;
 	*ret_entry = (struct fuse_entry_param){ .ino = node_id(tree, node), .attr = finding->attributes.stat };
 	node_present(tree, node, &ret_entry->attr);
+	if (successor_size_may_mislead(tree, node, ret_entry->attr.st_size))
+		kernel_drop_attributes(&filesystem->cache, node);
 	if (blocks_present(node, &ret_entry->attr))
 		ret_entry->attr_timeout = dentries_allow_attributes(&filesystem->cache, node, finding->generation);
 

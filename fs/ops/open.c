@@ -179,8 +179,8 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *i
 	}
 	struct stat known;
 	node_recall(&filesystem->tree, node, &known);
-	/* A lookup in flight may be about to give the kernel the size of a file that came before or after this one. */
-	bool may_be_mistaken = filesystem->policy.shares_inodes;
+	/* The kernel may have the size of a file that came before or after this one. */
+	bool may_be_mistaken = filesystem->policy.shares_inodes && node->kernel_size != attributes.stat.st_size;
 	if (may_be_mistaken || attributes_differ(&known, &attributes.stat) || node->privileged)
 		kernel_drop_attributes(&filesystem->cache, node);
 	begin_use(request, handle, &attributes.stat, info);

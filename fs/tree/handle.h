@@ -14,7 +14,7 @@ struct handle {
 	int64_t opened_ms; /* likewise */
 	uid_t uid;
 
-	atomic_ullong version; /* stands for the size and time last read through it; see successor.c */
+	atomic_llong seen_size, seen_time; /* as last read through it; see successor.c */
 	atomic_uint references;
 	atomic_bool flushed;	 /* some descriptor of it has been closed */
 	struct listing *listing; /* of a directory, for which the kernel sends one request at a time; to free */

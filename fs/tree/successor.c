@@ -36,13 +36,6 @@ void successor_take_turn(struct tree *tree, struct turn *turn, struct node *node
 	turn_begin(&tree->turns, turn, hash, file);
 }
 
-/* Never 0. */
-static uint64_t version_of(const struct stat *attributes)
-{
-	const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-	return ((uint64_t)attributes->st_size * golden_ratio + (uint64_t)attributes->st_mtim.tv_sec) * 2 + 1;
-}
-
 /* The size has just renewed what the backing has cached. */
 static int stat_handle(const struct policy *policy, struct handle *handle, struct attributes *ret_attributes)
 {
@@ -54,7 +47,8 @@ static int stat_handle(const struct policy *policy, struct handle *handle, struc
 	if (r < 0)
 		return r;
 	ret_attributes->stat.st_size = size;
-	handle->version = version_of(&ret_attributes->stat);
+	handle->seen_size = size;
+	handle->seen_time = ret_attributes->stat.st_mtim.tv_sec;
 	return 0;
 }
 
@@ -77,7 +71,7 @@ void successor_retire(struct tree *tree, struct node *node)
 static bool shared_inode_was_replaced(struct tree *tree, struct handle *handle, struct attributes *attributes)
 {
 	const struct policy *policy = tree->setup.policy;
-	if (handle->version == version_of(&attributes->stat))
+	if (handle->seen_size == attributes->stat.st_size && handle->seen_time == attributes->stat.st_mtim.tv_sec)
 		return false;
 	AUTO_TURN(turn);
 	successor_take_turn(tree, &turn, handle->node, &turn);
@@ -111,6 +105,23 @@ bool successor_confirm(struct tree *tree, struct node *node, struct attributes *
 	if (replaced)
 		successor_retire(tree, node);
 	return !replaced;
+}
+
+/* The confirmation may have come before the first open:
+ *
+ *   lookup   reads the new file's size, and finds no handle
+ *   open     attaches a handle on the old file, and finds the node's attributes right
+ *   lookup   presents the new size
+ *
+ * Each of the two looks after its own step, so one sees the other. */
+bool successor_size_may_mislead(struct tree *tree, struct node *node, off_t presented)
+{
+	if (!tree->setup.policy->shares_inodes || !S_ISREG(node->type))
+		return false;
+	struct handle *handle = handle_latest(tree, node);
+	bool differs = handle && handle->seen_size != presented;
+	handle_unref(tree, handle);
+	return differs;
 }
 
 /* A file that is being written also shows other attributes each time, but not one steady set through one descriptor. */

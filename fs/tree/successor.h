@@ -16,6 +16,8 @@ int successor_stat(struct tree *tree, struct handle *handle, struct attributes *
 /* Whether attributes that were found under the node's name or number are still its file's. If not, it is retired. If
  * so, they may have been replaced by later ones. */
 bool successor_confirm(struct tree *tree, struct node *node, struct attributes *attributes);
+/* After node_present: whether the kernel must be made to ignore that size. */
+bool successor_size_may_mislead(struct tree *tree, struct node *node, off_t presented);
 /* Whether the open file still has its name, as far as any test can tell. If not, its node is retired. */
 bool successor_check_name(struct tree *tree, struct handle *handle);
 
