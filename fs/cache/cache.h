@@ -84,8 +84,8 @@ struct cache {
 	/* All: the pages' mutex. A notice is known by the count that it reached. */
 	struct cache_notices {
 		uint64_t count;
-		uint64_t refreshed; /* the count when a refresh last took what was owed */
-		uint64_t latest_everything, latest_of_many;
+		uint64_t refreshed; /* the count when the last refresh began */
+		uint64_t latest_everything, latest_of_many, latest_unnamed;
 		int64_t tree_lost_ms;
 		LIST_HEAD(, cached_node) owed;
 		size_t owed_count;

@@ -13,7 +13,7 @@ enum { MOST_CHECKING_THREADS = 64 };
 
 struct check {
 	struct cache *cache;
-	uint64_t generation;
+	uint64_t generation, notices;
 	bool doubts_names;   /* notices of names may have been missed */
 	struct node **nodes; /* references */
 	size_t count;
@@ -38,7 +38,7 @@ static int list_files(struct check *check)
 	size_t most = cache->notices.owed_count + cache->pages.listed_count + WATCHED_APPENDERS;
 	check->nodes = calloc(most, sizeof *check->nodes);
 	if (check->nodes) {
-		bool missed_notices = notices_each_owed(cache, add_file, check);
+		bool missed_notices = notices_each_owed(cache, check->notices, add_file, check);
 		check->doubts_names = missed_notices && cache->setup.config->keys == KEYS_PATH;
 		pages_each_to_check(cache, check->generation, add_file, check);
 	}
@@ -57,7 +57,8 @@ static int check_through(struct check *check, struct handle *handle)
 {
 	struct cache *cache = check->cache;
 	struct node *node = handle->node;
-	if (check->doubts_names && !successor_check_name(cache->setup.tree, handle))
+	bool checks_name = check->doubts_names && !node_was_unlinked(cache->setup.tree, node);
+	if (checks_name && !successor_check_name(cache->setup.tree, handle))
 		notices_mark_astray(cache, node);
 	struct attributes attributes;
 	int measured = successor_stat(cache->setup.tree, handle, &attributes);
@@ -84,9 +85,9 @@ static void check_file(void *context, size_t index)
 	node_unref(tree, node);
 }
 
-int check_open_files(struct cache *cache, uint64_t generation)
+int check_open_files(struct cache *cache, uint64_t generation, uint64_t notices)
 {
-	struct check check = { .cache = cache, .generation = generation };
+	struct check check = { .cache = cache, .generation = generation, .notices = notices };
 	int r = list_files(&check);
 	if (r < 0)
 		return r;

@@ -4,6 +4,6 @@
 
 #include "fs/cache/cache.h"
 
-/* Once the generation has risen to this; one call at a time. Returns 0, or the first error in dropping pages; it tries
- * every file, and what it could not do stays owed. Kernel. */
-int check_open_files(struct cache *cache, uint64_t generation);
+/* Once a refresh has raised the generation, counted the notices and revoked the names; one call at a time. Returns 0,
+ * or the first error in dropping pages; it tries every file, and what it could not do stays owed. Kernel. */
+int check_open_files(struct cache *cache, uint64_t generation, uint64_t notices);

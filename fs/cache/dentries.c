@@ -286,7 +286,7 @@ static bool leads_elsewhere_now(struct cache *cache, const struct cached_entry *
 	struct attributes attributes;
 	int r = resolve_node(tree, NULL, entry->parent, &parent, NULL);
 	struct turn turn = { 0 };
-	successor_take_turn_on(tree, &turn, entry->name, TURN_BY_NAME);
+	successor_take_turn_on(tree, &turn, entry->parent, entry->name, TURN_BY_NAME);
 	if (r == 0)
 		r = policy_look_up(cache->setup.policy, parent.fd, entry->name, &attributes);
 	turn_end(&turn);

@@ -75,7 +75,7 @@ bool notices_watch(struct cache *cache, struct handle *handle, uint64_t key_hash
 	cached->notices.opened_ms = handle->opened_ms;
 	LIST_INSERT_HEAD(&bucket->open, cached, notices.bucket_entry);
 	/* No refresh has revoked its name since, so the kernel may have an older size. */
-	if (latest > all->refreshed)
+	if (latest > all->refreshed || all->latest_unnamed > all->refreshed)
 		set_owed(cache, cached, true);
 	if (!key_hash)
 		distrust(cache, cached);
@@ -97,7 +97,8 @@ void notices_unwatch(struct cache *cache, struct node *node)
 	cached->notices.is_astray = false;
 }
 
-bool notices_each_owed(struct cache *cache, void (*visit)(void *context, struct node *node), void *context)
+bool notices_each_owed(struct cache *cache, uint64_t revoked_after, void (*visit)(void *context, struct node *node),
+		       void *context)
 {
 	struct cache_notices *all = &cache->notices;
 	for (struct cached_node *cached = LIST_FIRST(&all->owed), *next; cached; cached = next) {
@@ -109,7 +110,7 @@ bool notices_each_owed(struct cache *cache, void (*visit)(void *context, struct 
 		visit(context, &cached->node);
 	}
 	bool was_everything = all->latest_everything > all->refreshed;
-	all->refreshed = all->count;
+	all->refreshed = revoked_after;
 	return was_everything;
 }
 
@@ -121,6 +122,24 @@ void notices_take_everything(struct cache *cache)
 	struct cached_node *cached;
 	FOR_EACH_OPEN_FILE(cached, cache)
 		mark_changed(cache, cached);
+	pthread_mutex_unlock(&cache->pages.mutex);
+}
+
+uint64_t notices_count(struct cache *cache)
+{
+	pthread_mutex_lock(&cache->pages.mutex);
+	uint64_t count = cache->notices.count;
+	pthread_mutex_unlock(&cache->pages.mutex);
+	return count;
+}
+
+void notices_take_unnamed(struct cache *cache)
+{
+	pthread_mutex_lock(&cache->pages.mutex);
+	cache->notices.latest_unnamed = ++cache->notices.count;
+	struct cached_node *cached;
+	FOR_EACH_OPEN_FILE(cached, cache)
+		set_owed(cache, cached, true);
 	pthread_mutex_unlock(&cache->pages.mutex);
 }
 

@@ -13,6 +13,8 @@ void notices_take_everything(struct cache *cache);
 /* A write on this host may have left wrong bytes in some file's pages. */
 void notices_suspect_all(struct cache *cache);
 void notices_take_file(struct cache *cache, uint64_t key_hash);
+/* Some file has changed whose writer does not know its key. */
+void notices_take_unnamed(struct cache *cache);
 /* With path keys: by that time, the file with this key had lost its name. */
 void notices_take_lost_name(struct cache *cache, uint64_t key_hash, int64_t made_by_ms);
 /* The same for every file below a path from the volume's root. */
@@ -28,6 +30,9 @@ bool notices_is_astray(struct node *node);
 /* Leaves an open file to the next refresh. */
 void notices_owe_check(struct cache *cache, struct node *node);
 
+/* For notices_each_owed. Call it before a refresh revokes names. */
+uint64_t notices_count(struct cache *cache);
+
 /* The rest need the pages' mutex. */
 
 /* At a file's first open. `key_hash` is 0 if it is not known. Returns whether a notice has named it since it closed. */
@@ -35,4 +40,5 @@ bool notices_watch(struct cache *cache, struct handle *handle, uint64_t key_hash
 void notices_unwatch(struct cache *cache, struct node *node);
 /* Visits the files that are owed a check, of which there are `owed_count`, and takes that as done. Returns whether
  * there has been a notice of everything since it last ran. */
-bool notices_each_owed(struct cache *cache, void (*visit)(void *context, struct node *node), void *context);
+bool notices_each_owed(struct cache *cache, uint64_t revoked_after, void (*visit)(void *context, struct node *node),
+		       void *context);

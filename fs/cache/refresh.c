@@ -26,11 +26,12 @@ static int refresh_volume(struct cache *cache, bool suspects_pages)
 {
 	if (suspects_pages)
 		notices_suspect_all(cache);
+	uint64_t notices = notices_count(cache);
 	uint64_t generation = ++cache->generation;
 	int r = dentries_revoke(cache);
 	if (r < 0)
 		return r;
-	return check_open_files(cache, generation);
+	return check_open_files(cache, generation, notices);
 }
 
 /* Needs the mutex. */

@@ -68,7 +68,7 @@ void locks_note_changed_file(struct locks *locks, struct node *node)
 	uint64_t occasion = 2 * events + is_astray;
 	if (node_locks_of(node)->noted == occasion)
 		return;
-	note(locks, CHANGE_FILE, is_astray ? NULL : key_of_file(locks, node));
+	note(locks, CHANGE_FILE, is_astray ? key_for_path(locks->config->volume, "") : key_of_file(locks, node));
 	node_locks_of(node)->noted = occasion;
 }
 
@@ -78,6 +78,16 @@ void locks_note_lost_name(struct locks *locks, struct node *parent, const char *
 		return;
 	char *key = key_of_path(locks, node_child_volume_path(locks->tree, parent, name));
 	note(locks, moves_tree ? CHANGE_TREE : CHANGE_NAME, key);
+}
+
+/* The key of the empty path stands for a file that has lost its name. */
+static void take_file(struct locks *locks, const char *key)
+{
+	bool is_unnamed = locks->config->keys == KEYS_PATH && !strchr(key, '/');
+	if (is_unnamed)
+		notices_take_unnamed(locks->cache);
+	else
+		notices_take_file(locks->cache, changes_hash_key(locks, key));
 }
 
 static void take_lost_name(struct locks *locks, enum change_kind kind, const char *key, int64_t made_by_ms)
@@ -106,7 +116,7 @@ bool changes_take(struct locks *locks, enum change_kind kind, const char *key, i
 		notices_take_everything(locks->cache);
 		break;
 	case CHANGE_FILE:
-		notices_take_file(locks->cache, changes_hash_key(locks, key));
+		take_file(locks, key);
 		break;
 	case CHANGE_NAME:
 	case CHANGE_TREE:

@@ -102,8 +102,6 @@ int entry_resolve_parent(fuse_req_t request, struct node *parent, const char *na
 
 static int stat_as_caller(fuse_req_t request, int directory_fd, const char *name, struct attributes *ret_attributes)
 {
-	AUTO_TURN(turn);
-	successor_take_turn_on(&filesystem_of(request)->tree, &turn, name, TURN_BY_NAME);
 	int r = caller_assume(request);
 	if (r < 0)
 		return r;
@@ -177,7 +175,7 @@ static int open_ahead(fuse_req_t request, int directory_fd, struct finding *find
 	int flags;
 	if (!S_ISREG(finding->attributes.stat.st_mode) || !retry_is_expected(request, finding->name, &flags))
 		return 0;
-	successor_take_turn_on(&filesystem->tree, turn, finding->name, turn);
+	successor_take_turn_on(&filesystem->tree, turn, finding->parent, finding->name, turn);
 	struct handle *handle;
 	if (handle_reserve(&filesystem->tree, fuse_req_ctx(request)->uid, &handle) < 0)
 		return 0;
@@ -205,8 +203,10 @@ static int look_up_once(fuse_req_t request, const struct walk *walk, int directo
 	struct finding finding = entry_begin(filesystem, walk->node, walk->leaf);
 	finding.walk = walk;
 	struct handle *handle = NULL;
-	AUTO_TURN(turn); /* from an open ahead until its handle is attached */
+	AUTO_TURN(turn); /* an open ahead keeps it until its handle is attached */
+	successor_take_turn_on(tree, &turn, finding.parent, finding.name, TURN_BY_NAME);
 	int r = stat_as_caller(request, directory_fd, finding.name, &finding.attributes);
+	turn_end(&turn);
 	if (r == 0)
 		r = open_ahead(request, directory_fd, &finding, &turn, &handle);
 	if (r == -ENOENT)

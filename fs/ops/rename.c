@@ -7,6 +7,7 @@
 #include "fs/ops/lookup.h"
 #include "fs/ops/namespace.h"
 #include "fs/ops/operations.h"
+#include "fs/tree/successor.h"
 #include "fs/tree/walk.h"
 
 #include <stdio.h>
@@ -113,7 +114,7 @@ static int move_on_backing_and_in_tree(struct move *move, const struct key_move 
 		node_unlink(tree, to->parent, to->name, true);
 	node_rename(tree, from->parent, from->name, to->parent, to->name, move->flags & RENAME_EXCHANGE);
 	if (keys)
-		note_moves(move, target != NULL);
+		note_moves(move, target || successor_name_was_lost(tree, to->parent, to->name));
 	node_unref(tree, target);
 	return 0;
 }

@@ -143,6 +143,24 @@ struct handle *handle_any(struct tree *tree)
 	return handle;
 }
 
+/* A handle keeps its node for as long as it is listed. */
+struct node **handles_list_files(struct tree *tree, size_t *ret_count)
+{
+	*ret_count = 0;
+	pthread_mutex_lock(&tree->handles.mutex);
+	struct node **nodes = calloc(tree->handles.count + 1, sizeof *nodes);
+	const struct handle *handle;
+	LIST_FOREACH(handle, &tree->handles.all, entry) {
+		bool is_its_latest = LIST_FIRST(&handle->node->handles) == handle;
+		if (nodes && is_its_latest && S_ISREG(handle->node->type)) {
+			node_ref(tree, handle->node);
+			nodes[(*ret_count)++] = handle->node;
+		}
+	}
+	pthread_mutex_unlock(&tree->handles.mutex);
+	return nodes;
+}
+
 int64_t handles_oldest_ms(struct tree *tree, struct node *node)
 {
 	int64_t oldest_ms = NEVER;

@@ -40,6 +40,8 @@ void handle_attach(struct tree *tree, struct handle *handle, struct node *node);
 struct handle *handle_latest(struct tree *tree, struct node *node); /* never one of an earlier backing root */
 struct handle *handle_any(struct tree *tree);
 
+/* The open regular files, each with a reference, in an array to free. It has none if memory is short. */
+struct node **handles_list_files(struct tree *tree, size_t *ret_count);
 /* When the oldest of the node's handles was opened, or NEVER. */
 int64_t handles_oldest_ms(struct tree *tree, struct node *node);
 

@@ -7,6 +7,8 @@
 #include <errno.h>
 #include <sodium.h>
 
+enum { DEEPEST_MOVE = 64 };
+
 static bool is_one_per_inode(const struct tree *tree)
 {
 	return tree->setup.config->keys == KEYS_INODE;
@@ -178,6 +180,8 @@ bool nodes_surely_differ(struct tree *tree, struct node *a, struct node *b)
 	if (tree->setup.policy->has_identity)
 		return a->identity.device != b->identity.device || a->identity.inode != b->identity.inode ||
 		       a->birth != b->birth || a->handle_hash != b->handle_hash;
+	if (a->identity.inode == b->identity.inode)
+		return false; /* this mount has linked one from the other */
 	pthread_mutex_lock(&tree->mutex);
 	bool both_are_accounted_for = (a->is_unlinked || name_of(a)) && (b->is_unlinked || name_of(b));
 	bool differ = both_are_accounted_for && (a->is_unlinked || b->is_unlinked);
@@ -413,6 +417,45 @@ void node_retire(struct tree *tree, struct node *node)
 	if (tree->setup.policy->has_identity)
 		name_unhash_node(tree, node);
 	pthread_mutex_unlock(&tree->mutex);
+}
+
+/* Gives the directory that has this one's last known path now, with a reference, and makes it if there is none. */
+static struct node *successor_of(struct tree *tree, struct node *directory, struct node *retired, unsigned depth)
+{
+	const struct name *last_known = LIST_FIRST(&directory->names);
+	if (!last_known || depth > DEEPEST_MOVE)
+		return NULL;
+	struct node *parent = last_known->parent;
+	if (directory == retired)
+		parent->references++;
+	else
+		parent = successor_of(tree, parent, retired, depth + 1);
+	if (!parent)
+		return NULL;
+	struct finding finding = {
+		.parent = parent,
+		.name = last_known->text,
+		.attributes.stat = directory->attributes,
+		.bindings = UINT64_MAX,
+	};
+	struct node *successor = NULL;
+	bool known;
+	(void)link_locked(tree, &finding, &successor, &known);
+	name_release_node(tree, parent, 1);
+	return successor;
+}
+
+int node_move_to_successor(struct tree *tree, struct node *node, struct node *retired)
+{
+	pthread_mutex_lock(&tree->mutex);
+	struct name *name = name_of(node);
+	bool is_below = name && name_is_below(node, retired);
+	struct node *parent = is_below ? successor_of(tree, name->parent, retired, 0) : NULL;
+	bool is_free = parent && !name_find(tree, parent, name->text);
+	int r = is_free ? name_add(tree, node, parent, name->text, true) : -ESTALE;
+	name_release_node(tree, parent, 1);
+	pthread_mutex_unlock(&tree->mutex);
+	return r;
 }
 
 /* The mount is one device, so files of other devices below the backing need numbers apart. */

@@ -98,6 +98,10 @@ bool node_try_next_name(struct tree *tree, struct node *node);
 /* No name and no number leads to this node any more. */
 void node_retire(struct tree *tree, struct node *node);
 
+/* With no identity: gives a file below a retired directory the same path below that one's successor. Returns 0, or
+ * -errno with nothing moved. */
+int node_move_to_successor(struct tree *tree, struct node *node, struct node *retired);
+
 /* Keeps the backing's `attributes`, and changes them into what the kernel is shown. */
 void node_present(struct tree *tree, struct node *node, struct stat *attributes);
 /* The attributes last presented. */

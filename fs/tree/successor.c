@@ -19,21 +19,34 @@ static unsigned hash_of(const char *name)
 	return hash;
 }
 
-void successor_take_turn_on(struct tree *tree, struct turn *turn, const char *name, const void *file)
+/* Needs the tree's mutex. It stands for the last known path, which a file and its successor share. */
+static uint64_t hash_of_path(const struct node *node, uint64_t hash_below)
+{
+	const uint64_t prime = 0x100000001b3;
+	for (const struct name *name = LIST_FIRST(&node->names); name; name = LIST_FIRST(&name->parent->names))
+		hash_below = hash_below * prime + hash_of(name->text);
+	return hash_below;
+}
+
+static void take_turn(struct tree *tree, struct turn *turn, struct node *node, uint64_t hash_below, const void *file)
+{
+	pthread_mutex_lock(&tree->mutex);
+	uint64_t hash = hash_of_path(node, hash_below);
+	pthread_mutex_unlock(&tree->mutex);
+	turn_begin(&tree->turns, turn, hash, file);
+}
+
+void successor_take_turn_on(struct tree *tree, struct turn *turn, struct node *parent, const char *name,
+			    const void *file)
 {
 	if (tree->setup.policy->shares_inodes)
-		turn_begin(&tree->turns, turn, hash_of(name), file);
+		take_turn(tree, turn, parent, hash_of(name), file);
 }
 
 void successor_take_turn(struct tree *tree, struct turn *turn, struct node *node, const void *file)
 {
-	if (!tree->setup.policy->shares_inodes || !S_ISREG(node->type))
-		return;
-	pthread_mutex_lock(&tree->mutex);
-	const struct name *last_known = LIST_FIRST(&node->names);
-	unsigned hash = last_known ? hash_of(last_known->text) : 0;
-	pthread_mutex_unlock(&tree->mutex);
-	turn_begin(&tree->turns, turn, hash, file);
+	if (tree->setup.policy->shares_inodes && S_ISREG(node->type))
+		take_turn(tree, turn, node, 0, file);
 }
 
 /* The size has just renewed what the backing has cached. */
@@ -238,6 +251,29 @@ static struct name *walk_and_record(struct tree *tree, const char *path, int64_t
 	}
 }
 
+/* A notice can be a second or two late, and until then the name leads to the old directory's node:
+ *
+ *   host A   removes d, and makes it again
+ *   host B   opens d/f, the new directory's, below the node that it had for d
+ *   host B   gets the notice
+ *
+ * So files that were opened since the change move to a node for the new directory. */
+static void retire_directory(struct tree *tree, struct node *directory, int64_t made_by_ms)
+{
+	node_retire(tree, directory);
+	size_t count;
+	struct node **files = handles_list_files(tree, &count);
+	for (size_t i = 0; i < count; i++) {
+		if (node_is_below(tree, files[i], directory)) {
+			bool is_in_successor = handles_oldest_ms(tree, files[i]) > made_by_ms;
+			if (!is_in_successor || node_move_to_successor(tree, files[i], directory) < 0)
+				tree->setup.discovered(tree->setup.context, files[i], DISCOVERED_REPLACEMENT);
+		}
+		node_unref(tree, files[i]);
+	}
+	free(files);
+}
+
 /* A node that was found, or whose handles were all opened, after the change is the successor's already. */
 void successor_note_lost_name(struct tree *tree, const char *path, int64_t made_by_ms)
 {
@@ -253,10 +289,22 @@ void successor_note_lost_name(struct tree *tree, const char *path, int64_t made_
 	if (!node)
 		return;
 	int64_t opened_ms = S_ISREG(node->type) ? handles_oldest_ms(tree, node) : NEVER;
-	int64_t since_ms = later(opened_ms == NEVER ? node->found_ms : opened_ms, moved_ms);
-	if (since_ms <= made_by_ms)
+	bool is_older = later(opened_ms == NEVER ? node->found_ms : opened_ms, moved_ms) <= made_by_ms;
+	if (is_older && S_ISDIR(node->type))
+		retire_directory(tree, node, made_by_ms);
+	else if (is_older)
 		successor_retire(tree, node);
 	node_unref(tree, node);
+}
+
+bool successor_name_was_lost(struct tree *tree, struct node *parent, const char *name)
+{
+	pthread_mutex_lock(&tree->mutex);
+	uint64_t hash;
+	const struct lost_name *slot = slot_of(tree, parent, name, &hash);
+	bool was_lost = slot->hash == hash;
+	pthread_mutex_unlock(&tree->mutex);
+	return was_lost;
 }
 
 void successor_catch_up(struct tree *tree, struct handle *handle)

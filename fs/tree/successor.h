@@ -8,7 +8,8 @@
 
 /* These two do nothing unless the backing needs turns; see turns.h. */
 void successor_take_turn(struct tree *tree, struct turn *turn, struct node *node, const void *file);
-void successor_take_turn_on(struct tree *tree, struct turn *turn, const char *name, const void *file);
+void successor_take_turn_on(struct tree *tree, struct turn *turn, struct node *parent, const char *name,
+			    const void *file);
 
 /* The attributes of an open file, even if its name is gone. This works on any backing. Returns 0 or -errno. */
 int successor_stat(struct tree *tree, struct handle *handle, struct attributes *ret_attributes);
@@ -27,9 +28,11 @@ int successor_compare(struct tree *tree, struct node *node, struct handle *handl
 /* As the name is now another file's. */
 void successor_retire(struct tree *tree, struct node *node);
 
-/* These two do not block. */
+/* These do not block. */
 
 /* By that time, another host had taken this path below the backing from its file. */
 void successor_note_lost_name(struct tree *tree, const char *path, int64_t made_by_ms);
+/* Whether such a notice has lately come for the name. The kernel may then have it, though the tree does not. */
+bool successor_name_was_lost(struct tree *tree, struct node *parent, const char *name);
 /* After a handle is attached: such a notice may have come while its file was being opened. */
 void successor_catch_up(struct tree *tree, struct handle *handle);

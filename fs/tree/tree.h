@@ -58,7 +58,7 @@ struct tree {
 	} renames;
 
 	struct handle_table {
-		pthread_mutex_t mutex; /* guards the rest; no other lock is taken under it */
+		pthread_mutex_t mutex; /* guards the rest; only the tree's is taken under it */
 		pthread_cond_t closed;
 		LIST_HEAD(, handle) all;
 		struct user_share *users;

@@ -159,6 +159,21 @@ def test_a_handoff_leaves_an_unchanged_file_its_pages_until_they_are_not_worth_i
 
 
 @plain_only
+def test_a_rotated_log_costs_other_files_no_pages(world):
+    a, b = world.pair(sshfs=True)
+    on_a, on_b = Turn(a), Turn(b)
+    writer, log = opened(b / "log")
+    fd = cache_large_file(world, a)
+    (a / "log").rename(a / "log.1")
+    for _ in range(3):
+        hand_over(on_a)
+        with on_b:
+            assert writer.pwrite(log, b"x", 0) == 1
+    assert cached_pages(fd) == LARGE // PAGE
+    os.close(fd)
+
+
+@plain_only
 def test_a_lone_host_keeps_its_pages_at_each_first_lock(world, server):
     mount = world.mount(server)
     (mount / "recent").write_bytes(bytes(LARGE))
@@ -276,6 +291,23 @@ def test_a_working_directory_that_was_replaced_is_stale(world):
         assert os.listdir(b / "build/below") == ["fresh"]
 
 
+def test_files_opened_in_a_new_directory_before_its_notice_keep_their_names(world):
+    a, b = world.pair(sshfs=True)
+    (a / "d").mkdir()
+    (a / "d/first").touch()
+    on_a, on_b = Turn(a), Turn(b)
+    assert os.listdir(b / "d") == ["first"]
+    (a / "d/first").unlink()
+    time.sleep(0.05)
+    (a / "d").rmdir()
+    (a / "d/below").mkdir(parents=True)
+    time.sleep(0.3)
+    fd = os.open(b / "d/below/f", os.O_RDWR | os.O_CREAT)
+    hand_over(on_a, on_b)
+    assert has_its_name(fd, b / "d/below/f")
+    os.close(fd)
+
+
 def read_until(path, stop):
     """A file's first byte says what all of it must be. Returns the number of reads, and what the bad ones began with."""
     reads, bad = 0, []
@@ -315,6 +347,17 @@ def test_stores_through_an_appending_descriptor_never_reach_the_successor(world)
     (a / "log").write_bytes(b"new")
     assert (actor.store(b"map"), actor.fsync(fd)) == (OK, OK)
     assert [(world.backing / name).read_bytes() for name in ("log.1", "log")] == [b"map", b"new"]
+
+
+def test_a_file_that_is_linked_back_to_its_name_is_no_successor(world):
+    a, _ = world.pair(sshfs=True)
+    holder, f = opened(a / "f")
+    assert holder.flock(f, EXCLUSIVE) == OK
+    os.link(a / "f", a / "kept")
+    (a / "f").unlink()
+    os.link(a / "kept", a / "f")
+    rival, g = opened(a / "f")
+    assert rival.flock(g, EXCLUSIVE) == BUSY
 
 
 @pytest.mark.parametrize("option, sshfs", [("keys=path", False), ("keys=path,nodelegate", False), ("", True)])
