@@ -211,16 +211,30 @@ void fold_key(char *key)
 		fold(scheme + strlen(path_scheme), true);
 }
 
-static uint32_t read_folded(const char **key)
+/* A stray byte is given a value that no character has. */
+static uint32_t read_folded(const char **next, bool is_key)
 {
-	uint32_t point = read_point(key, true);
-	return point ? fold_point(point) : (unsigned char)fold_byte(*(*key)++);
+	uint32_t point = read_point(next, is_key);
+	if (point)
+		return fold_point(point);
+	uint32_t byte = (unsigned char)fold_byte(*(*next)++);
+	return byte < 0x80 ? byte : ~byte;
+}
+
+static bool are_alike(const char *one, const char *other, bool is_key)
+{
+	while (*one && *other)
+		if (read_folded(&one, is_key) != read_folded(&other, is_key))
+			return false;
+	return *one == *other;
+}
+
+bool fold_texts_are_alike(const char *one, const char *other)
+{
+	return are_alike(one, other, false);
 }
 
 bool fold_keys_are_alike(const char *one, const char *other)
 {
-	while (*one && *other)
-		if (read_folded(&one) != read_folded(&other))
-			return false;
-	return *one == *other;
+	return are_alike(one, other, true);
 }

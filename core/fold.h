@@ -12,5 +12,6 @@
 void fold_text(char *text);
 /* Folds the path of a path key, and leaves any other key alone. */
 void fold_key(char *key);
-/* Whether two path keys of one volume would be equal once folded. */
+/* Whether they would be equal once folded. The keys are path keys of one volume. */
+bool fold_texts_are_alike(const char *one, const char *other);
 bool fold_keys_are_alike(const char *one, const char *other);

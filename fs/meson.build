@@ -23,6 +23,7 @@ layer_sources = files(
   'tree/node.c',
   'tree/relocate.c',
   'tree/resolve.c',
+  'tree/spelling.c',
   'tree/successor.c',
   'tree/walk.c',
   'cache/alias.c',
@@ -57,6 +58,7 @@ layer_sources = files(
   'locks/process.c',
   'locks/publish.c',
   'locks/request.c',
+  'locks/spellings.c',
   'locks/status.c',
   'locks/verdict.c',
 )

@@ -3,6 +3,7 @@
 #include "core/fold.h"
 #include "core/key.h"
 #include "fs/cache/notices.h"
+#include "fs/locks/spellings.h"
 #include "fs/tree/successor.h"
 
 #include <sodium.h>
@@ -61,6 +62,7 @@ static void note(struct locks *locks, enum change_kind kind, char *key)
  * so that no other writer counts on a notice that is not in the log yet. */
 void locks_note_changed_file(struct locks *locks, struct node *node)
 {
+	spellings_note_changed_file(locks, node);
 	if (locks->config->session.local || !S_ISREG(node->type))
 		return;
 	bool is_astray = notices_is_astray(node);
@@ -74,6 +76,7 @@ void locks_note_changed_file(struct locks *locks, struct node *node)
 
 void locks_note_lost_name(struct locks *locks, struct node *parent, const char *name, bool moves_tree)
 {
+	spellings_note_lost_name(locks, parent, name);
 	if (locks->config->session.local || locks->config->keys != KEYS_PATH)
 		return;
 	char *key = key_of_path(locks, node_child_volume_path(locks->tree, parent, name));
@@ -90,15 +93,24 @@ static void take_file(struct locks *locks, const char *key)
 		notices_take_file(locks->cache, changes_hash_key(locks, key));
 }
 
-static void take_lost_name(struct locks *locks, enum change_kind kind, const char *key, int64_t made_by_ms)
+struct name_loss {
+	struct locks *locks;
+	enum change_kind kind;
+	int64_t made_by_ms;
+};
+
+static void take_lost_name(void *context, const char *key)
 {
+	const struct name_loss *loss = context;
+	struct locks *locks = loss->locks;
+	int64_t made_by_ms = loss->made_by_ms;
 	const char *subdirectory = locks->config->subdirectory;
 	char *path = key_path(key);
 	bool takes_the_backing_away = path && key_is_within(subdirectory, path);
 	if (!path || takes_the_backing_away) {
 		notices_take_everything(locks->cache);
 	} else if (key_is_within(path, subdirectory)) {
-		if (kind == CHANGE_TREE)
+		if (loss->kind == CHANGE_TREE)
 			notices_take_lost_tree(locks->cache, path, made_by_ms);
 		else
 			notices_take_lost_name(locks->cache, changes_hash_key(locks, key), made_by_ms);
@@ -111,6 +123,7 @@ bool changes_take(struct locks *locks, enum change_kind kind, const char *key, i
 {
 	if (!locks->cache->kernel.is_mounted)
 		return false;
+	struct name_loss loss = { locks, kind, made_by_ms };
 	switch (kind) {
 	case CHANGE_EVERYTHING:
 		notices_take_everything(locks->cache);
@@ -120,7 +133,8 @@ bool changes_take(struct locks *locks, enum change_kind kind, const char *key, i
 		break;
 	case CHANGE_NAME:
 	case CHANGE_TREE:
-		take_lost_name(locks, kind, key, made_by_ms);
+		spellings_each_other_key(locks, key, take_lost_name, &loss);
+		take_lost_name(&loss, key);
 		break;
 	}
 	return true;

@@ -156,8 +156,8 @@ static int rename_keys(struct locks *locks, const struct path_rename *paths, con
 
 int locks_rename(struct locks *locks, const struct path_rename *paths)
 {
-	char *from = key_for_path(locks->config->volume, paths->from);
-	char *to = key_for_path(locks->config->volume, paths->to);
+	char *from = file_key_for_path(locks->config, paths->from);
+	char *to = file_key_for_path(locks->config, paths->to);
 	int r = from && to ? rename_keys(locks, paths, from, to) : -ENOMEM;
 	free(from);
 	free(to);

@@ -1,5 +1,6 @@
 #include "fs/locks/keys.h"
 
+#include "core/fold.h"
 #include "core/key.h"
 #include "core/timing.h"
 #include "fs/cache/pages.h"
@@ -13,12 +14,20 @@
 #include <limits.h>
 #include <stdio.h>
 
+char *file_key_for_path(const struct filesystem_config *config, const char *path)
+{
+	char *text = key_for_path(config->volume, path);
+	if (text && config->session.local && config_has_spellings(config))
+		fold_key(text);
+	return text;
+}
+
 static int name_key(const struct filesystem_config *config, const struct node *node, const char *path, char **ret_text)
 {
 	enum numbering numbering = numbering_of(config, node);
 	dev_t device = backing_root_steady_device(config->root, node->identity.device); /* this undoes the exchange */
 	if (config->keys == KEYS_PATH)
-		*ret_text = key_for_path(config->volume, path);
+		*ret_text = file_key_for_path(config, path);
 	else if (numbering == NUMBERING_INODE)
 		*ret_text = key_for_inode(config->volume, 0, node->identity.inode);
 	else if (numbering == NUMBERING_DEVICE_AND_INODE)
@@ -99,7 +108,7 @@ void file_key_assign(struct locks *locks, struct node *node, struct file_key *ke
 }
 
 /* A glob with a slash is matched against the path from the volume's root, and any other against the name. */
-static bool matches_any(const char *globs, const char *path)
+static bool matches_any(const char *globs, const char *path, bool ignores_case)
 {
 	char glob[PATH_MAX];
 	while (globs && *globs) {
@@ -107,7 +116,7 @@ static bool matches_any(const char *globs, const char *path)
 		if (length < sizeof glob) {
 			*(char *)mempcpy(glob, globs, length) = '\0';
 			const char *subject = strchr(glob, '/') ? path + (glob[0] != '/') : strrchr(path, '/') + 1;
-			if (fnmatch(glob, subject, 0) == 0)
+			if (fnmatch(glob, subject, ignores_case ? FNM_CASEFOLD : 0) == 0)
 				return true;
 		}
 		globs += length + (globs[length] == ':');
@@ -192,7 +201,7 @@ static int take_key(struct locks *locks, struct node *node, const char *path)
 	struct file_key *key = file_key_get(locks, text);
 	if (!key)
 		return -ENOMEM;
-	node_locks_of(node)->onehost = matches_any(config->onehost, path);
+	node_locks_of(node)->onehost = matches_any(config->onehost, path, config_has_spellings(config));
 	node_locks_of(node)->incarnation = choose_incarnation(locks, key, node);
 	file_key_assign(locks, node, key);
 	file_key_put(locks, key);

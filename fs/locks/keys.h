@@ -3,6 +3,9 @@
 
 #include "fs/locks/internal.h"
 
+/* A path key to free, or NULL. With no server to join the spellings of a file, and no other mount to agree with, they
+ * get one key. */
+char *file_key_for_path(const struct filesystem_config *config, const char *path);
 /* The node's key as a string to free. Returns 0, -ENOMEM, or -ENOLCK if hosts cannot agree on one. */
 int file_key_name(struct locks *locks, struct node *node, char **ret_text);
 

@@ -1,4 +1,5 @@
 /* The request that moves a name. */
+#include "core/fold.h"
 #include "fs/backing/credentials.h"
 #include "fs/cache/dentries.h"
 #include "fs/cache/notices.h"
@@ -7,6 +8,7 @@
 #include "fs/ops/lookup.h"
 #include "fs/ops/namespace.h"
 #include "fs/ops/operations.h"
+#include "fs/tree/spelling.h"
 #include "fs/tree/successor.h"
 #include "fs/tree/walk.h"
 
@@ -182,6 +184,21 @@ static int attempt_move(struct filesystem *filesystem, struct move *move)
 	return perform(move, NULL);
 }
 
+/* sshfs moves an open target aside, and removes it at its last close. If only the case changes, that is the very file
+ * that is being renamed. */
+static bool would_replace_itself(struct filesystem *filesystem, const struct tree_rename *names)
+{
+	const struct rename_end *from = &names->from, *to = &names->to;
+	if (!config_has_spellings(filesystem->config) || filesystem->policy.has_identity)
+		return false;
+	if (from->parent != to->parent || !fold_texts_are_alike(from->name, to->name))
+		return false;
+	struct node *target = node_child(&filesystem->tree, to->parent, to->name);
+	bool is_open = target && S_ISREG(target->type) && spelling_is_open(&filesystem->tree, target);
+	node_unref(&filesystem->tree, target);
+	return is_open;
+}
+
 static int move_name(struct move *move)
 {
 	struct filesystem *filesystem = filesystem_of(move->request);
@@ -201,6 +218,8 @@ static int move_name(struct move *move)
 	move->to_fd = to_directory.fd;
 	if (!(move->flags & RENAME_EXCHANGE))
 		move->unlinks = namespace_prepare_removal(filesystem, to->parent, to->name);
+	if (would_replace_itself(filesystem, &move->names))
+		return -EBUSY;
 	do
 		r = attempt_move(filesystem, move);
 	while (move->again);

@@ -1,5 +1,7 @@
 #include "fs/tree/name.h"
 
+#include "core/fold.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <limits.h>
@@ -10,6 +12,20 @@ enum { LONGEST_NAME = PATH_MAX };
 
 static_assert(offsetof(struct name, text) == offsetof(struct name, parent) + sizeof(struct node *), "one hash key");
 
+/* The spellings of a name share a hash, so that each can be found from any other. */
+static unsigned hash_of(const struct tree *tree, const struct node *parent, const char *text)
+{
+	char key[sizeof parent + LONGEST_NAME + 1];
+	assert(strlen(text) <= LONGEST_NAME);
+	char *copy = mempcpy(key, &parent, sizeof parent);
+	memcpy(copy, text, strlen(text) + 1);
+	if (config_has_spellings(tree->setup.config))
+		fold_text(copy);
+	unsigned hash;
+	HASH_VALUE(key, sizeof parent + strlen(copy), hash);
+	return hash;
+}
+
 struct name *name_find(struct tree *tree, struct node *parent, const char *text)
 {
 	char key[sizeof parent + LONGEST_NAME];
@@ -17,9 +33,26 @@ struct name *name_find(struct tree *tree, struct node *parent, const char *text)
 	if (length > LONGEST_NAME)
 		return NULL;
 	memcpy(mempcpy(key, &parent, sizeof parent), text, length);
+	unsigned hash = hash_of(tree, parent, text);
 	struct name *name;
-	HASH_FIND(hh, tree->by_name, key, sizeof parent + length, name);
+	HASH_FIND_BYHASHVALUE(hh, tree->by_name, key, sizeof parent + length, hash, name);
 	return name;
+}
+
+struct name *name_next_spelling(struct tree *tree, struct node *parent, const char *text, struct name *after)
+{
+	if (!tree->by_name || strlen(text) > LONGEST_NAME)
+		return NULL;
+	UT_hash_table *table = tree->by_name->hh.tbl;
+	unsigned bucket;
+	HASH_TO_BKT(hash_of(tree, parent, text), table->num_buckets, bucket);
+	for (UT_hash_handle *next = after ? after->hh.hh_next : table->buckets[bucket].hh_head; next;
+	     next = next->hh_next) {
+		struct name *name = ELMT_FROM_HH(table, next);
+		if (name->parent == parent && fold_texts_are_alike(name->text, text))
+			return name;
+	}
+	return NULL;
 }
 
 struct name *name_of(struct node *node)
@@ -67,7 +100,9 @@ int name_add(struct tree *tree, struct node *node, struct node *parent, const ch
 		return -ENOMEM;
 	*name = (struct name){ .node = node, .parent = parent, .binding = ++tree->bindings };
 	memcpy(name->text, text, length + 1);
-	HASH_ADD_KEYPTR(hh, tree->by_name, (char *)name + offsetof(struct name, parent), sizeof parent + length, name);
+	unsigned hash = hash_of(tree, parent, text);
+	HASH_ADD_KEYPTR_BYHASHVALUE(hh, tree->by_name, (char *)name + offsetof(struct name, parent),
+				    sizeof parent + length, hash, name);
 	if (!HASH_ADDED(name)) {
 		free(name);
 		return -ENOMEM;

@@ -14,6 +14,8 @@ struct name {
 };
 
 struct name *name_find(struct tree *tree, struct node *parent, const char *text);
+/* Walks the names in `parent` that differ from `text` at most in case, starting from NULL. See config_has_spellings. */
+struct name *name_next_spelling(struct tree *tree, struct node *parent, const char *text, struct name *after);
 /* Gives the node a name that no other has. A directory, or any node if `only`, loses its others.
  * Returns 0 or -ENOMEM. */
 int name_add(struct tree *tree, struct node *node, struct node *parent, const char *text, bool only);

@@ -12,13 +12,14 @@
 
 enum { NAME_BYTES = 64 };
 
-/* It also checks that the three functions agree. */
+/* It also checks that the four functions agree. */
 static bool are_alike(const char *one, const char *other)
 {
 	char texts[2][NAME_BYTES];
 	char *keys[2] = { key_for_path("v", one), key_for_path("v", other) };
 	assert_true(keys[0] && keys[1]);
 	bool alike = fold_keys_are_alike(keys[0], keys[1]);
+	assert_int_equal(fold_texts_are_alike(one, other), alike);
 	for (int i = 0; i < 2; i++) {
 		const char *text = i ? other : one;
 		assert_true(strlen(text) < NAME_BYTES);
@@ -53,6 +54,7 @@ static void other_names_are_not(void **state)
 	assert_false(are_alike("/×", "/÷"));
 	assert_false(are_alike("/Ā", "/Ă"));
 	assert_false(are_alike("/\xc9", "/\xe9"));
+	assert_false(are_alike("/\xc9", "/É"));
 	assert_false(are_alike("/\xc1\xa1", "/a"));
 	assert_false(are_alike("/%C3%A9", "/é"));
 }

@@ -1,6 +1,7 @@
 """A backing on which names ignore case: one that has inode numbers, as CIFS does, and sshfs to such a server."""
 
 import os
+import time
 
 import pytest
 
@@ -69,6 +70,54 @@ def test_a_rename_changes_only_the_case_and_the_lock_stays(world, a, b):
     q, g = opened(b / "JOB")
     assert [q.flock(g, SHARED), p.pwrite(f, b"more", 4), p.flock(f, RELEASE)] == [BUSY, 4, OK]
     assert [q.flock(g, SHARED), q.pread(g, 9, 0)] == [OK, b"workmore"]
+
+
+def test_the_next_holder_sees_other_files_under_their_own_spellings(a, b):
+    os.mkdir(a / "Dir")
+    (a / "Dir/Data").write_bytes(b"old")
+    (a / "Dir/Gone").touch()
+    (p, f), (q, g) = opened(a / "lock"), opened(b / "lock")
+    writer, reader = p.open(a / "Dir/Data"), q.open(b / "dir/data")
+    assert [q.flock(g, EXCLUSIVE), q.map(reader, 3), q.load(3), q.flock(g, RELEASE)] == [OK, OK, b"old", OK]
+    assert [p.flock(f, EXCLUSIVE), p.pwrite(writer, b"newer", 0), p.flock(f, RELEASE)] == [OK, 5, OK]
+    assert [q.flock(g, EXCLUSIVE), q.load(3), q.pread(reader, 9, 0)] == [OK, b"new", b"newer"]
+    assert [q.stat(b / "dir/gone").st_size, q.flock(g, RELEASE)] == [0, OK]
+    assert [p.flock(f, EXCLUSIVE), p.unlink(a / "Dir/Gone"), p.flock(f, RELEASE)] == [OK] * 3
+    assert [q.flock(g, EXCLUSIVE), q.stat(b / "dir/gone")] == [OK, "ENOENT"]
+
+
+def test_a_directory_that_another_host_replaces_is_lost_under_every_spelling(world, server, backing, a):
+    b = world.mount(server, "keys=path", backing=backing())
+    os.mkdir(a / "Work")
+    (p, f), (q, g) = opened(a / "lock"), opened(b / "lock")
+    directory = q.open(b / "work", os.O_PATH)
+    time.sleep(0.05)  # a notice spares what was found in the same moment
+    assert [p.flock(f, EXCLUSIVE), p.rename(a / "Work", a / "old"), p.mkdir(a / "Work")] == [OK] * 3
+    assert [p.close(p.open(a / "Work/new")), p.flock(f, RELEASE), q.flock(g, EXCLUSIVE)] == [OK] * 3
+    assert q.unlink("new", dir_fd=directory) in ("ESTALE", "ENOENT")
+    assert os.listdir(world.backing / "Work") == ["new"]
+
+
+@pytest.mark.parametrize("backing", ["sshfs"], indirect=True)
+def test_sshfs_may_not_replace_an_open_file_by_itself(world, a):
+    (p, f), (q, g) = opened(a / "job"), opened(a / "Job")
+    assert [p.pwrite(f, b"work", 0), p.rename(a / "job", a / "Job")] == [4, "EBUSY"]
+    assert [q.close(g), p.rename(a / "job", a / "Job"), p.close(f)] == [OK] * 3
+    assert (world.backing / "Job").read_bytes() == b"work"
+
+
+def test_with_no_server_spellings_share_their_locks_too(world, backing):
+    a = world.mount(None, "local", "keys=path", backing=backing())
+    (p, f), (q, g) = opened(a / "job"), opened(a / "JOB")
+    assert [p.flock(f, EXCLUSIVE), p.rename(a / "job", a / "Job"), q.flock(g, SHARED)] == [OK, OK, BUSY]
+    assert [p.pwrite(f, b"work", 0), p.flock(f, RELEASE)] == [4, OK]
+    assert [q.flock(g, SHARED), q.pread(g, 9, 0), p.flock(f, EXCLUSIVE)] == [OK, b"work", BUSY]
+
+
+def test_onehost_covers_every_spelling(world, server, backing):
+    a, b = (world.mount(server, "keys=path", "onehost=*.mdb", backing=backing()) for _ in range(2))
+    (p, f), (q, g) = opened(a / "LOCK.MDB"), opened(b / "LOCK.MDB")
+    assert [p.lock(f, READ), q.lock(g, READ)] == [OK, BUSY]
 
 
 def test_the_marker_is_hidden_under_any_spelling(world, a):
