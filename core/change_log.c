@@ -19,6 +19,9 @@ struct change_entry {
 
 enum { NAME_HEAD_BYTES = offsetof(struct change_entry, key) - offsetof(struct change_entry, origin) };
 
+/* Ages add up on the way, and must stay within what the wire takes. */
+#define OLDEST_MS (INT64_C(1) << 40)
+
 void change_log_init(struct change_log *log, uint64_t origin, uint64_t position)
 {
 	*log = (struct change_log){ .origin = origin, .position = position };
@@ -139,19 +142,17 @@ bool change_log_add(struct change_log *log, const struct change *change, const c
 	return is_new;
 }
 
-/* A reader that is far behind is spared the older entries. That also keeps notices from circling between logs that have
- * each forgotten them by the time they come back. Raises `unknown_through` to the last position that it skips. */
+/* A reader that is far behind is spared the older notices of files. That also keeps notices from circling between logs
+ * that have each forgotten them by the time they come back. Those of names say more than "everything" does. */
 static const struct change_entry *first_to_tell(const struct change_log *log, uint64_t cursor,
-						uint64_t *unknown_through)
+						uint64_t *ret_skipped_through)
 {
+	*ret_skipped_through = 0;
 	const struct change_entry *first = NULL;
 	const struct change_entry *entry = TAILQ_LAST(&log->entries, change_list);
 	for (size_t count = 0; entry && entry->position > cursor; count++) {
-		if (count > LIMIT_CHANGES / 2) {
-			if (*unknown_through < entry->position)
-				*unknown_through = entry->position;
-			break;
-		}
+		if (count == LIMIT_CHANGES / 2 + 1)
+			*ret_skipped_through = entry->position;
 		first = entry;
 		entry = TAILQ_PREV(entry, change_list, link);
 	}
@@ -162,8 +163,9 @@ static const struct change_entry *first_to_tell(const struct change_log *log, ui
  */
 int change_log_read(const struct change_log *log, uint64_t *cursor, int64_t now, change_reader *tell, void *context)
 {
-	uint64_t unknown_through = log->horizon;
-	const struct change_entry *entry = first_to_tell(log, *cursor, &unknown_through);
+	uint64_t skipped_through;
+	const struct change_entry *entry = first_to_tell(log, *cursor, &skipped_through);
+	uint64_t unknown_through = log->horizon > skipped_through ? log->horizon : skipped_through;
 	if (*cursor < unknown_through) {
 		struct change everything = { CHANGE_EVERYTHING, log->origin, .serial = unknown_through };
 		int r = tell(context, &everything, NULL);
@@ -171,7 +173,10 @@ int change_log_read(const struct change_log *log, uint64_t *cursor, int64_t now,
 			return r;
 	}
 	for (; entry; entry = TAILQ_NEXT(entry, link)) {
-		struct change change = { entry->kind, entry->origin, entry->serial, later(now - entry->made_by_ms, 0) };
+		if (entry->position <= skipped_through && !change_is_urgent(entry->kind))
+			continue;
+		int64_t age_ms = earlier(later(now - entry->made_by_ms, 0), OLDEST_MS);
+		struct change change = { entry->kind, entry->origin, entry->serial, age_ms };
 		int r = tell(context, &change, entry->kind == CHANGE_EVERYTHING ? NULL : entry->key);
 		if (r < 0)
 			return r;

@@ -12,8 +12,9 @@ static bool visit_node(void *context, struct interval *node)
 {
 	const struct search *search = context;
 	const struct lock_span *span = CONTAINER_OF(node, struct lock_span, in_file);
-	bool is_own_session = span->holding->owner->party == search->party;
-	if (is_own_session && incarnations_differ(span->holding->incarnation, search->incarnation))
+	const struct lock_party *holder = span->holding->owner->party;
+	bool numbers_alike = holder == search->party || (holder->kernel && holder->kernel == search->party->kernel);
+	if (numbers_alike && incarnations_differ(span->holding->incarnation, search->incarnation))
 		return false;
 	return search->visit(search->context, span, false);
 }

@@ -145,6 +145,7 @@ struct introduction {
 	uint64_t marker_inode; /* names the volume's inode numbering; 0 with path keys */
 	uint64_t marker_seen;  /* the marker's inode number now; 0 with path keys, or without FEATURE_MARKERS */
 	bool ignores_case;     /* path keys that differ only in case name one file */
+	uint64_t kernel;       /* see struct lock_party */
 };
 
 struct request {

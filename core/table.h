@@ -15,6 +15,7 @@
 /* A session. */
 struct lock_party {
 	uint64_t id;
+	uint64_t kernel; /* if not 0: sessions with the same one number their files' incarnations alike */
 	size_t span_count;
 	struct lock_owner *owners; /* hash */
 };

@@ -215,6 +215,7 @@ static const struct wire_field request_fields[] = {
 	FIELD("volume", introduction.volume, LABEL),
 	FIELD("marker_inode", introduction.marker_inode, WIRE_ID),
 	FIELD("marker_seen", introduction.marker_seen, WIRE_ID),
+	FIELD("kernel", introduction.kernel, WIRE_ID),
 	FIELD("ignores_case", introduction.ignores_case, WIRE_FLAG),
 	FIELD("calls_roll", calls_roll, WIRE_FLAG),
 	FIELD("roll_call", roll_call, NUMBER),

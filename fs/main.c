@@ -5,6 +5,7 @@
 #include "fs/cli/daemonize.h"
 #include "fs/cli/volume.h"
 #include "support/clock.h"
+#include "support/id.h"
 #include "support/keyring.h"
 #include "support/path.h"
 
@@ -166,6 +167,7 @@ static int identify_service(struct program *program)
 static struct session_config session_config_of(const struct program *program)
 {
 	const struct options *options = &program->arguments.options;
+	bool has_local_inodes = program->places.backing.family == BACKING_LOCAL && !program->found.marker.path_keys;
 	return (struct session_config){
 		.local = options->local,
 		.servers = options->servers,
@@ -177,6 +179,7 @@ static struct session_config session_config_of(const struct program *program)
 			.volume = program->found.marker.volume,
 			.marker_inode = program->found.marker.path_keys ? 0 : program->found.inode,
 			.ignores_case = program->found.marker.path_keys && program->places.backing.ignores_case,
+			.kernel = has_local_inodes ? id_of_boot() : 0,
 		},
 		.timeout_ms = options->timeout_ms,
 		.maxwait_ms = options->maxwait_ms,

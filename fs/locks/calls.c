@@ -5,7 +5,6 @@
 #include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
 #include "fs/locks/loss.h"
-#include "fs/locks/numbering.h"
 #include "fs/locks/publish.h"
 #include "fs/locks/request.h"
 #include "support/clock.h"
@@ -62,17 +61,12 @@ static enum lock_mode mode_of_type(short type)
 	}
 }
 
-static uint64_t owner_of(struct locks *locks, const struct fuse_file_info *info)
-{
-	return numbering_owner(locks->config, handle_of(info)->node, info->lock_owner);
-}
-
 /* The kernel has made the range absolute and its length positive, or 0 for "to the end". */
-static struct lock lock_of_range(struct locks *locks, const struct fuse_file_info *info, const struct flock *range)
+static struct lock lock_of_range(const struct fuse_file_info *info, const struct flock *range)
 {
 	assert(range->l_start >= 0 && range->l_len >= 0);
 	return (struct lock){
-		.owner = owner_of(locks, info),
+		.owner = info->lock_owner,
 		.range = { range->l_start, range->l_len == 0 ? INT64_MAX : range->l_start + (range->l_len - 1) },
 		.class = CLASS_FCNTL,
 		.mode = mode_of_type(range->l_type),
@@ -81,16 +75,14 @@ static struct lock lock_of_range(struct locks *locks, const struct fuse_file_inf
 
 void locks_getlk(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, const struct flock *range)
 {
-	struct lock_call call = { .action = CALL_QUERY, .lock = lock_of_range(locks, info, range) };
+	struct lock_call call = { .action = CALL_QUERY, .lock = lock_of_range(info, range) };
 	start_lock_call(locks, request, handle_of(info), &call);
 }
 
 void locks_setlk(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, const struct flock *range,
 		 bool blocking)
 {
-	struct lock_call call = { .action = CALL_UNLOCK,
-				  .lock = lock_of_range(locks, info, range),
-				  .pid = range->l_pid };
+	struct lock_call call = { .action = CALL_UNLOCK, .lock = lock_of_range(info, range), .pid = range->l_pid };
 	if (call.lock.mode != MODE_NONE) {
 		call.action = CALL_LOCK;
 		call.blocking = blocking;
@@ -127,7 +119,7 @@ void locks_flush(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 		loss_note_flush(locks, handle_locks_of(handle)->holder);
 	struct lock_call call = {
 		.action = CALL_FLUSH,
-		.lock = { .owner = owner_of(locks, info), .range = WHOLE_FILE, .class = CLASS_FCNTL },
+		.lock = { .owner = info->lock_owner, .range = WHOLE_FILE, .class = CLASS_FCNTL },
 	};
 	if (result < 0)
 		result = late_error_take_for_close(locks->cache, handle, process_of_thread(fuse_req_ctx(request)->pid));

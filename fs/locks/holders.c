@@ -137,7 +137,8 @@ static bool shares_key_and_owner(struct node *node, uint64_t owner)
 		return false; /* an earlier handle's release has just taken it */
 	struct locked_node *other;
 	LIST_FOREACH(other, &key->nodes, locks.key_entry)
-		if (node_of_locked(other) != node && is_locked_by(other, owner))
+		if (node_of_locked(other) != node && other->locks.owner_mask == node_locks_of(node)->owner_mask &&
+		    is_locked_by(other, owner))
 			return true;
 	return false;
 }

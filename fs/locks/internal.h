@@ -85,6 +85,7 @@ struct locks {
 	unsigned onehost_logged[ONEHOST_MEMORY]; /* hashes of keys; a ring */
 	size_t onehost_count;
 	int32_t last_incarnation;
+	uint64_t owner_masks; /* made so far */
 
 	struct holder *holders;
 	struct pid_lockers *lockers_by_pid;

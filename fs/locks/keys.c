@@ -28,7 +28,7 @@ static int name_key(const struct filesystem_config *config, const struct node *n
 	dev_t device = backing_root_steady_device(config->root, node->identity.device); /* this undoes the exchange */
 	if (config->keys == KEYS_PATH)
 		*ret_text = file_key_for_path(config, path);
-	else if (numbering == NUMBERING_INODE)
+	else if (numbering == NUMBERING_INODE || numbering == NUMBERING_LOCAL_INODE)
 		*ret_text = key_for_inode(config->volume, 0, node->identity.inode);
 	else if (numbering == NUMBERING_DEVICE_AND_INODE)
 		*ret_text = key_for_inode(config->volume, device, node->identity.inode);
@@ -165,6 +165,8 @@ void file_key_each_mapped(struct locks *locks, const char *text, void (*visit)(v
 /* Nodes that may be one file must keep each other out. If those differ among themselves, 0 conflicts with them all. */
 static int32_t choose_incarnation(struct locks *locks, const struct file_key *key, struct node *node)
 {
+	if (locks->config->session.introduction.kernel)
+		return numbering_incarnation(locks->config, node);
 	if (!numbering_may_share_key(locks->config, node))
 		return 0;
 	const struct locked_node *same = NULL;
@@ -180,6 +182,18 @@ static int32_t choose_incarnation(struct locks *locks, const struct file_key *ke
 		return same->locks.incarnation;
 	locks->last_incarnation = locks->last_incarnation % INT32_MAX + 1;
 	return locks->last_incarnation;
+}
+
+/* One process's locks on two files with one key must not merge. Deadlocks are not found through a mask, so the first
+ * file has none. */
+static uint64_t choose_owner_mask(struct locks *locks, const struct file_key *key, struct node *node)
+{
+	const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+	struct locked_node *other;
+	LIST_FOREACH(other, &key->nodes, locks.key_entry)
+		if (!nodes_surely_differ(locks->tree, node, node_of_locked(other)))
+			return other->locks.owner_mask;
+	return LIST_EMPTY(&key->nodes) ? 0 : ++locks->owner_masks * golden_ratio;
 }
 
 /* Returns -EAGAIN if a rename may be changing the path. */
@@ -203,6 +217,7 @@ static int take_key(struct locks *locks, struct node *node, const char *path)
 		return -ENOMEM;
 	node_locks_of(node)->onehost = matches_any(config->onehost, path, config_has_spellings(config));
 	node_locks_of(node)->incarnation = choose_incarnation(locks, key, node);
+	node_locks_of(node)->owner_mask = choose_owner_mask(locks, key, node);
 	file_key_assign(locks, node, key);
 	file_key_put(locks, key);
 	return 0;

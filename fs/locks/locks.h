@@ -16,9 +16,10 @@ struct locked_node {
 	struct node_locks {
 		atomic_uint handles;
 		atomic_bool has_key;
-		atomic_uint lost_marks;	 /* while not 0, its mapped pages are not written back */
-		atomic_int unreported;	 /* publish_within's result, on its way to the caller */
-		atomic_llong gave_up_ms; /* when a write-back last failed for doubt */
+		atomic_ullong owner_mask; /* for its fcntl owners; set with its first key */
+		atomic_uint lost_marks;	  /* while not 0, its mapped pages are not written back */
+		atomic_int unreported;	  /* publish_within's result, on its way to the caller */
+		atomic_llong gave_up_ms;  /* when a write-back last failed for doubt */
 		atomic_bool publishing_for_doubt;
 		atomic_ullong noted; /* see changes.c */
 

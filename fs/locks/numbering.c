@@ -3,8 +3,7 @@
 #include "support/backing.h"
 #include "support/log.h"
 
-#include <errno.h>
-#include <stdio.h>
+#include <sys/sysmacros.h>
 
 enum numbering numbering_of(const struct filesystem_config *config, const struct node *node)
 {
@@ -13,37 +12,19 @@ enum numbering numbering_of(const struct filesystem_config *config, const struct
 	return config->session.local ? NUMBERING_DEVICE_AND_INODE : node->numbering;
 }
 
-static bool key_leaves_device_out(const struct filesystem_config *config, const struct node *node)
-{
-	bool is_on_other_device = config->keys == KEYS_INODE && node->identity.device != config->marker_device;
-	return is_on_other_device && numbering_of(config, node) == NUMBERING_INODE;
-}
-
 bool numbering_may_share_key(const struct filesystem_config *config, const struct node *node)
 {
-	return config->keys == KEYS_PATH || node->handle_hash != 0 || key_leaves_device_out(config, node);
+	return config->keys == KEYS_PATH || node->handle_hash != 0 || node->identity.device != config->marker_device;
 }
 
-uint64_t numbering_owner(const struct filesystem_config *config, const struct node *node, uint64_t owner)
+int32_t numbering_incarnation(const struct filesystem_config *config, const struct node *node)
 {
-	const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-	uint64_t device = key_leaves_device_out(config, node) ? node->identity.device : 0;
-	return owner ^ node->identity.variant ^ device * golden_ratio;
-}
-
-/* Not whether it exports anything now: that comes and goes, and a key must not change under its holder.
- * Returns 1, 0 or -errno. */
-static int kernel_has_nfs_server(void)
-{
-	FILE *types = fopen("/proc/filesystems", "re");
-	if (!types)
-		return -errno;
-	bool found = false;
-	for (char line[128]; !found && fgets(line, sizeof line, types);)
-		found = strcmp(line, "nodev\tnfsd\n") == 0;
-	bool failed = ferror(types);
-	fclose(types);
-	return failed ? -EIO : found;
+	enum { ON_VOLUMES_DEVICE = 1, MINOR_BITS = 20 };
+	if (node->identity.device == config->marker_device)
+		return ON_VOLUMES_DEVICE;
+	dev_t device = backing_root_steady_device(config->root, node->identity.device); /* this undoes the exchange */
+	uint64_t number = ((uint64_t)major(device) << MINOR_BITS) + minor(device) + ON_VOLUMES_DEVICE + 1;
+	return numbering_of(config, node) == NUMBERING_LOCAL_INODE && number <= INT32_MAX ? (int32_t)number : 0;
 }
 
 /* Returns an enum numbering, or -errno. */
@@ -53,12 +34,9 @@ static int probe(int fd)
 	int r = backing_probe(fd, &backing);
 	if (r < 0)
 		return r;
-	int may_be_shared = backing.family == BACKING_LOCAL ? kernel_has_nfs_server() : true;
-	if (may_be_shared < 0)
-		return may_be_shared;
-	if (!may_be_shared)
-		return NUMBERING_DEVICE_AND_INODE;
-	return backing.inodes_agree ? NUMBERING_INODE : NUMBERING_NONE;
+	if (!backing.inodes_agree)
+		return NUMBERING_NONE;
+	return backing.family == BACKING_LOCAL ? NUMBERING_LOCAL_INODE : NUMBERING_INODE;
 }
 
 void numbering_learn(const struct filesystem_config *config, struct node *node, int fd)

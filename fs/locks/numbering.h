@@ -6,11 +6,13 @@
 
 enum numbering {
 	NUMBERING_UNKNOWN,
-	/* Only this kernel can show the file, so every mount sees one device number for it. */
+	/* With no server, so that no other mount matters. */
 	NUMBERING_DEVICE_AND_INODE,
-	/* Other kernels may show it, under device numbers of their own or, as NFS does for subvolumes, under the
+	/* Other kernels may show the file, under device numbers of their own or, as NFS does for subvolumes, under the
 	 * root's. Files of different devices then share a key if they share a number. */
 	NUMBERING_INODE,
+	/* The same, but every mount on this kernel sees one device number for it. */
+	NUMBERING_LOCAL_INODE,
 	/* Each host makes up its own inode numbers. */
 	NUMBERING_NONE,
 };
@@ -19,8 +21,8 @@ enum numbering numbering_of(const struct filesystem_config *config, const struct
 
 /* Whether another file that is open here may have the node's key. */
 bool numbering_may_share_key(const struct filesystem_config *config, const struct node *node);
-/* The kernel's lock owner, made to differ between files with one inode key: an unlock of one must leave the other. */
-uint64_t numbering_owner(const struct filesystem_config *config, const struct node *node, uint64_t owner);
+/* For a mount that names its kernel: the incarnation that each such mount gives the file. */
+int32_t numbering_incarnation(const struct filesystem_config *config, const struct node *node);
 
 /* Finds it out from any descriptor of the node's file. If that fails, it logs why and it stays unknown. Hold no lock.
  */

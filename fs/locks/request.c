@@ -28,6 +28,7 @@ struct lock_request {
 	/* The submitter's, until the client has taken the call. */
 	struct job publish;
 	struct file_key *key;
+	uint64_t owner; /* as the kernel gave it */
 	int error;
 
 	/* The client's mutex. From lock_request_admit until lock_client_refreshed, they belong to the job in hand. */
@@ -268,6 +269,8 @@ static void submit(struct lock_request *request)
 		finish(request, r);
 		return;
 	}
+	if (request->call.lock.class == CLASS_FCNTL)
+		request->call.lock.owner = request->owner ^ node_locks_of(request->handle->node)->owner_mask;
 	request->references++;
 	submitting.request = request;
 	submitting.owes_refresh = false;
@@ -301,6 +304,7 @@ void lock_request_start(struct locks *locks, fuse_req_t fuse, struct handle *han
 		.handle = handle,
 		.suspicions = locks->cache->suspicions,
 		.publisher = publisher_of(fuse, handle, call),
+		.owner = call->lock.owner,
 		.error = error,
 	};
 	request->call.handle = handle->id;

@@ -3,10 +3,20 @@
 #include "lockclient/session/internal.h"
 
 #include <errno.h>
+#include <string.h>
 
-static int push_change(void *link, const struct change *change, const char *key)
+struct sending {
+	struct session *session;
+	struct link *link;
+};
+
+static int push_change(void *context, const struct change *change, const char *key)
 {
-	return op_push(link, NULL, &(struct op){ .kind = OP_CHANGE, .key = key, .change = *change }) ? 0 : -ENOMEM;
+	const struct sending *sending = context;
+	if (!op_push(sending->link, NULL, &(struct op){ .kind = OP_CHANGE, .key = key, .change = *change }))
+		return -ENOMEM;
+	TAILQ_LAST(&sending->link->ops, op_queue)->queued_ms = sending->session->now;
+	return 0;
 }
 
 bool changes_send(struct session *session, struct link *link)
@@ -16,7 +26,46 @@ bool changes_send(struct session *session, struct link *link)
 	if (!(link->stream.features & FEATURE_CHANGES) || *cursor == changes->log.position)
 		return true;
 	changes->sendings++;
-	return change_log_read(&changes->log, cursor, session->now, push_change, link) == 0;
+	return change_log_read(&changes->log, cursor, session->now, push_change, &(struct sending){ session, link }) ==
+	       0;
+}
+
+/* Queued ops are dropped, so a link that has any starts from the beginning. */
+void changes_prepare_close(struct session *session)
+{
+	FOR_EACH_LINK(link, session) {
+		link->owes_last_changes = link->stream.features & FEATURE_CHANGES;
+		link->last_changes_sent = TAILQ_EMPTY(&link->ops) ? link->stream.changes_sent : 0;
+	}
+}
+
+struct last_request {
+	struct op *ops;
+	size_t count, text;
+};
+
+static int add_to_last_request(void *context, const struct change *change, const char *key)
+{
+	struct last_request *last = context;
+	last->text += key ? strlen(key) + 1 : 0;
+	if (last->count == LIMIT_BATCH - 1 || last->text > LIMIT_BATCH_TEXT)
+		return -E2BIG;
+	last->ops[last->count++] = (struct op){ .kind = OP_CHANGE, .key = key, .change = *change };
+	return 0;
+}
+
+void changes_fill_close(struct session *session, const struct link *link, struct request *request)
+{
+	const struct change_log *log = &session->changes.log;
+	struct last_request last = { .ops = session->batch };
+	uint64_t cursor = link->last_changes_sent;
+	if (link->owes_last_changes && change_log_read(log, &cursor, session->now, add_to_last_request, &last) < 0) {
+		last.ops[0] = (struct op){ .kind = OP_CHANGE,
+					   .change = { CHANGE_EVERYTHING, log->origin, log->position, 0 } };
+		last.count = 1;
+	}
+	request->ops = last.ops;
+	request->op_count = last.count;
 }
 
 static void tell_mount(struct session *session, enum change_kind kind, const char *key, int64_t made_by_ms)

@@ -61,6 +61,7 @@ struct user_account {
 struct queued_op {
 	TAILQ_ENTRY(queued_op) entry;
 	uint64_t number;
+	int64_t queued_ms; /* of a notice */
 	struct key_state *key;
 	struct op op;
 	char text[]; /* its label and, if it has no `key`, its key */
@@ -83,6 +84,8 @@ struct link {
 		bool closes; /* the request in flight ends the session */
 		int64_t not_before_ms;
 	} lanes[LANE_COUNT];
+	bool owes_last_changes; /* the session is closing, and the server has had the log only this far: */
+	uint64_t last_changes_sent;
 	bool in_touch;		  /* its last request was accepted */
 	uint64_t roll_call;	  /* that this mount's join waits for, or 0 */
 	bool recovering;	  /* the server said that it grants nothing yet in some of its slots */
@@ -237,6 +240,10 @@ void marker_on_reply(struct session *session, struct link *link, const struct re
 /* changes.c */
 /* Call before any op that gives something up. Returns false if memory is short. */
 bool changes_send(struct session *session, struct link *link);
+/* Just before the streams are forgotten. */
+void changes_prepare_close(struct session *session);
+/* Starts the request that closes the session with the notices that are left, and leaves room for one op. */
+void changes_fill_close(struct session *session, const struct link *link, struct request *request);
 void changes_send_urgent(struct session *session);
 void changes_on_event(struct session *session, struct link *link, const struct event *event);
 /* `link` may be NULL, if the server that made the grant has gone. */

@@ -66,7 +66,6 @@ static struct introduction own_introduction(const struct session *session)
 
 static void fill_request(struct session *session, struct link *link, enum lane lane, struct request *request)
 {
-	static const struct op close_op = { .kind = OP_CLOSE };
 	request->seen = link->stream.events_seen;
 	request->features = own_features(session);
 	request->round_trip_ms = link->round_trip_ms;
@@ -80,8 +79,9 @@ static void fill_request(struct session *session, struct link *link, enum lane l
 	if (lane == LANE_PARK) {
 		request->park_ms = link->in_touch ? park_time(session, link) : 0;
 	} else if (session->closing) {
-		request->first_op = request->op_count = 1;
-		request->ops = &close_op;
+		changes_fill_close(session, link, request);
+		session->batch[request->op_count++] = (struct op){ .kind = OP_CLOSE };
+		request->first_op = 1;
 	} else {
 		ops_fill_request(session, link, request);
 	}

@@ -62,6 +62,7 @@ void session_close(struct session *session, int64_t now)
 	for (struct lock_call *call; (call = TAILQ_FIRST(&session->calls));)
 		call_finish(session, call, call->action <= CALL_QUERY ? -ENOLCK : 0);
 	restarts_forget_before(session, NEVER);
+	changes_prepare_close(session);
 	forget_locks(session);
 	session_leave(session);
 }

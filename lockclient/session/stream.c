@@ -83,7 +83,10 @@ void ops_fill_request(struct session *session, struct link *link, struct request
 		text += size_of_text(op->key) + size_of_text(op->label.command) + size_of_text(op->label.path);
 		if (request->op_count == LIMIT_BATCH || text > LIMIT_BATCH_TEXT)
 			break;
-		session->batch[request->op_count++] = *op;
+		session->batch[request->op_count] = *op;
+		if (op->kind == OP_CHANGE)
+			session->batch[request->op_count].change.age_ms += session->now - queued->queued_ms;
+		request->op_count++;
 	}
 	request->ops = session->batch;
 	request->first_op = link->stream.batch_first = request->op_count ? link->stream.ops_applied + 1 : 0;

@@ -62,6 +62,7 @@ void admission_introduce(struct authority *authority, struct peer *peer, const s
 		peer->volume = strdup(introduction->volume);
 		peer->marker_inode = introduction->marker_inode;
 		peer->marker_seen = introduction->marker_seen;
+		peer->party.kernel = introduction->kernel;
 		keep_one_numbering(authority, peer);
 	}
 }

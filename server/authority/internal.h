@@ -14,6 +14,7 @@
 
 struct queued_event {
 	STAILQ_ENTRY(queued_event) entry;
+	int64_t posted_ms;
 	struct event event;
 	char key[];
 };

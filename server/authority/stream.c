@@ -27,6 +27,7 @@ void event_post(struct authority *authority, struct peer *peer, struct queued_ev
 	event.key = event.key ? queued->key : NULL;
 	event.after = peer->applied;
 	queued->event = event;
+	queued->posted_ms = authority->now;
 	STAILQ_INSERT_TAIL(&peer->events, queued, entry);
 	peer->events_made++;
 	stream_note_news(authority, peer);
@@ -79,7 +80,10 @@ static void fill_events(struct authority *authority, struct peer *peer, struct r
 			reply->applied = queued->event.after ? queued->event.after - 1 : 0;
 			break;
 		}
-		authority->batch[reply->event_count++] = queued->event;
+		struct event *event = &authority->batch[reply->event_count++];
+		*event = queued->event;
+		if (event->kind == EVENT_CHANGE)
+			event->change.age_ms += authority->now - queued->posted_ms;
 	}
 	if (peer->events_sent < peer->events_seen + reply->event_count)
 		peer->events_sent = peer->events_seen + reply->event_count;
@@ -177,6 +181,15 @@ static bool asks_to_close(const struct request *request)
 	return request->op_count && request->ops[request->op_count - 1].kind == OP_CLOSE;
 }
 
+/* A closing mount has stopped using its locks, so of all that came before only its notices matter. */
+static void close_session(struct authority *authority, struct peer *peer, const struct request *request)
+{
+	for (size_t i = 0; i < request->op_count && !peer->closed; i++)
+		if (request->ops[i].kind == OP_CHANGE)
+			changes_take(authority, peer, &request->ops[i]);
+	peer_close(authority, peer);
+}
+
 static bool may_park(const struct authority *authority, const struct peer *peer, const struct request *request)
 {
 	if (request->serial <= peer->park_serial || peer->ended || !is_valid(authority))
@@ -206,10 +219,9 @@ static void park(struct authority *authority, struct peer *peer, const struct re
 
 static void serve(struct authority *authority, struct peer *peer, const struct request *request, void *connection)
 {
-	/* A closing mount has stopped using its locks, so nothing that came before matters. */
-	if (asks_to_close(request))
-		peer_close(authority, peer);
 	peer->features = request->features & authority->features;
+	if (asks_to_close(request))
+		close_session(authority, peer, request);
 	peer->round_trip_ms = request->round_trip_ms;
 	bool renewed = peer->reported && !peer->ended && is_valid(authority);
 	if (renewed) {

@@ -189,7 +189,7 @@ static void configure(struct host *host)
 		.servers = addresses[host->index],
 		.server_count = server_count,
 		.service = SERVICE_ID,
-		.introduction = { host->machine.name, "/mnt", VOLUME_ID, markers_inode_at_mount(), 0, false },
+		.introduction = { host->machine.name, "/mnt", VOLUME_ID, markers_inode_at_mount(), 0, false, 0 },
 		.timeout_ms = world.weather == WEATHER_STORM ? random_scale(50, 5000) : 20000,
 		.backoff_min_ms = 20,
 		.backoff_max_ms = 200,

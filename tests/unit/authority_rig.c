@@ -67,13 +67,14 @@ void rig_deliver(struct mount *mount)
 
 void rig_introduce(struct mount *ret_mount, uint64_t session, uint64_t marker_inode)
 {
-	*ret_mount = (struct mount){ .request = { .service = RIG_SERVICE,
-						  .server = RIG_SERVER,
-						  .session = session,
-						  .serial = 1,
-						  .epoch = 1,
-						  .join = rig.now,
-						  .introduction = { "host", "/mnt", "v", marker_inode, 0, false } } };
+	*ret_mount =
+		(struct mount){ .request = { .service = RIG_SERVICE,
+					     .server = RIG_SERVER,
+					     .session = session,
+					     .serial = 1,
+					     .epoch = 1,
+					     .join = rig.now,
+					     .introduction = { "host", "/mnt", "v", marker_inode, 0, false, 0 } } };
 	rig_deliver(ret_mount);
 }
 

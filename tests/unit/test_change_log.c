@@ -100,6 +100,17 @@ static void only_a_reader_that_is_far_behind_is_told_everything(void **state)
 	assert_int_equal(told.first.serial + told.count - 1, told.last.serial);
 }
 
+static void a_reader_that_is_far_behind_still_hears_of_names(void **state)
+{
+	change_log_add_own(&notices, CHANGE_TREE, "tree", NOW);
+	for (int i = 0; i < LIMIT_CHANGES - 1; i++) {
+		char key[16];
+		(void)snprintf(key, sizeof key, "%d", i);
+		change_file(key);
+	}
+	assert_memory_equal(read_from(&(uint64_t){ 0 }), "*tree", 5);
+}
+
 static void long_keys_are_bounded_too(void **state)
 {
 	static char key[LIMIT_KEY_BYTES];
@@ -140,6 +151,7 @@ int main(void)
 		TEST(a_reader_is_told_each_file_once_and_again_if_it_changes),
 		TEST(a_notice_that_comes_round_again_stops),
 		TEST(only_a_reader_that_is_far_behind_is_told_everything),
+		TEST(a_reader_that_is_far_behind_still_hears_of_names),
 		TEST(long_keys_are_bounded_too),
 		TEST(no_notice_is_lost_for_lack_of_memory),
 		TEST(a_change_never_looks_older_than_it_is),

@@ -113,6 +113,11 @@ static void a_successor_is_free_only_in_the_holders_session(void **state)
 	assert_false(is_free(&scene, 0, 2, 7));
 	assert_false(is_free(&scene, 0, 2, 0));
 	assert_false(is_free(&scene, 1, 2, 8));
+	scene.parties[0].kernel = scene.parties[1].kernel = 1;
+	assert_true(is_free(&scene, 1, 2, 8));
+	assert_false(is_free(&scene, 1, 2, 7));
+	scene.parties[1].kernel = 2;
+	assert_false(is_free(&scene, 1, 2, 8));
 	held.incarnation = 8;
 	assert_int_equal(lock_table_raise(&scene.table, &scene.file, &scene.parties[0], &held), 0);
 	assert_false(is_free(&scene, 0, 2, 7));

@@ -36,8 +36,11 @@ static const struct op full_op = {
 	.change = { CHANGE_NAME, 12, 13, 14 },
 };
 static const struct request full_request = {
-	1,    2,    3,	{ 4, [15] = 5 }, 6, 7, 8, { "host", "/mnt", "v", 9, 15, true }, 10, 11, 12, 1, &full_op, 13, 14,
-	true, true, 16,
+	1,	  2,  3,  { 4, [15] = 5 },
+	6,	  7,  8,  { "host", "/mnt", "v", 9, 15, true, 17 },
+	10,	  11, 12, 1,
+	&full_op, 13, 14, true,
+	true,	  16,
 };
 static const struct event full_event = {
 	EVENT_CONFLICT,

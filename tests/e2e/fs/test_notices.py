@@ -21,7 +21,7 @@ each_backing = pytest.mark.parametrize("option, sshfs", [
 
 PAGE = mmap.PAGESIZE
 LARGE = 1 << 20
-MORE_THAN_A_LOG = 1100
+MORE_THAN_A_LOG = 2100
 COARSEST_TICK = 2.3
 
 libc = ctypes.CDLL(None)
@@ -116,6 +116,17 @@ def test_a_write_through_a_name_that_is_gone_reaches_the_new_name(world, option,
         assert writer.pwrite(f, b"x", PAGE) == 1
     with on_b:
         assert reader.call(load_byte, g, PAGE) == b"x"
+
+
+def test_a_host_that_unmounts_tells_what_it_changed(world, server):
+    a, b, c = (world.mount(server) for _ in range(3))
+    reader, g = opened(b / "data")
+    on_b, on_c = Turn(b), Turn(c)
+    hand_over(on_b)
+    (a / "data").write_bytes(b"x" * 2 * PAGE)
+    assert a.unmount() == 0
+    hand_over(on_c, on_b)
+    assert reader.call(load_byte, g, PAGE) == b"x"
 
 
 def test_a_size_is_right_after_more_changes_than_a_log_holds(world, pair):
@@ -309,7 +320,7 @@ def test_files_opened_in_a_new_directory_before_its_notice_keep_their_names(worl
 
 
 def read_until(path, stop):
-    """A file's first byte says what all of it must be. Returns the number of reads, and what the bad ones began with."""
+    """A file's first byte says what all of it must be. Returns the number of reads, and the bad ones."""
     reads, bad = 0, []
     while not stop.exists():
         try:

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-from pathlib import Path
 
 import pytest
 
@@ -173,8 +172,11 @@ def test_files_on_other_devices_have_keys_that_hosts_agree_on(world, nest):
     (p, f), _ = locked(a / "one/db"), opened(a / "two/db")
     assert os.stat(world.backing / "one/db").st_ino == os.stat(world.backing / "two/db").st_ino
     assert b.status("one/db")["key"] == a.status("one/db")["key"]
-    may_be_exported = "\tnfsd\n" in Path("/proc/filesystems").read_text()
-    assert (tried(b / "one/db"), tried(b / "two/db")) == ((BUSY, BUSY), (BUSY, BUSY) if may_be_exported else (OK, OK))
+    assert a.status("one/db")["key"] == a.status("two/db")["key"]  # as an NFS client of this host has it
+    assert (tried(b / "one/db"), tried(b / "two/db")) == ((BUSY, BUSY), (OK, OK))
+    g = p.open(a / "two/db")
+    assert (p.lock(g, WRITE, wait=True), tried(b / "two/db")[0], p.close(g)) == (OK, BUSY, OK)
+    assert (tried(b / "one/db"), tried(b / "two/db")) == ((BUSY, BUSY), (OK, OK))
     os.rename(b / "one/db", b / "one/moved")
     assert tried(b / "one/moved") == (BUSY, BUSY)
     assert (p.close(f), soon(lambda: tried(b / "one/moved")[1])) == (OK, OK)
