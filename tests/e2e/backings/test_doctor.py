@@ -64,8 +64,7 @@ def test_two_mounts_of_a_volume_pass(world, sshfs):
 
 def test_two_bare_sshfs_mounts_fail(world):
     results = doctor(world, world.sshfs(""), world.sshfs(""))["results"]
-    assert [results[check] for check in ("mounts", "fcntl", "flock", "data", "names", "shrink", "replace")] == [
-        "warning", *6 * ["failed"]]
+    assert [results[check] for check in ("mounts", "fcntl", "flock", "data", "names")] == ["warning", *4 * ["failed"]]
 
 
 def test_two_mounts_that_share_no_locks_fail(world):

@@ -31,3 +31,8 @@ def test_a_counter_replaced_under_a_lock_is_exact_despite_cached_names(world):
             assert (mount / "count").read_text() == str(turn)
             (mount / "next").write_text(str(turn + 1))
             os.rename(mount / "next", mount / "count")
+
+
+def test_the_doctor_finds_a_replaced_file_that_is_read_with_no_lock(world):
+    share = Share(world, "virtiofs", "-o", "cache=always")
+    assert doctor_finds(world, share.a, share.b)["replace"].startswith("failed")
