@@ -107,6 +107,7 @@ struct policy cifs_policy(const struct backing *backing)
 {
 	struct policy policy = generic_policy();
 	policy.keeps_removed_names = true;
+	policy.hides_holes = true; /* the client gives EIO for a file with several */
 	policy.kept_open_flags = 0;
 	policy.added_open_flags = O_DIRECT;
 	policy.stat = backing->ignores_case ? stat_unless_shadowed : stat_unless_removed;

@@ -69,13 +69,22 @@ int policy_look_up(const struct policy *policy, int directory_fd, const char *na
 	return policy->stat(policy, directory_fd, name, ret_attributes);
 }
 
+static off_t seek_without_holes(off_t offset, int whence, off_t size)
+{
+	if (offset < 0 || offset >= size)
+		return -ENXIO;
+	return whence == SEEK_DATA ? offset : size;
+}
+
 /* A remote backing's client answers from the size that it has cached. */
 off_t policy_seek(const struct policy *policy, int fd, off_t offset, int whence)
 {
-	off_t size;
+	off_t size = 0;
 	int r = policy->is_remote ? policy->size(policy, fd, &size) : 0;
 	if (r < 0)
 		return r;
+	if (policy->hides_holes)
+		return seek_without_holes(offset, whence, size);
 	off_t found = lseek(fd, offset, whence);
 	return found < 0 ? -errno : found;
 }

@@ -40,6 +40,8 @@ struct policy {
 
 	/* Whether the failure to create a name may only mean that another host was creating or removing it. */
 	bool (*may_have_raced)(int error);
+	/* Its SEEK_DATA and SEEK_HOLE cannot be relied on, so a file counts as data throughout. */
+	bool hides_holes;
 	/* It reports a name that exists as EPERM. */
 	bool hides_eexist;
 	/* A removed file keeps its name, with no links, until its last close on any host. */

@@ -93,7 +93,7 @@ def assert_checks_pass(world: World, mounts: tuple[Mount, Mount], limits: Limits
     commands: list[list[object]] = [
         [tools / "lockcheck", *mounts, *([] if LONG else SHORT_LOCKCHECK), *left_out],
         [tools / "freshcheck", *mounts, *([] if LONG else SHORT_FRESHCHECK), *left_out],
-        [tools / "modelcheck", "--seed", 1, "--steps", 20000 if LONG else 200, "--without", ",".join(limits.features),
+        [tools / "modelcheck", "--seed", 1, "--steps", 20000 if LONG else 300, "--without", ",".join(limits.features),
          *mounts],
     ]
     results = [world.run(*command, timeout=SECONDS, cwd=world.root, **popen) for command in commands]

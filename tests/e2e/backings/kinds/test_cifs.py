@@ -56,6 +56,15 @@ def test_an_append_after_a_truncate_leaves_no_hole_even_with_the_default_cache(w
     assert (share.export / "f").read_bytes() == bytes(37) + b"new"
 
 
+def test_data_is_found_in_a_file_with_several_holes(share):
+    a, _ = share.pair()
+    p, f = opened(a / "f")
+    step = 1 << 20
+    assert p.ftruncate(f, 4 * step) == OK  # the client marks a file as sparse when it is extended so
+    assert [p.pwrite(f, b"x", offset) for offset in (0, step, 2 * step)] == [1, 1, 1]
+    assert (p.lseek(f, 0, os.SEEK_DATA), p.lseek(f, 4 * step, os.SEEK_DATA)) == (0, "ENXIO")
+
+
 def test_a_name_that_was_missing_a_moment_ago_is_found(share):
     """The client would remember for a second, so one of the rounds must be quicker than that."""
     _, b = share.pair()

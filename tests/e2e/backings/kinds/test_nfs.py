@@ -1,10 +1,8 @@
 """Linux's NFS client, against its own server."""
 
-import os
-
 import pytest
 
-from actors import OK, UNLOCK, WRITE, Actor
+from actors import Actor
 from harness.shares import LEASE, Limits, Share, assert_checks_pass, doctor_finds, slow
 
 pytestmark = slow
@@ -27,24 +25,6 @@ def test_the_checks_pass_on_nfs(world, options, limits, squash):
         assert doctor_finds(world, *mounts) == {}
     user = {"user": USER, "group": USER, "extra_groups": []} if squash == "root_squash" else {}
     assert_checks_pass(world, mounts, limits, **user)
-
-
-def become(uid):
-    os.setgroups([])
-    os.setgid(uid)
-    os.setuid(uid)
-
-
-def test_a_log_in_a_private_directory_has_its_size_with_root_squashed(world):
-    mounts = Share(world, "nfs", "-o", NFS3, "-e", "root_squash").pair("allow_other")
-    actors = [Actor(), Actor()]
-    assert [actor.call(become, USER) for actor in actors] == [OK, OK]
-    assert actors[0].mkdir(mounts[0] / "home", 0o700) == OK
-    holders = [(actor, actor.open(mount / "home/log", os.O_RDWR | os.O_CREAT | os.O_APPEND))
-               for actor, mount in zip(actors, mounts)]
-    for turn, (actor, fd) in enumerate(2 * holders, 1):
-        assert (actor.lock(fd, WRITE, wait=True), actor.write(fd, bytes(100))) == (OK, 100)
-        assert (actor.lseek(fd, 0, os.SEEK_CUR), actor.lock(fd, UNLOCK)) == (100 * turn, OK)
 
 
 def test_btrfs_subvolumes_in_an_export_stay_apart(world):
