@@ -36,6 +36,7 @@ static bool ends_elsewhere(const struct policy *policy, int fd, const struct sta
 struct policy ninep_policy(void)
 {
 	struct policy policy = generic_policy();
+	policy.hides_holes = true; /* the client knows of none, and takes the end from a stat */
 	policy.added_open_flags = O_DIRECT;
 	policy.size = size_by_reading;
 	policy.was_replaced = ends_elsewhere;

@@ -7,7 +7,7 @@ from harness.shares import Limits, Share, assert_checks_pass, doctor_finds, slow
 
 pytestmark = slow
 
-LIMITS = Limits(checks=["name_hard_link", "name_reused", "habit_plain", "inode_"],
+LIMITS = Limits(checks=["name_hard_link", "name_reused", "habit_plain", "habit_lock_check", "inode_"],
                 features=["links", "link-counts", "identity", "remove-open", "rename-open", "moved-locks", "fallocate"])
 
 
