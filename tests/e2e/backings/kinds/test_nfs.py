@@ -10,7 +10,7 @@ pytestmark = slow
 NFS3 = "vers=3,nolock,lookupcache=none"
 NFS4 = "vers=4.2,lookupcache=none"
 USER = 1000
-CANNOT = ["removed-elsewhere", "clean-listings", "link-counts"]
+CANNOT = ["removed-elsewhere", "lost-names", "clean-listings", "link-counts"]
 
 
 @pytest.mark.parametrize("squash", ["no_root_squash", "root_squash"])
