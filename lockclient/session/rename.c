@@ -184,6 +184,15 @@ bool session_guards(const struct session *session, const char *key, int64_t now)
 	       (session->config->local || now < session->slots[key_slot(key)].lease.doubt_ms);
 }
 
+/* A lock may have landed on another spelling of a delegated key, whose mirror would not show it. */
+static void return_delegations(struct session *session, unsigned slot)
+{
+	struct key_state *key;
+	LIST_FOREACH(key, &session->slots[slot].keys, by_slot)
+		if (key->delegation)
+			delegation_return(session, key);
+}
+
 static void move_all(struct session *session, struct moved_key *moving)
 {
 	/* For the locks that land there, the guard was the grant of the new name. */
@@ -200,6 +209,8 @@ static void move_all(struct session *session, struct moved_key *moving)
 		if (moved->target->dirty)
 			session_mark_lost(session, no_memory);
 	}
+	if (moving && session->config->introduction.ignores_case)
+		return_delegations(session, moving->target->slot);
 }
 
 /* The locks cannot follow, so they are lost. A wait must not go on, for a name that is no longer its file's. */
