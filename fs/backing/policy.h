@@ -46,6 +46,8 @@ struct policy {
 	bool hides_eexist;
 	/* A removed file keeps its name, with no links, until its last close on any host. */
 	bool keeps_removed_names;
+	/* O_CREAT without O_EXCL must not meet a file that another host has just made. */
+	bool creates_only_exclusively;
 };
 
 /* `inode_keys`: the volume's hosts agree on inode numbers. */

@@ -33,6 +33,7 @@ static int flush_by_closing(int fd)
 struct policy virtiofs_policy(const struct backing *backing)
 {
 	struct policy policy = generic_policy();
+	policy.creates_only_exclusively = true; /* or QEMU 7.2's virtiofsd aborts */
 	policy.was_replaced = has_another_number;
 	policy.refresh_names = refresh_nothing;
 	policy.publish = flush_by_closing;

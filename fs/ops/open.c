@@ -188,6 +188,15 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *i
 		end_use(filesystem, handle, false);
 }
 
+/* Another host may remove the name between the two calls, which gives ENOENT. */
+static int create_or_else_open(int directory_fd, const char *name, int flags, mode_t mode)
+{
+	int fd = descriptor_open(NULL, directory_fd, name, flags | O_EXCL, mode);
+	if (fd != -EEXIST || (flags & O_EXCL))
+		return fd;
+	return descriptor_open(NULL, directory_fd, name, flags & ~O_CREAT, 0);
+}
+
 static int create_once(fuse_req_t request, int directory_fd, const char *name, int flags, mode_t mode)
 {
 	int r = change_begin(request, NULL);
@@ -195,7 +204,10 @@ static int create_once(fuse_req_t request, int directory_fd, const char *name, i
 		return r;
 	if (flags & O_EXCL)
 		caller_borrow_for(directory_fd, "", LOAN_ALL);
-	int fd = descriptor_open(NULL, directory_fd, name, flags, caller_creation_mode(request, mode));
+	mode = caller_creation_mode(request, mode);
+	const struct policy *policy = &filesystem_of(request)->policy;
+	int fd = policy->creates_only_exclusively ? create_or_else_open(directory_fd, name, flags, mode)
+						  : descriptor_open(NULL, directory_fd, name, flags, mode);
 	change_end(request);
 	return fd;
 }

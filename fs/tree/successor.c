@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { PROOFS = 2, COMPARED_BYTES = 32 * 1024 };
@@ -49,6 +50,15 @@ void successor_take_turn(struct tree *tree, struct turn *turn, struct node *node
 		take_turn(tree, turn, node, 0, file);
 }
 
+/* 9p and CIFS tell nothing more of a removed file. Its time is the present, so that it never passes for unchanged. */
+static struct attributes attributes_of_removed(off_t size)
+{
+	enum { BLOCK_BYTES = 512 };
+	struct attributes attributes = { .stat = { .st_mode = S_IFREG, .st_blocks = size / BLOCK_BYTES + 1 } };
+	clock_gettime(CLOCK_REALTIME, &attributes.stat.st_ctim);
+	return attributes;
+}
+
 /* The size has just renewed what the backing has cached. */
 static int stat_handle(const struct policy *policy, struct handle *handle, struct attributes *ret_attributes)
 {
@@ -57,7 +67,9 @@ static int stat_handle(const struct policy *policy, struct handle *handle, struc
 	if (r < 0)
 		return r;
 	r = policy_identify(policy, handle->fd, ret_attributes);
-	if (r < 0)
+	if (r == -ENOENT)
+		*ret_attributes = attributes_of_removed(size);
+	else if (r < 0)
 		return r;
 	ret_attributes->stat.st_size = size;
 	handle->seen_size = size;
