@@ -318,10 +318,13 @@ getfattr --only-values -n system.latchfs.status /mnt/shared
   fresh as two hosts are to each other. So are two hard links.
 - Appends with no lock stay whole wherever the backing's do, unless the
   descriptor got O_APPEND from *fcntl*(2) or, before Linux 6.6, is open for
-  reading too.
+  reading too. A write is also cut after 256 pages of the caller's memory, and
+  each segment of a *writev*(2) counts for every page that it touches.
 - A working directory survives another host's rename only with inode keys, in a
   mount that root runs, on a backing that has file handles, and not on a file
   system mounted below it. Otherwise it gives ESTALE until its new name is used.
+  While the old name is cached, a call that the kernel does not start again,
+  such as *fchdir*(2), can give ESTALE once.
 - O_TMPFILE needs Linux 6.1 and inode keys, and the time of birth Linux 6.6.
   The backing must have them too.
 - A host whose backing mount starts below a volume's root cannot see the marker,

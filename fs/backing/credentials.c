@@ -261,21 +261,34 @@ bool caller_may_borrow_for(int fd, const char *name)
 	struct attributes file;
 	int r = attributes_read(fd, name, AT_STATX_FORCE_SYNC, false, &file);
 	if (r < 0)
-		return r == -ENOENT && *name;
+		return false;
 	return rights_namespace_maps(thread.pid, file.stat.st_uid, file.stat.st_gid);
+}
+
+bool caller_may_borrow_if_missing(int fd, const char *name)
+{
+	struct attributes file;
+	return thread.may_borrow && attributes_read(fd, name, AT_STATX_FORCE_SYNC, false, &file) == -ENOENT;
 }
 
 void caller_borrow(enum loan loan)
 {
 	static const uint64_t capabilities_of[] = {
-		[LOAN_SEARCH] = CAPABILITY(CAP_DAC_READ_SEARCH),
-		[LOAN_MODES] = OVER_MODES,
-		[LOAN_OWNER] = CAPABILITY(CAP_FOWNER),
+		[LOAN_SEARCH] = OVER_MODES,	[LOAN_READ_ONLY] = CAPABILITY(CAP_DAC_READ_SEARCH),
+		[LOAN_MODES] = OVER_MODES,	[LOAN_OWNER] = CAPABILITY(CAP_FOWNER),
 		[LOAN_ALL] = OVER_MAPPED_FILES,
 	};
 	assert(thread.may_borrow);
 	thread.borrowed |= capabilities_of[loan] & thread.rights.capabilities;
 	(void)set_effective(thread.borrowed); /* if it fails, the backing refuses the call */
+}
+
+int caller_repay(void)
+{
+	if (thread.borrowed == 0)
+		return 0;
+	thread.borrowed = 0;
+	return set_effective(0);
 }
 
 void caller_borrow_for(int fd, const char *name, enum loan loan)

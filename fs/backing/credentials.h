@@ -29,18 +29,23 @@ void caller_resume(void);
 /* Anyone has every capability in a user namespace of their own, but only over files whose owner and group that
  * namespace maps. So caller_assume gives such a caller none. It borrows them for one call, until caller_resume. */
 enum loan {
-	LOAN_SEARCH, /* to look into a directory */
-	LOAN_MODES,  /* to pass by the permission bits */
-	LOAN_OWNER,  /* to act as the owner */
-	LOAN_ALL,    /* for a call that touches no other file */
+	LOAN_SEARCH,	/* to look into a directory, in a call that changes nothing */
+	LOAN_READ_ONLY, /* the part of that which gives no right to write */
+	LOAN_MODES,	/* to pass by the permission bits */
+	LOAN_OWNER,	/* to act as the owner */
+	LOAN_ALL,	/* for a call that touches no other file */
 };
 
 /* Whether the assumed caller borrows at all, and may for this name or, with "", for the descriptor's own file. A
- * missing name is no obstacle. */
+ * missing name gets no loan, as anybody may create it before the call. */
 bool caller_may_borrow_for(int fd, const char *name);
-/* Only once the former has agreed for each file on which the call would use the loan. */
+/* Whether the assumed caller borrows at all, and the name is missing. */
+bool caller_may_borrow_if_missing(int fd, const char *name);
+/* Only once caller_may_borrow_for has agreed for each file on which the call would use the loan. */
 void caller_borrow(enum loan loan);
-/* Both, for a loan that the call uses on one file. */
+/* Gives all loans back. Returns 0, or -errno if the caller may still have them. */
+int caller_repay(void);
+/* Both the check and the loan, for a loan that the call uses on one file. */
 void caller_borrow_for(int fd, const char *name, enum loan loan);
 
 /* A caller outside the daemon's pid namespace has groups that cannot be read. But the kernel has checked the request

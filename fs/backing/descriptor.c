@@ -76,3 +76,25 @@ int descriptor_open_path(fuse_req_t request, int root, char *path, int flags)
 	caller_resume();
 	return r;
 }
+
+static int find_name_on_loan(fuse_req_t request, int directory_fd, const char *name)
+{
+	int r = caller_assume(request);
+	if (r < 0)
+		return r;
+	caller_borrow_for(directory_fd, "", LOAN_SEARCH);
+	r = open_below(directory_fd, name, O_PATH | O_CLOEXEC, 0);
+	caller_resume();
+	return r;
+}
+
+int descriptor_find_on_loan(fuse_req_t request, int root, char *path)
+{
+	int fd = find_name_on_loan(request, root, strsep(&path, "/"));
+	while (fd >= 0 && path) {
+		int next = find_name_on_loan(request, fd, strsep(&path, "/"));
+		close(fd);
+		fd = next;
+	}
+	return fd;
+}

@@ -10,9 +10,11 @@ struct descriptor_path {
 
 struct descriptor_path descriptor_path(int fd);
 
-/* Both act as the caller of `request`, or as the daemon if that is NULL, and return a descriptor or -errno. */
+/* These act as the caller of `request`, or as the daemon if that is NULL, and return a descriptor or -errno. */
 
 /* Opens a name in a directory, or with "" the descriptor's own file again. */
 int descriptor_open(fuse_req_t request, int fd, const char *name, int flags, mode_t mode);
 /* Opens a path of any length below `root`. It overwrites `path`. */
 int descriptor_open_path(fuse_req_t request, int root, char *path, int flags);
+/* The same for O_PATH, name by name, with what the caller may borrow to search each directory. */
+int descriptor_find_on_loan(fuse_req_t request, int root, char *path);

@@ -19,6 +19,7 @@ void cache_init(struct cache *cache, const struct cache_setup *setup)
 		.pages.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.dirty.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.aliases.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.overwrites.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.late_errors.mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
 	dentries_init(cache);
@@ -58,6 +59,11 @@ void cache_on_discovery(void *context, struct node *node, enum tree_discovery wh
 		pages_note_replaced(cache, node);
 		break;
 	}
+}
+
+int cache_on_moved_name(void *cache, struct node *parent, const char *name)
+{
+	return dentries_expire_name(cache, parent, name);
 }
 
 /* The order keeps a refresh from missing a page that is on its way into the kernel's cache:

@@ -111,6 +111,11 @@ struct cache {
 		LIST_HEAD(, cached_handle) list; /* mutex */
 	} dirty;
 
+	struct cache_overwrites {
+		pthread_mutex_t mutex;
+		LIST_HEAD(, overwrite) list; /* mutex */
+	} overwrites;
+
 	struct cache_late_errors {
 		atomic_size_t count; /* changed under the mutex */
 		pthread_mutex_t mutex;
@@ -127,6 +132,7 @@ struct cached_node {
 	atomic_uint overdue_tasks;    /* of kernel_try_on, that have outlasted their wait and have yet to end */
 	atomic_uint misplaced_writes; /* whose pages have yet to be dropped */
 	_Atomic off_t cached_end;     /* the kernel has no page from here on; see uncached.c */
+	atomic_ullong shown_acl;      /* a hash, or 0 for none; see acl.h */
 
 	struct node_attributes {
 		uint64_t revocations; /* it has an entry while their count stays this; both: the dentries' mutex */
@@ -182,7 +188,7 @@ struct cached_handle {
 		atomic_int error;	/* until close or fsync reports it; changed under the late errors' mutex */
 		atomic_int last_thread; /* that wrote */
 
-		int32_t writers[KNOWN_WRITERS]; /* processes; a ring. This and the rest: the late errors' mutex */
+		int64_t writers[KNOWN_WRITERS]; /* a ring. This and the rest: the late errors' mutex */
 		size_t writer_count;
 		bool listed, closed;
 		LIST_ENTRY(cached_handle) entry;
@@ -208,6 +214,7 @@ void cache_start(struct cache *cache);
 
 /* For struct tree_setup. */
 void cache_on_discovery(void *cache, struct node *node, enum tree_discovery what);
+int cache_on_moved_name(void *cache, struct node *parent, const char *name);
 
 /* Before each read or write of the backing. Returns 0 or -errno. */
 int cache_before_io(struct cache *cache, struct handle *handle);

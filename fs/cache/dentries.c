@@ -11,7 +11,7 @@
 
 #include <assert.h>
 
-enum { MOST_FULL_TERMS = 4096, STUCK_MS = 250, BRIEF_MS = 100 };
+enum { MOST_FULL_TERMS = 4096, STUCK_MS = 250, BRIEF_MS = 100, LONGEST_EXPIRY_MS = 3000 };
 
 /* The kernel starts a time-out only when the asking thread next runs, so an entry is kept for longer than that. Its
  * time-outs stand still in a suspend, so all times here are on CLOCK_MONOTONIC, which does too. */
@@ -423,4 +423,65 @@ int dentries_revoke(struct cache *cache)
 		result = first_error(result, revoke_entry(cache, entry, false));
 	}
 	return result;
+}
+
+/* Needs the mutex. Returns 0 if the kernel cannot have the name cached. */
+static int64_t find_lapse_ms(struct cache *cache, fuse_ino_t directory, const char *name)
+{
+	struct cache_dentries *dentries = &cache->dentries;
+	int64_t now_ms = clock_awake_ms();
+	forget_lapsed(cache, now_ms);
+	if (!LIST_EMPTY(&dentries->in_progress)) /* a refresh has taken names off the lists */
+		return now_ms + cached_ms(cache, TERM_FULL) + margins_ms[TERM_FULL];
+	int64_t lapse_ms = 0;
+	for (int term = 0; term < TERMS; term++) {
+		const struct cached_entry *entry;
+		STAILQ_FOREACH(entry, &dentries->lists[term], link)
+			if (entry->id == directory && strcmp(entry->name, name) == 0)
+				lapse_ms = later(lapse_ms, entry->kept_until_ms);
+	}
+	return lapse_ms;
+}
+
+/* It has an entry of its own, so that a refresh still finds the listed one. Returns NULL if memory is short. */
+static struct revocation *start_expiry(struct cache *cache, fuse_ino_t directory, const char *name, int64_t lapse_ms)
+{
+	size_t size = strlen(name) + 1;
+	struct revocation *revocation = malloc(sizeof *revocation);
+	struct cached_entry *entry = malloc(sizeof *entry + size);
+	if (!revocation || !entry) {
+		free(revocation);
+		free(entry);
+		return NULL;
+	}
+	*entry = (struct cached_entry){ .term = TERM_FULL, .kept_until_ms = lapse_ms, .id = directory };
+	memcpy(entry->name, name, size);
+	*revocation = (struct revocation){ .cache = cache };
+	STAILQ_INIT(&revocation->names);
+	STAILQ_INSERT_TAIL(&revocation->names, entry, link);
+
+	pthread_mutex_lock(&cache->dentries.mutex);
+	LIST_INSERT_HEAD(&cache->dentries.in_progress, revocation, entry);
+	pthread_mutex_unlock(&cache->dentries.mutex);
+	task_start(&revocation->task, cache->setup.pool, revoke_names);
+	return revocation;
+}
+
+int dentries_expire_name(struct cache *cache, struct node *parent, const char *name)
+{
+	assert(*name);
+	fuse_ino_t directory = node_id(cache->setup.tree, parent);
+	pthread_mutex_lock(&cache->dentries.mutex);
+	int64_t lapse_ms = find_lapse_ms(cache, directory, name);
+	pthread_mutex_unlock(&cache->dentries.mutex);
+	if (lapse_ms == 0)
+		return 0;
+	struct revocation *revocation = start_expiry(cache, directory, name, lapse_ms);
+	if (!revocation)
+		return -ENOMEM;
+	int64_t left_ms = later(lapse_ms - clock_awake_ms(), 0) + 1;
+	bool ended = task_await(&revocation->task, earlier(left_ms, LONGEST_EXPIRY_MS));
+	int r = ended ? revocation->result : -ETIMEDOUT;
+	task_detach(&revocation->task);
+	return r == 0 || lapse_ms < clock_awake_ms() ? 1 : r;
 }

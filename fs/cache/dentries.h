@@ -33,3 +33,7 @@ void dentries_end_request(struct cache *cache, struct directory_request *request
 /* Once the generation has risen; one call at a time. It waits at most until the names have timed out by themselves.
  * Returns 0, or -errno with the rest still listed. */
 int dentries_revoke(struct cache *cache);
+
+/* Makes the kernel look one name up again before its next use. The caller's request may have the directory locked, so
+ * the wait has an end. Returns 0 if the name was not cached, 1 if it is not any more, or -errno if it may still be. */
+int dentries_expire_name(struct cache *cache, struct node *parent, const char *name);

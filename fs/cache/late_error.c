@@ -9,6 +9,16 @@ static struct handle_late_error *late_of(struct handle *handle)
 	return &cached_handle_of(handle)->late;
 }
 
+int64_t late_error_writer(int32_t process, uid_t uid)
+{
+	return process > 0 ? process : -1 - (int64_t)uid;
+}
+
+static bool is_whole_user(int64_t writer)
+{
+	return writer < 0;
+}
+
 /* This and the next two need the mutex. */
 static void set_listed(struct cache *cache, struct handle *handle, bool listed)
 {
@@ -25,10 +35,10 @@ static void set_listed(struct cache *cache, struct handle *handle, bool listed)
 	cached->late.listed = listed;
 }
 
-static bool is_writer(const struct handle_late_error *late, int32_t process)
+static bool is_writer(const struct handle_late_error *late, int64_t writer)
 {
 	for (size_t i = 0; i < KNOWN_WRITERS && i < late->writer_count; i++)
-		if (late->writers[i] == process)
+		if (late->writers[i] == writer)
 			return true;
 	return false;
 }
@@ -45,12 +55,12 @@ bool late_error_writer_changed(struct handle *handle, int32_t thread)
 	return atomic_exchange(&late_of(handle)->last_thread, thread) != thread || thread == 0;
 }
 
-void late_error_note_writer(struct cache *cache, struct handle *handle, int32_t process)
+void late_error_note_writer(struct cache *cache, struct handle *handle, int64_t writer)
 {
 	struct handle_late_error *late = late_of(handle);
 	pthread_mutex_lock(&cache->late_errors.mutex);
-	if (!is_writer(late, process))
-		late->writers[late->writer_count++ % KNOWN_WRITERS] = process;
+	if (!is_writer(late, writer))
+		late->writers[late->writer_count++ % KNOWN_WRITERS] = writer;
 	pthread_mutex_unlock(&cache->late_errors.mutex);
 }
 
@@ -91,6 +101,8 @@ int late_error_take_for_fsync(struct cache *cache, struct handle *handle)
 
 int late_error_take_for_close(struct cache *cache, struct handle *handle, int32_t process)
 {
+	if (process == 0)
+		return late_error_peek(handle);
 	struct handle_late_error *late = late_of(handle);
 	pthread_mutex_lock(&cache->late_errors.mutex);
 	bool has_forgotten_writers = late->writer_count > KNOWN_WRITERS;
@@ -99,16 +111,17 @@ int late_error_take_for_close(struct cache *cache, struct handle *handle, int32_
 	return r;
 }
 
-int late_error_take_for_unlock(struct cache *cache, uint64_t handle_id, int32_t process)
+int late_error_take_for_unlock(struct cache *cache, uint64_t handle_id, int64_t writer)
 {
 	int r = 0;
 	pthread_mutex_lock(&cache->late_errors.mutex);
 	for (struct cached_handle *cached = LIST_FIRST(&cache->late_errors.list), *next; cached; cached = next) {
 		next = LIST_NEXT(cached, late.entry);
-		if (cached->handle.id != handle_id && !is_writer(&cached->late, process))
+		if (cached->handle.id != handle_id && !is_writer(&cached->late, writer))
 			continue;
 		r = first_error(r, cached->late.error);
-		set_listed(cache, &cached->handle, false);
+		if (!is_whole_user(writer))
+			set_listed(cache, &cached->handle, false);
 	}
 	pthread_mutex_unlock(&cache->late_errors.mutex);
 	return r;

@@ -5,10 +5,14 @@
 
 #include "fs/cache/cache.h"
 
+/* What tells a writer from others: its process. Every caller outside the daemon's pid namespace is process 0, so there
+ * it is the user. Such a call may be a stranger's, so it hears of an error without using it up. */
+int64_t late_error_writer(int32_t process, uid_t uid);
+
 /* Whether the thread is another than last time. Only then need its process be found, and noted. */
 bool late_error_writer_changed(struct handle *handle, int32_t thread);
 /* Before the write. */
-void late_error_note_writer(struct cache *cache, struct handle *handle, int32_t process);
+void late_error_note_writer(struct cache *cache, struct handle *handle, int64_t writer);
 void late_error_record(struct cache *cache, struct handle *handle, int error);
 /* Before the handle is released. No unlock hears of it from then on. */
 void late_error_close(struct cache *cache, struct handle *handle);
@@ -22,5 +26,5 @@ int late_error_peek(struct handle *handle);
 int late_error_take_for_fsync(struct cache *cache, struct handle *handle);
 /* A child that merely inherited the descriptor closes it too, and gets nothing. */
 int late_error_take_for_close(struct cache *cache, struct handle *handle, int32_t process);
-/* Those of all that the process wrote, and that of the handle with this id, through which it unlocks. */
-int late_error_take_for_unlock(struct cache *cache, uint64_t handle_id, int32_t process);
+/* Those of all that the writer wrote, and that of the handle with this id, through which it unlocks. */
+int late_error_take_for_unlock(struct cache *cache, uint64_t handle_id, int64_t writer);

@@ -2,6 +2,7 @@
 
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/cache/acl.h"
 #include "fs/cache/dentries.h"
 #include "fs/fuse/ending.h"
 #include "fs/fuse/init.h"
@@ -244,6 +245,8 @@ static int start_layers(struct filesystem *filesystem, char error[ERROR_BYTES])
 		.node_bytes = sizeof(struct locked_node),
 		.handle_bytes = sizeof(struct locked_handle),
 		.discovered = cache_on_discovery,
+		.expire_name = cache_on_moved_name,
+		.kernel_knows_acl = acl_is_as_shown,
 		.context = &filesystem->cache,
 	};
 	r = tree_init(&filesystem->tree, &tree);

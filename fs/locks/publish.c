@@ -55,6 +55,7 @@ struct publisher publisher_of(fuse_req_t request, const struct handle *handle, c
 	return (struct publisher){
 		.handle = call->action == CALL_FLUSH ? 0 : handle->id,
 		.thread = fuse_req_ctx(request)->pid,
+		.uid = fuse_req_ctx(request)->uid,
 		.may_have_stored = (handle->flags & O_ACCMODE) == O_RDWR,
 	};
 }
@@ -63,7 +64,8 @@ int publish_take_error(struct locks *locks, const struct publisher *publisher)
 {
 	if (!late_error_any(locks->cache))
 		return 0;
-	int r = late_error_take_for_unlock(locks->cache, publisher->handle, process_of_thread(publisher->thread));
+	int64_t writer = late_error_writer(process_of_thread(publisher->thread), publisher->uid);
+	int r = late_error_take_for_unlock(locks->cache, publisher->handle, writer);
 	return r < 0 ? fit_for_lock_call(r) : 0;
 }
 

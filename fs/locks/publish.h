@@ -7,6 +7,7 @@
 struct publisher {
 	uint64_t handle; /* 0 for a close, which any child that inherited the descriptor makes too */
 	int32_t thread;
+	uid_t uid;
 	bool may_have_stored; /* the handle allows a writable mapping */
 };
 

@@ -4,6 +4,7 @@
 #include "fs/cache/kernel.h"
 #include "fs/cache/late_error.h"
 #include "fs/cache/misplaced.h"
+#include "fs/cache/overwrite.h"
 #include "fs/cache/pages.h"
 #include "fs/cache/uncached.h"
 #include "fs/ops/change.h"
@@ -76,8 +77,9 @@ static void note_writer(fuse_req_t request, struct handle *handle, bool is_write
 	struct filesystem *filesystem = filesystem_of(request);
 	bool may_fail_late = is_write_back || filesystem->policy.publish;
 	int32_t thread = is_write_back ? handle_locks_of(handle)->opener.pid : fuse_req_ctx(request)->pid;
+	uid_t uid = is_write_back ? handle->uid : fuse_req_ctx(request)->uid;
 	if (may_fail_late && late_error_writer_changed(handle, thread))
-		late_error_note_writer(&filesystem->cache, handle, process_of_thread(thread));
+		late_error_note_writer(&filesystem->cache, handle, late_error_writer(process_of_thread(thread), uid));
 }
 
 /* After 0, end_write must follow. */
@@ -168,9 +170,35 @@ static ssize_t write_in_place(fuse_req_t request, const struct write *write)
 	return count;
 }
 
+static struct overwrite as_overwrite(const struct write *write)
+{
+	return (struct overwrite){
+		.node = write->handle->node,
+		.data = write->data,
+		.size = write->size,
+		.offset = write->offset,
+	};
+}
+
+static ssize_t restore_overwrites(fuse_req_t request, const struct write *write)
+{
+	struct overwrite written = as_overwrite(write);
+	char *data;
+	int r = overwrite_repair(&filesystem_of(request)->cache, &written, &data);
+	if (r <= 0)
+		return r < 0 ? r : (ssize_t)write->size;
+	struct write repaired = *write;
+	repaired.data = data;
+	ssize_t count = write_in_place(request, &repaired);
+	free(data);
+	return count;
+}
+
 static void write_back(fuse_req_t request, const struct write *write)
 {
 	ssize_t r = write_in_place(request, write);
+	if (r >= 0)
+		r = restore_overwrites(request, write);
 	if (r < 0) {
 		late_error_record(&filesystem_of(request)->cache, write->handle, (int)r);
 		pages_of(write->handle->node)->error = (int)r;
@@ -219,6 +247,27 @@ static int sync_if_asked(fuse_req_t request, struct handle *handle, int flags)
 	return wanted ? sync_handle(request, handle, wanted == O_DSYNC) : 0;
 }
 
+static ssize_t append_and_drop(fuse_req_t request, const struct write *write, off_t *landed)
+{
+	ssize_t count = append(request, write, landed);
+	off_t first = *landed < write->offset ? *landed : write->offset;
+	if (count > 0)
+		uncached_drop_from(&filesystem_of(request)->cache, write->handle->node, first);
+	return count;
+}
+
+static ssize_t overwrite_and_drop(fuse_req_t request, const struct write *write)
+{
+	struct cache *cache = &filesystem_of(request)->cache;
+	struct overwrite listed = as_overwrite(write);
+	overwrite_begin(cache, &listed);
+	ssize_t count = write_in_place(request, write);
+	if (count > 0)
+		uncached_drop_from(cache, listed.node, write->offset);
+	overwrite_end(cache, &listed);
+	return count;
+}
+
 static void write_uncached(fuse_req_t request, const struct write *write, int flags)
 {
 	struct filesystem *filesystem = filesystem_of(request);
@@ -226,12 +275,11 @@ static void write_uncached(fuse_req_t request, const struct write *write, int fl
 	if (pages_may_be_dirty(node)) /* or a dirty page would be written back over these bytes */
 		uncached_drop_from(&filesystem->cache, node, write->offset);
 	off_t landed = write->offset;
-	ssize_t r = flags & O_APPEND ? append(request, write, &landed) : write_in_place(request, write);
+	ssize_t r = flags & O_APPEND ? append_and_drop(request, write, &landed) : overwrite_and_drop(request, write);
 	if (r <= 0) {
 		reply_count(request, r);
 		return;
 	}
-	uncached_drop_from(&filesystem->cache, node, landed < write->offset ? landed : write->offset);
 	int synced = sync_if_asked(request, write->handle, flags);
 
 	node_ref(&filesystem->tree, node);

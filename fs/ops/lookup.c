@@ -229,7 +229,15 @@ static int look_up_once(fuse_req_t request, const struct walk *walk, int directo
 }
 
 /* Finding a renamed directory again ends in ESTALE. mkdir(2) and its kin start again after that only if it answers
- * their own request, and not the lookup before. So a name that is missing either way is reported so. */
+ * their own request, and not the lookup before. So a name that is missing either way is reported so.
+ *
+ * Nor does a path walk start again if the lookup was to revalidate a name:
+ *
+ *   open     passes the directory's old dentry; fuse_dentry_revalidate sends LOOKUP for the name below
+ *   daemon   moves the directory's node, and answers ESTALE
+ *   open     drops that name alone, looks it up again, and finds it in the renamed directory
+ *
+ * So a known name gives -EREMCHG, and is repeated. The request that follows on its node gets the ESTALE. */
 static int resolve_directory(fuse_req_t request, struct node *parent, const char *name,
 			     struct backing_fd *ret_directory)
 {
@@ -243,6 +251,11 @@ static int resolve_directory(fuse_req_t request, struct node *parent, const char
 		return -ESTALE;
 	if (relocate_lacks_name(tree, parent, name))
 		return -ENOENT;
+	struct node *known = node_child(tree, parent, name);
+	bool may_be_revalidation = known != NULL;
+	node_unref(tree, known);
+	if (may_be_revalidation && relocate_may_mislead(tree, parent))
+		return -EREMCHG;
 	backing_fd_done(ret_directory);
 	return request_resolve(request, parent, ret_directory);
 }
@@ -262,6 +275,18 @@ static int look_up_alias(struct tree *tree, struct node *node, struct fuse_entry
 	return 0;
 }
 
+/* It is cached for no time. */
+static int repeat_known_name(struct tree *tree, struct node *parent, const char *name,
+			     struct fuse_entry_param *ret_entry)
+{
+	struct node *node = node_child(tree, parent, name);
+	if (!node)
+		return -ESTALE;
+	*ret_entry = (struct fuse_entry_param){ .ino = node_id(tree, node) };
+	node_recall(tree, node, &ret_entry->attr);
+	return 0;
+}
+
 static int look_up(fuse_req_t request, struct node *parent, const char *name, struct fuse_entry_param *ret_entry)
 {
 	struct filesystem *filesystem = filesystem_of(request);
@@ -275,6 +300,8 @@ static int look_up(fuse_req_t request, struct node *parent, const char *name, st
 		return r;
 	AUTO_BACKING_FD(directory);
 	r = resolve_directory(request, parent, name, &directory);
+	if (r == -EREMCHG)
+		return repeat_known_name(&filesystem->tree, parent, name, ret_entry);
 	if (r < 0)
 		return r;
 

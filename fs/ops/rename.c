@@ -1,5 +1,6 @@
 /* The request that moves a name. */
 #include "core/fold.h"
+#include "fs/backing/attributes.h"
 #include "fs/backing/credentials.h"
 #include "fs/cache/dentries.h"
 #include "fs/cache/notices.h"
@@ -19,7 +20,8 @@ struct move {
 	struct tree_rename names;
 	int from_fd, to_fd; /* the directories */
 	unsigned flags;
-	bool unlinks; /* it replaces the last name of a file */
+	bool unlinks;	   /* it replaces the last name of a file */
+	bool cannot_guard; /* an added RENAME_NOREPLACE has failed; see borrow_to_move */
 
 	/* These belong to one attempt. */
 	struct fence_caller caller;
@@ -63,18 +65,55 @@ static int begin_move(struct move *move, const struct key_move *keys)
 	return 0;
 }
 
-/* One call uses a loan on both directories, and on a directory that moves, whose ".." it rewrites. */
-static void borrow_to_move(const struct move *move)
+static bool may_be_sticky(int directory_fd)
 {
+	struct attributes directory;
+	int r = attributes_read(directory_fd, "", AT_STATX_FORCE_SYNC, false, &directory);
+	return r < 0 || (directory.stat.st_mode & S_ISVTX);
+}
+
+/* One call uses a loan on both directories, and on a directory that moves, whose ".." it rewrites. A target that is
+ * missing now may be anybody's by the time of the call. Returns the flags that keep the loan from replacing it, or
+ * -errno. */
+static int borrow_to_move(const struct move *move)
+{
+	const char *from = move->names.from.name, *to = move->names.to.name;
 	bool for_directories = caller_may_borrow_for(move->from_fd, "") && caller_may_borrow_for(move->to_fd, "");
 	if (for_directories)
 		caller_borrow(LOAN_SEARCH);
-	if (!caller_may_borrow_for(move->from_fd, move->names.from.name) ||
-	    !caller_may_borrow_for(move->to_fd, move->names.to.name))
-		return;
-	caller_borrow(LOAN_OWNER); /* for a sticky directory */
+	bool for_source = caller_may_borrow_for(move->from_fd, from);
+	bool for_target = caller_may_borrow_for(move->to_fd, to);
+	bool may_create = !for_target && !(move->flags & RENAME_EXCHANGE);
+	bool lacks_target = may_create && caller_may_borrow_if_missing(move->to_fd, to);
+	int r = caller_repay();
+	if (r < 0)
+		return r;
+
+	bool for_names = for_source && (for_target || lacks_target);
 	if (for_directories)
-		caller_borrow(LOAN_MODES);
+		caller_borrow(for_names ? LOAN_MODES : LOAN_READ_ONLY);
+	if (!for_names)
+		return 0;
+	bool needs_guard = lacks_target && may_be_sticky(move->to_fd);
+	if (needs_guard && move->cannot_guard)
+		return 0;
+	caller_borrow(LOAN_OWNER); /* for a sticky directory */
+	return needs_guard ? RENAME_NOREPLACE : 0;
+}
+
+/* Sets `again` if it failed only because of a flag that the caller did not give. */
+static int move_on_backing(struct move *move)
+{
+	const struct rename_end *from = &move->names.from, *to = &move->names.to;
+	int guard = borrow_to_move(move);
+	if (guard < 0)
+		return guard;
+	unsigned flags = move->flags | (unsigned)guard;
+	int r = or_errno(renameat2(move->from_fd, from->name, move->to_fd, to->name, flags));
+	move->again = flags != move->flags && (r == -EEXIST || r == -EINVAL);
+	if (move->again)
+		move->cannot_guard = true;
+	return r;
 }
 
 /* With path keys, once the tree has followed: whatever is now at `end` was at `origin`. */
@@ -106,8 +145,7 @@ static int move_on_backing_and_in_tree(struct move *move, const struct key_move 
 	move->again = r == -EAGAIN;
 	if (r < 0)
 		return r;
-	borrow_to_move(move);
-	r = or_errno(renameat2(move->from_fd, from->name, move->to_fd, to->name, move->flags));
+	r = move_on_backing(move);
 	change_end(move->request);
 	if (r < 0)
 		return r;

@@ -1,6 +1,7 @@
 /* Extended attributes, and so ACLs. */
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/cache/acl.h"
 #include "fs/locks/numbering.h"
 #include "fs/ops/change.h"
 #include "fs/ops/operations.h"
@@ -46,12 +47,28 @@ static ssize_t call_on(const struct backing_fd *file, const struct xattr_call *c
 	return or_errno(call_by_path(descriptor_path(file->fd).text, call));
 }
 
+/* The kernel reads these for its own checks, and would fail the application's call on any error but ENODATA. */
+static bool is_read_by_kernel(const char *name)
+{
+	return strcmp(name, ACCESS_ACL_XATTR) == 0 || strcmp(name, "security.capability") == 0;
+}
+
+/* Finding a renamed directory again is left to a request whose ESTALE makes the kernel walk its path again. */
+static int resolve_to_read(fuse_req_t request, struct node *node, const struct xattr_call *call,
+			   struct backing_fd *ret_file)
+{
+	if (call->action != GET || !is_read_by_kernel(call->name))
+		return request_resolve(request, node, ret_file);
+	int r = resolve_node_in_place(&filesystem_of(request)->tree, request, node, ret_file);
+	return r == -ENOENT ? -ESTALE : r;
+}
+
 static ssize_t read_xattr(fuse_req_t request, fuse_ino_t ino, const struct xattr_call *call)
 {
 	if (call->size > LARGEST_TRANSFER)
 		return -E2BIG;
 	AUTO_BACKING_FD(file);
-	ssize_t r = request_resolve(request, request_node(request, ino), &file);
+	ssize_t r = resolve_to_read(request, request_node(request, ino), call, &file);
 	if (r < 0)
 		return r;
 	r = caller_assume(is_for_kernel(call) ? NULL : request);
@@ -86,12 +103,6 @@ static void reply_value(fuse_req_t request, const struct xattr_call *call, ssize
 		fuse_reply_buf(request, call->value, result);
 }
 
-/* The kernel reads these for its own checks, and would fail the application's call on any other error. */
-static bool is_read_by_kernel(const char *name)
-{
-	return strcmp(name, "system.posix_acl_access") == 0 || strcmp(name, "security.capability") == 0;
-}
-
 /* The status shows the file's key. */
 static void reply_mount_status(fuse_req_t request, struct node *node, size_t size)
 {
@@ -110,7 +121,12 @@ static void on_getxattr(fuse_req_t request, fuse_ino_t ino, const char *name, si
 	}
 	struct xattr_call call = { .action = GET, .name = name, .value = request_scratch(), .size = size };
 	ssize_t r = read_xattr(request, ino, &call);
-	reply_value(request, &call, (r == -EOPNOTSUPP || r == -ESTALE) && is_read_by_kernel(name) ? -ENODATA : r);
+	if ((r == -EOPNOTSUPP || r == -ESTALE) && is_read_by_kernel(name))
+		r = -ENODATA;
+	bool shows_acl = strcmp(name, ACCESS_ACL_XATTR) == 0 && size > 0 && (r >= 0 || r == -ENODATA);
+	if (shows_acl)
+		acl_note_shown(&filesystem_of(request)->cache, request_node(request, ino), call.value, r < 0 ? 0 : r);
+	reply_value(request, &call, r);
 }
 
 static void on_listxattr(fuse_req_t request, fuse_ino_t ino, size_t size)

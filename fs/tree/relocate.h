@@ -14,5 +14,15 @@ void relocate_prepare(struct tree *tree, fuse_req_t request, struct node *node, 
  * now. It changes nothing. */
 bool relocate_lacks_name(struct tree *tree, struct node *directory, const char *name);
 
-/* For a node that its path has not led to. Returns whether it, or the directory that it is in, has a new path now. */
-bool relocate(struct tree *tree, struct node *node);
+/* For the same. Whether it can be found again, and a caller may have come to it by an old name that the kernel had
+ * cached. It expires those names, and leaves the directory where it is. */
+bool relocate_may_mislead(struct tree *tree, struct node *directory);
+
+enum relocation {
+	RELOCATION_FAILED,
+	RELOCATION_DONE,
+	RELOCATION_WAS_CACHED, /* done, but the caller may have come by an old name, and mean what has that name now */
+};
+
+/* For a node that its path has not led to. Gives it, or the directory that it is in, its new path. */
+enum relocation relocate(struct tree *tree, struct node *node);

@@ -33,6 +33,70 @@ static int verify(struct tree *tree, struct node *node, int fd, struct attribute
 	return node_matches(tree, node, ret_attributes ? ret_attributes : &cached) ? 0 : -ESTALE;
 }
 
+/* If the kernel has been checking an old mode or owner of this node, it is told to ask again. */
+static bool kernel_knows_access(struct tree *tree, struct node *node, const struct stat *now)
+{
+	struct stat known;
+	node_recall(tree, node, &known);
+	if (known.st_mode == now->st_mode && known.st_uid == now->st_uid && known.st_gid == now->st_gid)
+		return true;
+	tree->setup.discovered(tree->setup.context, node, DISCOVERED_NEW_ACCESS);
+	return false;
+}
+
+/* The kernel has let the request pass, so a caller who needs the file's group for it is in that group. One who does not
+ * gains nothing by it, unless it would keep a set-group-id bit on a program. */
+static int credit_group(struct tree *tree, fuse_req_t request, struct node *node, int fd, const struct stat *now)
+{
+	if (!kernel_knows_access(tree, node, now))
+		return -ESTALE;
+	mode_t for_group = (now->st_mode & S_IRWXG) >> 3, for_others = now->st_mode & S_IRWXO;
+	bool group_has_more = for_group & ~for_others;
+	bool is_set_group_id = (now->st_mode & S_ISGID) && !S_ISDIR(now->st_mode);
+	if (!group_has_more || is_set_group_id)
+		return 0;
+	bool is_owner = fuse_req_ctx(request)->uid == now->st_uid; /* for whom the kernel reads no ACL */
+	if (!is_owner && !tree->setup.kernel_knows_acl(node, fd)) {
+		tree->setup.discovered(tree->setup.context, node, DISCOVERED_NEW_ACCESS);
+		return -ESTALE;
+	}
+	return caller_credit_group(request, now->st_gid);
+}
+
+int resolve_credit_group(struct tree *tree, fuse_req_t request, struct node *node, int fd)
+{
+	if (!caller_hides_groups(request))
+		return 0;
+	struct attributes now;
+	int r = tree->setup.policy->stat(tree->setup.policy, fd, "", &now);
+	if (r == 0)
+		r = credit_group(tree, request, node, fd, &now.stat);
+	return r == -ENOMEM ? r : 0;
+}
+
+/* With no identity, the daemon cannot find a file for the caller: it could be a successor, below a directory that is
+ * closed to them. So the caller walks the whole path, and is credited with no group on the way. */
+static int open_on_loan(struct tree *tree, fuse_req_t request, struct node *node, int root_fd, int flags)
+{
+	char *path;
+	int r = node_backing_path(tree, node, &path);
+	if (r < 0)
+		return r;
+	int found = descriptor_find_on_loan(request, root_fd, path);
+	free(path);
+	if (found < 0)
+		return found;
+	struct attributes now;
+	r = verify(tree, node, found, &now);
+	if (r == 0 && (flags & O_PATH))
+		return found;
+	if (r == 0 && caller_hides_groups(request))
+		r = credit_group(tree, request, node, found, &now.stat);
+	int fd = r < 0 ? r : descriptor_open(request, found, "", flags, 0);
+	close(found);
+	return fd;
+}
+
 static int open_latest_name(struct tree *tree, fuse_req_t request, struct node *node, int flags,
 			    struct attributes *ret_attributes)
 {
@@ -50,6 +114,8 @@ static int open_latest_name(struct tree *tree, fuse_req_t request, struct node *
 	successor_take_turn(tree, &turn, node, TURN_BY_NAME);
 	int fd = descriptor_open_path(request, root.fd, path, flags);
 	free(path);
+	if (fd == -EACCES && !tree->setup.policy->has_identity && caller_relies_on_loans(request))
+		fd = open_on_loan(tree, request, node, root.fd, flags);
 	bool is_other_type = fd == -ELOOP || fd == -ENOTDIR || fd == -EISDIR || fd == -ENXIO;
 	if (is_other_type)
 		return -ESTALE;
@@ -108,40 +174,6 @@ static int open_by_name(struct tree *tree, fuse_req_t request, struct node *node
 	return fd;
 }
 
-/* If the kernel has been checking an old mode or owner of this node, it is told to ask again. */
-static bool kernel_knows_access(struct tree *tree, struct node *node, const struct stat *now)
-{
-	struct stat known;
-	node_recall(tree, node, &known);
-	if (known.st_mode == now->st_mode && known.st_uid == now->st_uid && known.st_gid == now->st_gid)
-		return true;
-	tree->setup.discovered(tree->setup.context, node, DISCOVERED_NEW_ACCESS);
-	return false;
-}
-
-/* The kernel has let the request pass, so a caller who needs the file's group for it is in that group. One who does not
- * gains nothing by it, unless it would keep a set-group-id bit on a program. */
-static int credit_group(struct tree *tree, fuse_req_t request, struct node *node, const struct stat *now)
-{
-	if (!kernel_knows_access(tree, node, now))
-		return -ESTALE;
-	mode_t for_group = (now->st_mode & S_IRWXG) >> 3, for_others = now->st_mode & S_IRWXO;
-	bool group_has_more = for_group & ~for_others;
-	bool is_set_group_id = (now->st_mode & S_ISGID) && !S_ISDIR(now->st_mode);
-	return group_has_more && !is_set_group_id ? caller_credit_group(request, now->st_gid) : 0;
-}
-
-int resolve_credit_group(struct tree *tree, fuse_req_t request, struct node *node, int fd)
-{
-	if (!caller_hides_groups(request))
-		return 0;
-	struct attributes now;
-	int r = tree->setup.policy->stat(tree->setup.policy, fd, "", &now);
-	if (r == 0)
-		r = credit_group(tree, request, node, &now.stat);
-	return r == -ENOMEM ? r : 0;
-}
-
 static int check_access_is_current(struct tree *tree, struct node *directory)
 {
 	struct attributes now;
@@ -182,7 +214,7 @@ static int open_past_ancestors(struct tree *tree, fuse_req_t request, struct nod
 	int found = open_by_name(tree, NULL, node, PATH_ONLY, attributes);
 	if (found < 0 || (flags & O_PATH))
 		return found;
-	r = caller_hides_groups(request) ? credit_group(tree, request, node, &attributes->stat) : 0;
+	r = caller_hides_groups(request) ? credit_group(tree, request, node, found, &attributes->stat) : 0;
 	int fd = r < 0 ? r : descriptor_open(request, found, "", flags, 0);
 	close(found);
 	return fd;
@@ -203,12 +235,14 @@ int resolve_open(struct tree *tree, fuse_req_t request, struct node *node, int f
 	int fd = open_as_caller(tree, request, node, flags, ret_attributes);
 	if (!is_lost(fd) || !request)
 		return fd;
-	bool had_name = node_has_name(tree, node);
-	if (!relocate(tree, node))
+	enum relocation relocation = relocate(tree, node);
+	if (relocation == RELOCATION_FAILED)
 		return fd;
-	/* The caller may have come by the old name, and mean what has that name now. After ESTALE the kernel walks its
-	 * path again, and comes back to this node only from a working directory or a descriptor. */
-	return had_name ? -ESTALE : open_as_caller(tree, request, node, flags, ret_attributes);
+	if (relocation == RELOCATION_DONE)
+		return open_as_caller(tree, request, node, flags, ret_attributes);
+	/* The kernel must be told ESTALE. It then walks its path again, and comes back to this node only from a working
+	 * directory or a descriptor. A GETATTR of a file passes that on only for a name that leads nowhere. */
+	return S_ISDIR(node->type) ? -ESTALE : -ENOENT;
 }
 
 /* The backing may know an open file's attributes only by its name, or no longer at all. */
@@ -254,7 +288,9 @@ static int find_node(struct tree *tree, fuse_req_t request, struct node *node, o
 	}
 	struct handle *handle = handle_latest(tree, node);
 	if (!prefers_handle(tree, request, handle)) {
-		int fd = open_node(tree, request, node, PATH_ONLY, ret_attributes);
+		/* An open file would stand in, and the kernel would never hear that the node has moved. */
+		opener *open_name = handle ? open_as_caller : open_node;
+		int fd = open_name(tree, request, node, PATH_ONLY, ret_attributes);
 		bool name_is_useless = is_lost(fd) || (fd == -EACCES && !policy->has_identity);
 		if (!handle || !name_is_useless) {
 			handle_unref(tree, handle);

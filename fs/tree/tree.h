@@ -26,6 +26,10 @@ struct tree_setup {
 	size_t node_bytes, handle_bytes;
 	/* Runs with no lock held, and must not block. */
 	void (*discovered)(void *context, struct node *node, enum tree_discovery what);
+	/* For relocate.h. As dentries_expire_name. */
+	int (*expire_name)(void *context, struct node *parent, const char *name);
+	/* For a mount that impersonates. As acl_is_as_shown. */
+	bool (*kernel_knows_acl)(struct node *node, int fd);
 	void *context;
 };
 

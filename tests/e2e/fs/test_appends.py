@@ -84,3 +84,18 @@ def test_an_append_that_asks_for_a_sync_gets_one(world, server):
         with pytest.raises(OSError, match="quota"):
             os.pwritev(file.fileno(), [b"x"], 0, os.RWF_DSYNC)
         failure.lift()
+
+
+def test_a_store_beside_an_uncached_write_does_not_undo_it(world, server):
+    backing = world.faultfs()
+    a = world.mount(server, "keys=inode", backing=backing)
+    (world.backing / "f").write_bytes(b"0123")
+    (writer, f), (mapper, g) = opened(a / "f", APPEND), opened(a / "f")
+    assert (writer.call(fcntl.fcntl, f, fcntl.F_SETFL, 0), mapper.map(g, 4)) == (0, OK)
+    hang = backing.hang("write", "f")
+    writer.begin("pwrite", f, b"W", 2)
+    hang.wait()
+    assert mapper.store(b"M") == OK
+    hang.lift()
+    assert (writer.result(), mapper.load(4), mapper.fsync(g)) == (1, b"M1W3", OK)
+    assert (world.backing / "f").read_bytes() == b"M1W3"

@@ -3,16 +3,19 @@
 Each case runs on the backing too, whose answers are the right ones.
 """
 
+import contextlib
 import ctypes
+import errno
 import os
 import signal
+import struct
 import time
 from pathlib import Path
 
 import pytest
 
-from actors import OK, Actor
-from harness import need, need_root
+from actors import EXCLUSIVE, OK, RELEASE, Actor
+from harness import SSHFS_OPTIONS, need, need_root
 
 ALICE, BOB, STAFF, CONTAINER = 60001, 60002, 60100, 200000
 CLONE_NEWUSER = 0x10000000
@@ -50,22 +53,30 @@ def container_root(first=CONTAINER, count=65536):
     return actor
 
 
-def mount_for_all(world, *options, **start):
+def mount_for_all(world, *options, server=None, **start):
     need_root()
-    return world.mount(None, "local", "allow_other", *options, **start)
+    return world.mount(server, *([] if server else ["local"]), "allow_other", *options, **start)
+
+
+@contextlib.contextmanager
+def contained_mount(world, *options, **where):
+    """A mount whose daemon has a pid namespace of its own."""
+    need("unshare")
+    mount = mount_for_all(world, LONG_CACHED, *options, start=False, **where)
+    mount.argv = ["unshare", "--pid", "--fork", "--kill-child", *mount.argv]
+    mount.start()
+    try:
+        yield mount
+    finally:
+        daemon = int(Path(f"/proc/{mount.pid}/task/{mount.pid}/children").read_text())
+        os.kill(daemon, signal.SIGTERM)  # unshare passes no signal on
+        mount.wait()
 
 
 @pytest.fixture
 def contained(world):
-    """A mount whose daemon has a pid namespace of its own."""
-    need("unshare")
-    mount = mount_for_all(world, LONG_CACHED, start=False)
-    mount.argv = ["unshare", "--pid", "--fork", "--kill-child", *mount.argv]
-    mount.start()
-    yield mount
-    daemon = int(Path(f"/proc/{mount.pid}/task/{mount.pid}/children").read_text())
-    os.kill(daemon, signal.SIGTERM)  # unshare passes no signal on
-    mount.wait()
+    with contained_mount(world) as mount:
+        yield mount
 
 
 @pytest.fixture(params=["backing", "mount"])
@@ -185,3 +196,94 @@ def test_parallel_opens_survive_replacements_when_the_daemon_cannot_see_the_call
         time.sleep(0.0005)
     (world.root / "stop").touch()
     assert [reader.result() for reader in readers] == [OK] * 4
+
+
+def keep_only_dac_override():
+    version_3, dac_override = 0x20080522, 1 << 1
+    header = ctypes.create_string_buffer(struct.pack("Ii", version_3, 0))
+    assert ctypes.CDLL(None).capset(header, struct.pack("6I", dac_override, dac_override, 0, 0, 0, 0)) == 0
+
+
+def test_dac_override_alone_lets_root_of_a_user_namespace_into_its_directories(world, top):
+    make(world.backing / "db", 0o700, CONTAINER + 999)
+    make(world.backing / "db/f", 0o600, CONTAINER + 999, text="rows")
+    make(world.backing / "db/foreign", 0o755, ALICE)
+    root, db = container_root(), top / "db"
+    assert root.call(keep_only_dac_override) == OK
+    assert [root.call(Path.read_text, db / "f"), root.mkdir(db / "d"), root.rename(db / "f", db / "d/f"),
+            root.rename(db / "foreign", db / "d/foreign")] == ["rows", OK, OK, "EACCES"]
+
+
+def acl_that_names(*users):
+    owner, named_user, group, mask, others = 1, 2, 4, 16, 32
+    entries = [(owner, 6, -1), *((named_user, 6, uid) for uid in users), (group, 6, -1), (mask, 6, -1), (others, 0, -1)]
+    return struct.pack("I", 2) + b"".join(struct.pack("HHi", *entry) for entry in entries)
+
+
+def test_a_removed_acl_entry_earns_no_group(world, contained):
+    make(world.backing / "f", 0o660, gid=STAFF, text="secret")
+    os.setxattr(world.backing / "f", "system.posix_acl_access", acl_that_names(BOB))
+    alice, bob = user(ALICE, STAFF), user(BOB)
+    assert bob.call(Path.read_text, contained / "f") == "secret"
+    os.setxattr(world.backing / "f", "system.posix_acl_access", acl_that_names())
+    assert [caller.call(Path.read_text, contained / "f") for caller in (bob, alice)] == ["EACCES", "secret"]
+
+
+def test_loans_and_groups_count_on_a_backing_without_identity(world):
+    need_root()
+    make(world.backing / "db", 0o700, CONTAINER + 999)
+    make(world.backing / "db/f", 0o600, CONTAINER + 999, text="rows")
+    make(world.backing / "plan", 0o660, gid=STAFF, text="plan")
+    sshfs = world.sshfs(f"{SSHFS_OPTIONS},allow_other,default_permissions")
+    mount, root = mount_for_all(world, LONG_CACHED, backing=sshfs), container_root()
+    assert root.call(Path.read_text, mount / "db/f") == "rows"
+    os.chown(world.backing / "db/f", ALICE, ALICE)
+    assert root.call(Path.read_text, mount / "db/f") == "EACCES"
+    with contained_mount(world, backing=sshfs) as hidden:
+        callers = user(ALICE, STAFF), user(BOB)
+        assert [caller.call(Path.read_text, hidden / "plan") for caller in callers] == ["plan", "EACCES"]
+
+
+def move_and_remove(directory, stop):
+    while not stop.exists():
+        (directory / "mine").touch()
+        with contextlib.suppress(OSError):
+            os.rename(directory / "mine", directory / "name")
+        with contextlib.suppress(OSError):
+            os.unlink(directory / "name")
+
+
+def test_a_loan_does_not_replace_a_name_that_another_host_has_just_made(world):
+    need_root()
+    make(world.backing / "sticky", 0o1777)
+    make(world.backing / "hers", 0o600, ALICE, text="")
+    root, name = container_root(), world.backing / "sticky/name"
+    root.begin(move_and_remove, mount_for_all(world, LONG_CACHED) / "sticky", world.root / "stop")
+    links = []
+    for _ in range(1500):
+        time.sleep(0.0001)
+        with contextlib.suppress(FileExistsError):
+            os.link(world.backing / "hers", name)
+            time.sleep(0.0003)
+            links.append(os.stat(world.backing / "hers").st_nlink)
+            name.unlink(missing_ok=True)
+    (world.root / "stop").touch()
+    assert (root.result(), set(links)) == (OK, {2})
+
+
+def test_nobody_takes_a_late_error_from_a_writer_that_the_daemon_cannot_see(world):
+    need_root()
+    backing = world.faultfs()
+    for name in ("data", "lock", "other"):
+        make(world.backing / name, 0o666, text="")
+    with contained_mount(world, "keys=inode", backing=backing, server=world.server()) as mount:
+        writer, same_user, other_user = Actor(), Actor(), Actor()
+        data, lock = writer.open(mount / "data"), writer.open(mount / "lock")
+        ours, theirs = same_user.open(mount / "other"), other_user.open(mount / "other")
+        assert other_user.call(become, BOB) == OK
+        backing.fail("fsync", "data", errno.EDQUOT)
+        assert (writer.flock(lock, EXCLUSIVE), writer.write(data, b"x")) == (OK, 1)
+        assert (other_user.flock(theirs, EXCLUSIVE), other_user.flock(theirs, RELEASE)) == (OK, OK)
+        assert (same_user.flock(ours, EXCLUSIVE), same_user.flock(ours, RELEASE)) == (OK, "EDQUOT")
+        assert (writer.flock(lock, RELEASE), writer.fsync(data)) == ("EDQUOT", "EDQUOT")
+        assert (writer.flock(lock, EXCLUSIVE), writer.flock(lock, RELEASE)) == (OK, OK)
