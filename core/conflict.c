@@ -53,6 +53,7 @@ bool conflict_each(const struct lock_file *file, const struct lock_party *party,
 struct finding {
 	holding_test *stands;
 	void *context;
+	struct range wanted;
 	const struct lock_span *span;
 	bool onehost;
 };
@@ -62,7 +63,8 @@ static bool is_lasting(void *context, const struct lock_span *span, bool onehost
 	struct finding *finding = context;
 	finding->span = span;
 	finding->onehost = onehost;
-	return !finding->stands || finding->stands(finding->context, span->holding);
+	struct range in_the_way = onehost ? WHOLE_FILE : range_overlap(span->in_file.range, finding->wanted);
+	return !finding->stands || finding->stands(finding->context, span->holding, in_the_way);
 }
 
 /* Write locks are searched first, but Linux names the lowest of an owner's locks, and programs walk a file by that. */
@@ -70,7 +72,7 @@ static void prefer_lower_reader(const struct lock_file *file, const struct lock_
 				struct finding *finding)
 {
 	struct range below = { lock->range.first, finding->span->in_file.range.first - 1 };
-	struct finding lower = { .stands = finding->stands, .context = finding->context };
+	struct finding lower = { .stands = finding->stands, .context = finding->context, .wanted = lock->range };
 	struct search search = { party, lock_owner_find(party, lock->class, lock->owner), lock->incarnation, is_lasting,
 				 &lower };
 	if (below.first <= below.last && each_of_other_owners(file->spans[lock->class][0], below, &search))
@@ -80,7 +82,7 @@ static void prefer_lower_reader(const struct lock_file *file, const struct lock_
 enum conflict_kind conflict_find(const struct lock_file *file, const struct lock_party *party, const struct lock *lock,
 				 holding_test *stands, void *context, struct conflict *ret_conflict)
 {
-	struct finding finding = { .stands = stands, .context = context };
+	struct finding finding = { .stands = stands, .context = context, .wanted = lock->range };
 	bool lasting = conflict_each(file, party, lock, is_lasting, &finding);
 	if (!finding.span)
 		return CONFLICT_NONE;

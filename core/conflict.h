@@ -18,8 +18,8 @@ struct conflict {
 bool conflict_each(const struct lock_file *file, const struct lock_party *party, const struct lock *lock,
 		   bool (*visit)(void *context, const struct lock_span *span, bool onehost), void *context);
 
-/* Whether the holding is a reason to refuse a lock, as it is not about to go. */
-typedef bool holding_test(void *context, const struct lock_holding *holding);
+/* Whether the holding's locks in the range are a reason to refuse another, as they are not all about to go. */
+typedef bool holding_test(void *context, const struct lock_holding *holding, struct range range);
 
 /* Prefers a lock that `stands`. With NULL, all do. */
 enum conflict_kind conflict_find(const struct lock_file *file, const struct lock_party *party, const struct lock *lock,

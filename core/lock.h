@@ -16,6 +16,12 @@ static inline bool range_overlaps(struct range a, struct range b)
 	return a.first <= b.last && b.first <= a.last;
 }
 
+/* They overlap. */
+static inline struct range range_overlap(struct range a, struct range b)
+{
+	return (struct range){ a.first > b.first ? a.first : b.first, a.last < b.last ? a.last : b.last };
+}
+
 static inline bool range_contains(struct range outer, struct range inner)
 {
 	return outer.first <= inner.first && inner.last <= outer.last;

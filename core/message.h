@@ -79,7 +79,7 @@ enum op_kind {
 	OP_CLAIMED,   /* slots, epoch: they are complete */
 	OP_WAITS,     /* asks for the wait-for graph */
 	OP_CLOSE,     /* ends the session */
-	OP_GOING,     /* key, lock (owner, class), question: these locks go as soon as their data is published */
+	OP_GOING,     /* key, lock (owner, class, range), question: these go once their data is published */
 	OP_ANSWER,    /* key, question: the session's other locks there stand */
 	OP_MARKER,    /* question, marker: from a look that began after the event came */
 	OP_CHANGE,    /* key, change */

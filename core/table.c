@@ -150,6 +150,7 @@ static bool free_if_empty(struct lock_holding *holding)
 	LIST_REMOVE(holding, by_file);
 	LIST_REMOVE(holding, by_owner);
 	lock_owner_put(holding->owner);
+	free(holding->going_parts);
 	free(holding->label);
 	free(holding);
 	return true;

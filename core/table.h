@@ -51,7 +51,9 @@ struct lock_holding {
 	int32_t pid;
 	int64_t since_ms, closing_until_ms;
 	uint64_t going; /* not 0 once a RELEASE is under way: in a mirror its handle, on a server the question */
-	char *label;	/* freed with the holding */
+	struct going_parts
+		*going_parts; /* on a server, if only these are going; freed with the holding, like the next */
+	char *label;
 };
 
 struct lock_span {

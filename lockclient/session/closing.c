@@ -80,10 +80,21 @@ struct standing_search {
 	int64_t decided_ms;
 };
 
-static bool stands(void *context, const struct lock_holding *holding)
+static bool is_going(const struct lock_holding *holding, struct range range)
+{
+	if (!holding->going || holding->only_tag)
+		return holding->going != 0;
+	for (const struct lock_span *span = lock_holding_span(holding, range, MODE_READ);
+	     span && range_overlaps(span->in_holding.range, range); span = lock_span_next(span))
+		if (span->tag != holding->going)
+			return false;
+	return true;
+}
+
+static bool stands(void *context, const struct lock_holding *holding, struct range range)
 {
 	struct standing_search *search = context;
-	if (holding->going)
+	if (is_going(holding, range))
 		return false;
 	int64_t until_ms = earlier(holding->closing_until_ms, search->grace_end_ms);
 	if (search->now >= until_ms)
@@ -102,19 +113,32 @@ enum conflict_kind closing_find_conflict(const struct session *session, const st
 	return kind;
 }
 
+/* An owner may have locks through other handles too, which stand. */
+static bool tell_going(struct link *link, struct key_state *key, const struct lock_holding *holding, uint64_t question)
+{
+	struct op op = {
+		.kind = OP_GOING, .key = key->name, .lock = holding_whole_lock(holding), .question = question
+	};
+	if (is_going(holding, WHOLE_FILE))
+		return op_push(link, key, &op) != 0;
+	for (const struct lock_span *span = lock_holding_first(holding); span; span = lock_span_next(span)) {
+		op.lock.range = span->in_holding.range;
+		if (span->tag == holding->going && !op_push(link, key, &op))
+			return false;
+	}
+	return true;
+}
+
 /* If memory is short there is no answer, which the server takes to mean that the locks stand. */
 static void answer(struct session *session, struct link *link, const char *name, uint64_t question)
 {
 	struct key_state *key = mirror_get(session, name);
 	if (!key)
 		return;
-	struct op op = { .kind = OP_GOING, .key = key->name, .question = question };
 	const struct lock_holding *holding;
-	LIST_FOREACH(holding, &key->file.holdings, by_file) {
-		op.lock = holding_whole_lock(holding);
-		if (holding->going && !op_push(link, key, &op))
+	LIST_FOREACH(holding, &key->file.holdings, by_file)
+		if (holding->going && !tell_going(link, key, holding, question))
 			return;
-	}
 	op_push(link, key, &(struct op){ .kind = OP_ANSWER, .key = key->name, .question = question });
 }
 
@@ -124,7 +148,7 @@ static int64_t releases_due(const struct key_state *key)
 	int64_t due_ms = 0;
 	const struct lock_holding *holding;
 	LIST_FOREACH(holding, &key->file.holdings, by_file)
-		if (!holding->going)
+		if (!is_going(holding, WHOLE_FILE))
 			due_ms = later(due_ms, holding->closing_until_ms);
 	return due_ms;
 }

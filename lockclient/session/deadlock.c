@@ -30,7 +30,9 @@ static void probe_later(struct session *session)
 	wait_graph_clear(&probe->graph);
 	probe->round = 0;
 	probe->interval_ms = earlier(later(2 * probe->interval_ms, DEADLOCK_PROBE_MS), DEADLOCK_PROBE_MAX_MS);
-	probe->due_ms = session->now + probe->interval_ms;
+	/* As in probe_soon. */
+	uint32_t jitter_ms = session->hooks.random_below(session->hooks.context, (uint32_t)probe->interval_ms / 2);
+	probe->due_ms = session->now + probe->interval_ms - jitter_ms;
 }
 
 static bool is_suspect(const struct lock_call *call)
@@ -89,6 +91,10 @@ static void end_round(struct session *session)
 
 void probe_on_edge(struct session *session, const struct link *link, const struct event *event)
 {
+	/* A server that has yet to learn of the loss still shows the last session's waits, which have moved to this
+	 * one. */
+	if (event->edge.session == session->former_id)
+		return;
 	if (link->stream.waits_op && event->after == link->stream.waits_op)
 		wait_graph_add(&session->probe.graph, &event->edge);
 }
@@ -127,7 +133,9 @@ void probe_tick(struct session *session)
 			expose(session, call);
 		}
 	}
-	if (!any) {
+	restarts_forget_before(session, session->now - RESTART_WINDOW_MS);
+	bool may_be_between_calls = session->interrupted_waits != NULL;
+	if (!any && !may_be_between_calls) {
 		probe_reset(session);
 	} else if (!any_overdue) {
 		probe_later(session);

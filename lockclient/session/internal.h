@@ -125,6 +125,7 @@ struct session {
 	int64_t now; /* of the call in progress */
 
 	struct lock_party party;
+	uint64_t former_id; /* of the session that was lost last, or 0 */
 	uint8_t proof[PROOF_BYTES];
 	uint64_t service, epoch, serial;
 	int64_t lease_ms;		 /* the last one heard of */

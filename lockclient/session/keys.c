@@ -145,12 +145,12 @@ static bool assert_holding(struct session *session, struct link *link, struct ke
 		.key = key->name,
 		.waited_ms = later(0, session->now - holding->since_ms),
 		.closing = holding->closing_until_ms > session->now,
-		.going = holding->going != 0,
 	};
 	if (!class_is_guard(holding->owner->name.class))
 		op.label = mirror_label(session, span->tag, holding->pid, &buffer);
 	for (; span; span = lock_span_next(span)) {
 		op.lock = lock_of_span(span);
+		op.going = holding->going && span->tag == holding->going;
 		op.first = link->stream.ops_made + 1 == key->asserted_at;
 		if (!op_push(link, key, &op))
 			return false;

@@ -170,6 +170,8 @@ static void land(struct session *session, struct moved_key *moved)
 		delegation_accept(session, key, MODE_WRITE);
 	/* Whatever the server says of this name's freshness was about another file. */
 	key->refresh = ++session->refresh_counter;
+	for (struct lock_wait *wait = key->queue.waits; wait; wait = wait->next)
+		call_of(wait)->refresh = key->refresh;
 }
 
 static bool is_guarded(const struct session *session, const char *name)

@@ -344,7 +344,9 @@ enum lock_mode delegation_give(struct authority *authority, struct key *key, str
 /* questions.c */
 /* Whether the holding is known to stand, for a try that it is in the way of. If it is too soon to say, the holder is
  * asked. `inquiry` is a struct inquiry. */
-bool question_stands(void *inquiry, const struct lock_holding *holding);
+bool question_stands(void *inquiry, const struct lock_holding *holding, struct range range);
+/* The holding's locks in the range are going, as of that question. */
+void question_mark_going(struct lock_holding *holding, uint64_t question, struct range range);
 /* Asks the sessions whose delegation of the key has been recalled, so that their answers come with their locks. */
 void questions_ask_recalled(struct inquiry *inquiry, struct key *key);
 /* Whether it has asked as much as one look may. */

@@ -92,8 +92,9 @@ static enum verdict weigh_use(struct inquiry *inquiry, struct key *key)
 		else if (class_is_guard(owner->name.class))
 			worst = weigh_meeting(waiter, owner, key_is_within(key->name, waiter->key->name));
 		else
-			worst = !inquiry_is_full(inquiry) && question_stands(inquiry, holding) ? VERDICT_TAKEN
-											       : VERDICT_UNKNOWN;
+			worst = !inquiry_is_full(inquiry) && question_stands(inquiry, holding, WHOLE_FILE)
+					? VERDICT_TAKEN
+					: VERDICT_UNKNOWN;
 		if (worst == VERDICT_TAKEN)
 			break;
 	}
@@ -121,12 +122,12 @@ struct try_search {
 	bool found_standing;
 };
 
-static bool ends_search(void *context, const struct lock_holding *holding)
+static bool ends_search(void *context, const struct lock_holding *holding, struct range range)
 {
 	struct try_search *search = context;
 	if (inquiry_is_full(search->inquiry))
 		return !search->found_standing;
-	bool stands = question_stands(search->inquiry, holding);
+	bool stands = question_stands(search->inquiry, holding, range);
 	search->found_standing |= stands;
 	return stands;
 }

@@ -93,7 +93,7 @@ static int restore_lock(struct authority *authority, struct key *key, struct pee
 	if (op->closing)
 		holding->closing_until_ms = authority->now + CLOSE_GRACE_MS;
 	if (op->going)
-		holding->going = authority->arrivals;
+		question_mark_going(holding, authority->arrivals, op->lock.range);
 	return 0;
 }
 

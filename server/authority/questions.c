@@ -15,6 +15,12 @@ enum {
 	MOST_OPEN_QUESTIONS = 16, /* for one try at a time: a single lock that stands is enough to refuse it */
 	QUESTION_MEMORY_MS = 1000,
 	ROUNDING_MS = 2,
+	MOST_GOING_PARTS = 8,
+};
+
+struct going_parts {
+	size_t count;
+	struct range ranges[MOST_GOING_PARTS];
 };
 
 /* What one session has been asked about one key. Questions are numbered by the last arrival that they speak for. */
@@ -174,7 +180,46 @@ void questions_ask_recalled(struct inquiry *inquiry, struct key *key)
 			ask(inquiry, key, reservation->peer);
 }
 
-bool question_stands(void *context, const struct lock_holding *holding)
+static bool is_in_a_part(const struct going_parts *parts, struct range range)
+{
+	for (size_t i = 0; i < parts->count; i++)
+		if (range_contains(parts->ranges[i], range))
+			return true;
+	return false;
+}
+
+static bool has_lasting_part(const struct lock_holding *holding, struct range range)
+{
+	if (!holding->going_parts)
+		return false;
+	for (const struct lock_span *span = lock_holding_span(holding, range, MODE_READ);
+	     span && range_overlaps(span->in_holding.range, range); span = lock_span_next(span))
+		if (!is_in_a_part(holding->going_parts, range_overlap(span->in_holding.range, range)))
+			return true;
+	return false;
+}
+
+/* With no room to list a part, the whole holding counts as going, and a try waits longer than it need. */
+void question_mark_going(struct lock_holding *holding, uint64_t question, struct range range)
+{
+	if (question < holding->going)
+		return;
+	if (question > holding->going) {
+		free(holding->going_parts);
+		holding->going_parts =
+			range_contains(range, WHOLE_FILE) ? NULL : calloc(1, sizeof *holding->going_parts);
+		holding->going = question;
+	}
+	struct going_parts *parts = holding->going_parts;
+	if (parts && parts->count < MOST_GOING_PARTS) {
+		parts->ranges[parts->count++] = range;
+		return;
+	}
+	free(parts);
+	holding->going_parts = NULL;
+}
+
+bool question_stands(void *context, const struct lock_holding *holding, struct range range)
 {
 	struct inquiry *inquiry = context;
 	const struct authority *authority = inquiry->authority;
@@ -196,15 +241,15 @@ bool question_stands(void *context, const struct lock_holding *holding)
 	if (class_is_guard(inquiry->waiter->wait.lock.class) && peer->waiting_guards)
 		return true;
 	/* Each answer names all that is going, so it voids older marks. */
-	return holding->going < question->answered;
+	return holding->going < question->answered || has_lasting_part(holding, range);
 }
 
 void question_take_going(struct authority *authority, struct peer *peer, const struct op *op)
 {
 	struct key *key = key_find(authority, op->key);
 	struct lock_holding *holding = key ? lock_holding_find(&key->file, &peer->party, &op->lock) : NULL;
-	if (holding && holding->going < op->question)
-		holding->going = op->question;
+	if (holding)
+		question_mark_going(holding, op->question, op->lock.range);
 }
 
 void question_take_answer(struct authority *authority, struct peer *peer, const struct op *op)

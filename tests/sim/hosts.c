@@ -200,6 +200,9 @@ static void configure(struct host *host)
 	host->config.delegate = chance(70);
 	host->config.withheld_features = world.has_old_parties && chance(50) ? ALL_FEATURES : 0;
 	host->config.introduction.ignores_case = volume.ignores_case && !host->config.withheld_features;
+	/* Such a mount keeps a delegation when its own rename puts a lock on another spelling of that key. */
+	if (volume.ignores_case && host->config.withheld_features)
+		host->config.delegate = false;
 	if (freshness_may_hang(host))
 		host->config.timeout_ms = HANG_TIMEOUT_MS;
 	host->hooks = (struct session_hooks){

@@ -192,9 +192,27 @@ static void two_renames_do_not_wait_for_each_others_closes(void **state)
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, setup, rig_teardown)
 
+static void only_the_part_that_is_going_makes_a_try_wait(void **state)
+{
+	hold(&holder, MODE_WRITE);
+	struct op on_going_part = rig_lock(key, MODE_WRITE, WAIT_NONE), on_the_rest = on_going_part;
+	on_going_part.lock.range = (struct range){ 2, 2 };
+	on_the_rest.lock.range = (struct range){ 2, 3 };
+	send_and_wait(&first, on_going_part);
+	send_and_wait(&second, on_the_rest);
+	rig_park(&holder);
+	uint64_t question = holder.events[0].question;
+	rig_send(&holder,
+		 (struct op){ .kind = OP_GOING, .key = key, .lock = on_going_part.lock, .question = question });
+	rig_send(&holder, (struct op){ .kind = OP_ANSWER, .key = key, .question = question });
+	assert_true(first.parked);
+	assert_true(rig_got(&second, EVENT_CONFLICT));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		TEST(only_the_part_that_is_going_makes_a_try_wait),
 		TEST(an_answer_speaks_only_for_tries_from_before_its_question),
 		TEST(a_try_that_is_sent_again_does_not_start_over),
 		TEST(tries_share_a_question_that_has_not_left),

@@ -158,7 +158,7 @@ static bool is_in_the_way(const struct holder *other, const struct edit *ask)
 	       holds_any(other, ask->first, ask->last, ask->mode == MODE_WRITE ? MODE_READ : MODE_WRITE);
 }
 
-static bool is_not_closing(void *context, const struct lock_holding *holding)
+static bool is_not_closing(void *context, const struct lock_holding *holding, struct range range)
 {
 	return holding->closing_until_ms <= NOW;
 }
