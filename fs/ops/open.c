@@ -11,6 +11,7 @@
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
 #include "fs/tree/successor.h"
+#include "support/clock.h"
 #include "support/log.h"
 
 #include <fcntl.h>
@@ -139,7 +140,10 @@ static int obtain_handle(fuse_req_t request, struct node *node, int flags, struc
 	int r = handle_reserve(&filesystem->tree, fuse_req_ctx(request)->uid, ret_handle);
 	if (r < 0)
 		return r;
-	r = open_and_attach(request, node, flags, is_retry, *ret_handle, ret_attributes);
+	/* An open does not say by which name it came, so the kernel is made to look that up again. */
+	bool may_mean_another_file = !is_retry && clock_awake_ms() < node->old_name_until_ms;
+	r = may_mean_another_file ? -ESTALE
+				  : open_and_attach(request, node, flags, is_retry, *ret_handle, ret_attributes);
 	if (!name_has_changed(r) || is_retry)
 		return r;
 	retry_expect(request, node, flags);

@@ -62,8 +62,12 @@ static void on_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_i
 /* sshfs cannot rewind, and the NFS client keeps a listing while the directory's time looks unchanged. */
 static int restart_remote(fuse_req_t request, struct handle *handle, bool was_read)
 {
+	struct tree *tree = &filesystem_of(request)->tree;
+	if (!tree->setup.policy->has_identity && !node_has_name(tree, handle->node) &&
+	    !node_was_unlinked(tree, handle->node))
+		return -ESTALE;
 	if (was_read) {
-		int r = resolve_credit_group(&filesystem_of(request)->tree, request, handle->node, handle->fd);
+		int r = resolve_credit_group(tree, request, handle->node, handle->fd);
 		int fd = r < 0 ? r : descriptor_open(request, handle->fd, "", LISTING_FLAGS, 0);
 		r = fd < 0 ? fd : or_errno(dup3(fd, handle->fd, O_CLOEXEC));
 		if (fd >= 0)

@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <sodium.h>
 
-enum { DEEPEST_MOVE = 64 };
+enum { DEEPEST_MOVE = 64, NAME_MARGIN_MS = 1000 };
 
 static bool is_one_per_inode(const struct tree *tree)
 {
@@ -268,6 +268,9 @@ static int bind_name(struct tree *tree, const struct finding *finding, struct na
 	}
 	if (S_ISDIR(node->type) && name_is_below(finding->parent, node))
 		return -ELOOP;
+	bool was_moved_elsewhere = !LIST_EMPTY(&node->names) && finding->attributes.stat.st_nlink == 1;
+	if (was_moved_elsewhere)
+		node->old_name_until_ms = clock_awake_ms() + tree->setup.config->attr_timeout_ms + NAME_MARGIN_MS;
 	if (name)
 		name_remove(tree, name);
 	return name_add(tree, node, finding->parent, finding->name, finding->attributes.stat.st_nlink == 1);

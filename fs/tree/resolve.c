@@ -292,7 +292,9 @@ static int find_node(struct tree *tree, fuse_req_t request, struct node *node, o
 		opener *open_name = handle ? open_as_caller : open_node;
 		int fd = open_name(tree, request, node, PATH_ONLY, ret_attributes);
 		bool name_is_useless = is_lost(fd) || (fd == -EACCES && !policy->has_identity);
-		if (!handle || !name_is_useless) {
+		/* The backing may know an open directory only by its name too, which is now another's. */
+		bool handle_may_stray = is_lost(fd) && S_ISDIR(node->type) && !policy->has_identity;
+		if (!handle || !name_is_useless || handle_may_stray) {
 			handle_unref(tree, handle);
 			*ret_file = fd < 0 ? BACKING_FD_NONE : (struct backing_fd){ .fd = fd, .owned = true };
 			return fd < 0 ? fd : 0;

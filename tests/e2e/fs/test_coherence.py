@@ -43,6 +43,15 @@ def test_contents_are_fresh_over_sshfs_with_its_default_caches(world, server):
     assert_passed(result.stdout + result.stderr, 3)
 
 
+def test_an_open_by_a_rotated_name_reaches_the_new_file(world):
+    a, b = world.pair("attr_timeout=30")
+    (a / "log").write_text("old")
+    assert (b / "log").read_text() == "old"
+    (a / "log").rename(a / "log.1")
+    (a / "log").write_text("new")
+    assert [(b / name).read_text() for name in ("log.1", "log")] == ["old", "new"]
+
+
 def messages_sent(mount):
     """The daemon's write calls: replies to the kernel, and orders to forget something."""
     return int(re.search(r"syscw: (\d+)", Path(f"/proc/{mount.pid}/io").read_text())[1])

@@ -302,6 +302,20 @@ def test_a_working_directory_that_was_replaced_is_stale(world):
         assert os.listdir(b / "build/below") == ["fresh"]
 
 
+def test_a_descriptor_of_a_replaced_directory_does_not_lead_into_the_new_one(world):
+    a, b = world.pair(sshfs=True)
+    (a / "build").mkdir()
+    actor, fd = opened(b / "build", os.O_RDONLY | os.O_DIRECTORY)
+    assert actor.call(os.listdir, fd) == []
+    on_a, on_b = Turn(a), Turn(b)
+    with on_a:
+        (a / "build").rename(a / "build.old")
+        (a / "build").mkdir()
+        (a / "build/fresh").touch()
+    with on_b:
+        assert (actor.unlink("fresh", dir_fd=fd), actor.call(os.listdir, fd)) == ("ESTALE", "ESTALE")
+
+
 def test_files_opened_in_a_new_directory_before_its_notice_keep_their_names(world):
     a, b = world.pair(sshfs=True)
     (a / "d").mkdir()
