@@ -202,12 +202,10 @@ path keys, hard links do not share locks, and renaming what another host has
 locked fails with EBUSY.
 
 Files in btrfs subvolumes and on file systems mounted below the backing can be
-locked too. NFS does not tell its clients which subvolume a file is in. So over
-NFS, and on a host whose kernel has its NFS server loaded, two such files with one
-inode number block each other's locks between hosts. Path keys keep them apart. Load the NFS
-server before any program takes such a lock. With inode keys, a file system below
-the backing that would need path keys gives ENOLCK; make it the backing of another
-mount.
+locked too. NFS does not tell its clients which subvolume a file is in, so two
+such files with one inode number block each other's locks between hosts. Path
+keys keep them apart. With inode keys, a file system below the backing that would
+need path keys gives ENOLCK; make it the backing of another mount.
 
 To change a volume's keys or its lock service, unmount it on every host, remove
 the marker, and mount it again.
@@ -305,6 +303,8 @@ getfattr --only-values -n system.latchfs.status /mnt/shared
 - Memory is not shared between hosts. A mapping is written back in whole pages.
 - FUSE does not tell OFD locks from POSIX ones, so an OFD waiter can get EDEADLK.
   It reports a last close late, so a try that races one waits for a moment.
+- With path keys, no deadlock is found through a file while its host has also
+  locked, and keeps open, a removed one of the same name.
 - F_GETLK names the lowest conflicting lock, with pid 0 if another host holds
   it. FUSE never lets it show -1 for an OFD lock, and makes F_OFD_GETLK show -1
   for every lock.

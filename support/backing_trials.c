@@ -1,13 +1,12 @@
 /* What a backing's mount options do not tell, found by trying. */
 #include "support/backing.h"
 
+#include "support/listing.h"
 #include "support/marker.h"
 #include "support/syscall.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -45,35 +44,6 @@ int backing_caches_attributes(int fd, bool *ret_caches)
 	return 0;
 }
 
-static int count_spellings(DIR *listing, unsigned *ret_count)
-{
-	*ret_count = 0;
-	errno = 0;
-	for (const struct dirent *entry; (entry = readdir(listing));)
-		if (strcmp(entry->d_name, MARKER_NAME) == 0 || strcmp(entry->d_name, MARKER_IN_CAPITALS) == 0)
-			++*ret_count;
-	return -errno;
-}
-
-/* Where case counts, any user may have made a file with the name in capitals. Only a listing tells the two apart. */
-static int lists_both_spellings(int directory_fd, bool *ret_both)
-{
-	int fd = or_errno(openat(directory_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-	if (fd < 0)
-		return fd;
-	DIR *listing = fdopendir(fd);
-	if (!listing) {
-		int r = -errno;
-		close(fd);
-		return r;
-	}
-	unsigned count;
-	int r = count_spellings(listing, &count);
-	closedir(listing);
-	*ret_both = count >= 2;
-	return r;
-}
-
 static int find_name(int directory_fd, const char *name)
 {
 	struct stat status;
@@ -92,10 +62,14 @@ int backing_ignores_case(int volume_root_fd, bool *ret_ignores)
 	}
 	if (r < 0)
 		return r;
-	bool are_two_files = false;
-	r = lists_both_spellings(volume_root_fd, &are_two_files);
-	if (r < 0)
+	/* Where case counts, any user may have made a file with the name in capitals. Only a listing tells the two
+	 * apart. If none is allowed, it is the safer mistake to take case as ignored. */
+	r = listing_has_name(volume_root_fd, MARKER_IN_CAPITALS);
+	if (r > 0)
+		r = listing_has_name(volume_root_fd, MARKER_NAME);
+	if (r < 0 && r != -EACCES)
 		return r;
+	bool are_two_files = r > 0;
 	*ret_ignores = !are_two_files;
 	return 0;
 }

@@ -6,6 +6,7 @@ support_sources = files(
   'id.c',
   'keyfile.c',
   'keyring.c',
+  'listing.c',
   'log.c',
   'log_queue.c',
   'marker.c',

@@ -2,6 +2,7 @@
 #include "fs/backing/descriptor.h"
 #include "fs/backing/file_end.h"
 #include "fs/backing/kinds.h"
+#include "support/listing.h"
 #include "support/syscall.h"
 
 #include <errno.h>
@@ -78,8 +79,12 @@ static int stat_unless_shadowed(const struct policy *policy, int fd, const char 
 			return r;
 		struct attributes served;
 		r = stat_unless_removed(policy, fd, other, &served);
+		if (r == -ENOENT && listing_has_name(fd, name) > 0)
+			return 0; /* case counts in this directory */
 		if (r < 0 || is_same_file(&served, ret_attributes))
 			return r;
+		if (listing_has_name(fd, other) > 0 && listing_has_name(fd, name) > 0)
+			return 0; /* the server has two files */
 		poll(NULL, 0, CLOSING_PAUSE_MS);
 	}
 	return -EBUSY;

@@ -195,12 +195,30 @@ static int change_attributes(fuse_req_t request, struct node *node, struct handl
 	return r;
 }
 
+/* truncate(2) comes again after ESTALE, as an open does. Other changes may come from fchmod(2) and its kin, which look
+ * the same as their namesakes and do not. */
+static int truncate_by_name(fuse_req_t request, struct node *node, const struct stat *wanted, int changes)
+{
+	bool needs_retry = retry_is_needed(request, node);
+	struct handle *kept;
+	bool is_retry = retry_take(request, node, O_WRONLY, &kept);
+	int r = needs_retry ? -ESTALE : change_attributes(request, node, NULL, wanted, changes);
+	handle_unref(&filesystem_of(request)->tree, kept);
+	if (r == -ESTALE && !is_retry)
+		retry_expect(request, node, O_WRONLY);
+	return r;
+}
+
 static void on_setattr(fuse_req_t request, fuse_ino_t ino, struct stat *wanted, int changes,
 		       struct fuse_file_info *info)
 {
 	struct node *node = request_node(request, ino);
 	wanted->st_mode = caller_allowed_mode(request, wanted->st_mode) & ALLPERMS;
-	int r = change_attributes(request, node, info ? handle_of(info) : NULL, wanted, changes);
+	int r;
+	if (!info && (changes & FUSE_SET_ATTR_SIZE))
+		r = truncate_by_name(request, node, wanted, changes);
+	else
+		r = change_attributes(request, node, info ? handle_of(info) : NULL, wanted, changes);
 	if (r < 0)
 		reply_status(request, r);
 	else

@@ -114,6 +114,17 @@ static void add(fuse_req_t request, struct retry wanted)
 	destroy(filesystem, superseded);
 }
 
+bool retry_is_needed(fuse_req_t request, const struct node *node)
+{
+	if (clock_awake_ms() >= node->old_name_until_ms)
+		return false;
+	struct retries *retries = &filesystem_of(request)->retries;
+	pthread_mutex_lock(&retries->mutex);
+	bool may_be_second_try = find(request) != NULL;
+	pthread_mutex_unlock(&retries->mutex);
+	return !may_be_second_try;
+}
+
 void retry_expect(fuse_req_t request, struct node *node, int flags)
 {
 	struct tree *tree = &filesystem_of(request)->tree;

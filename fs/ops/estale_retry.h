@@ -20,6 +20,10 @@ struct retries {
 /* Forgets retries that never came or, with `all`, every one. */
 void retries_sweep(struct filesystem *filesystem, bool all);
 
+/* A request does not say by which name it came. This tells whether that may be one which another host has moved the
+ * file away from, and the kernel would look it up again if told ESTALE. Ask before retry_take. */
+bool retry_is_needed(fuse_req_t request, const struct node *node);
+
 /* The caller's open of `node` is about to fail with ESTALE. */
 void retry_expect(fuse_req_t request, struct node *node, int flags);
 /* Whether this lookup is such a second try; if so, with which flags it will open. */

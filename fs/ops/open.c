@@ -11,7 +11,6 @@
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
 #include "fs/tree/successor.h"
-#include "support/clock.h"
 #include "support/log.h"
 
 #include <fcntl.h>
@@ -134,16 +133,14 @@ static int obtain_handle(fuse_req_t request, struct node *node, int flags, struc
 			 struct attributes *ret_attributes)
 {
 	struct filesystem *filesystem = filesystem_of(request);
+	bool needs_retry = retry_is_needed(request, node);
 	bool is_retry = retry_take(request, node, flags, ret_handle);
 	if (*ret_handle)
 		return identify_kept(filesystem, *ret_handle, ret_attributes);
 	int r = handle_reserve(&filesystem->tree, fuse_req_ctx(request)->uid, ret_handle);
 	if (r < 0)
 		return r;
-	/* An open does not say by which name it came, so the kernel is made to look that up again. */
-	bool may_mean_another_file = !is_retry && clock_awake_ms() < node->old_name_until_ms;
-	r = may_mean_another_file ? -ESTALE
-				  : open_and_attach(request, node, flags, is_retry, *ret_handle, ret_attributes);
+	r = needs_retry ? -ESTALE : open_and_attach(request, node, flags, is_retry, *ret_handle, ret_attributes);
 	if (!name_has_changed(r) || is_retry)
 		return r;
 	retry_expect(request, node, flags);

@@ -222,19 +222,44 @@ static int attempt_move(struct filesystem *filesystem, struct move *move)
 	return perform(move, NULL);
 }
 
-/* sshfs moves an open target aside, and removes it at its last close. If only the case changes, that is the very file
- * that is being renamed. */
-static bool would_replace_itself(struct filesystem *filesystem, const struct tree_rename *names)
+/* Each spelling of a directory has a node of its own, so only whole paths can be compared. Returns 0 or -ENOMEM. */
+static int find_if_respelled(struct filesystem *filesystem, const struct tree_rename *names, bool *ret_is_respelled)
 {
-	const struct rename_end *from = &names->from, *to = &names->to;
-	if (!config_has_spellings(filesystem->config) || filesystem->policy.has_identity)
-		return false;
-	if (from->parent != to->parent || !fold_texts_are_alike(from->name, to->name))
-		return false;
-	struct node *target = node_child(&filesystem->tree, to->parent, to->name);
-	bool is_open = target && S_ISREG(target->type) && spelling_is_open(&filesystem->tree, target);
-	node_unref(&filesystem->tree, target);
+	*ret_is_respelled = false;
+	if (!config_has_spellings(filesystem->config) || !fold_texts_are_alike(names->from.name, names->to.name))
+		return 0;
+	char *from = node_child_volume_path(&filesystem->tree, names->from.parent, names->from.name);
+	char *to = node_child_volume_path(&filesystem->tree, names->to.parent, names->to.name);
+	int r = from && to ? 0 : -ENOMEM;
+	*ret_is_respelled = r == 0 && fold_texts_are_alike(from, to);
+	free(from);
+	free(to);
+	return r;
+}
+
+static bool is_open_file(struct tree *tree, const struct rename_end *end)
+{
+	struct node *node = node_child(tree, end->parent, end->name);
+	bool is_open = node && S_ISREG(node->type) && spelling_is_open(tree, node);
+	node_unref(tree, node);
 	return is_open;
+}
+
+/* Returns 0 or -errno. */
+static int prepare_target(struct filesystem *filesystem, struct move *move)
+{
+	const struct rename_end *to = &move->names.to;
+	bool is_respelled;
+	int r = find_if_respelled(filesystem, &move->names, &is_respelled);
+	if (r < 0)
+		return r;
+	if (!(move->flags & RENAME_EXCHANGE))
+		move->unlinks = namespace_prepare_removal(filesystem, to->parent, to->name) && !is_respelled;
+
+	/* sshfs moves an open target aside, and removes it at its last close. If only the case changes, that is the
+	 * very file that is being renamed. */
+	bool would_replace_itself = is_respelled && !filesystem->policy.has_identity;
+	return would_replace_itself && is_open_file(&filesystem->tree, to) ? -EBUSY : 0;
 }
 
 static int move_name(struct move *move)
@@ -254,10 +279,9 @@ static int move_name(struct move *move)
 		return r;
 	move->from_fd = from_directory.fd;
 	move->to_fd = to_directory.fd;
-	if (!(move->flags & RENAME_EXCHANGE))
-		move->unlinks = namespace_prepare_removal(filesystem, to->parent, to->name);
-	if (would_replace_itself(filesystem, &move->names))
-		return -EBUSY;
+	r = prepare_target(filesystem, move);
+	if (r < 0)
+		return r;
 	do
 		r = attempt_move(filesystem, move);
 	while (move->again);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared
 #define FOR_EACH_DATA_FILE(each) for (unsigned each = 0; (each) < DATA_FILES; (each)++)
 
 struct counts {

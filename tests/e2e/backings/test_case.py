@@ -106,6 +106,14 @@ def test_sshfs_may_not_replace_an_open_file_by_itself(world, a):
     assert (world.backing / "Job").read_bytes() == b"work"
 
 
+@pytest.mark.parametrize("backing", ["sshfs"], indirect=True)
+def test_nor_by_another_spelling_of_its_directory(world, a):
+    os.mkdir(a / "dir")
+    p, f = opened(a / "DIR/job")
+    assert [p.pwrite(f, b"work", 0), p.rename(a / "dir/job", a / "DIR/job"), p.close(f)] == [4, "EBUSY", OK]
+    assert (world.backing / "dir/job").read_bytes() == b"work"
+
+
 def test_with_no_server_spellings_share_their_locks_too(world, backing):
     a = world.mount(None, "local", "keys=path", backing=backing())
     (p, f), (q, g) = opened(a / "job"), opened(a / "JOB")

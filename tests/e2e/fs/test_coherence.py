@@ -52,6 +52,28 @@ def test_an_open_by_a_rotated_name_reaches_the_new_file(world):
     assert [(b / name).read_text() for name in ("log.1", "log")] == ["old", "new"]
 
 
+def test_a_rotation_of_several_files_fails_no_open(world):
+    a, b = world.pair("attr_timeout=30")
+    for name, text in ("log.1", "oldest"), ("log", "old"):
+        (a / name).write_text(text)
+        assert (b / name).read_text() == text
+    (a / "log.1").rename(a / "log.2")
+    (a / "log").rename(a / "log.1")
+    (a / "log").write_text("new")
+    assert [(b / name).read_text() for name in ("log.2", "log.1", "log")] == ["oldest", "old", "new"]
+
+
+def test_a_truncate_by_a_rotated_name_spares_the_old_file(world):
+    a, b = world.pair("attr_timeout=30")
+    (a / "log").write_text("old")
+    assert (b / "log").read_text() == "old"
+    (a / "log").rename(a / "log.1")
+    (a / "log").write_text("new")
+    assert (b / "log.1").stat().st_size == 3
+    os.truncate(b / "log", 0)
+    assert [(world.backing / name).read_text() for name in ("log.1", "log")] == ["old", ""]
+
+
 def messages_sent(mount):
     """The daemon's write calls: replies to the kernel, and orders to forget something."""
     return int(re.search(r"syscw: (\d+)", Path(f"/proc/{mount.pid}/io").read_text())[1])

@@ -104,6 +104,7 @@ def test_a_marker_that_is_gone_or_changed_fails(world, server, version):
     marker.write_text(json.dumps(fields | {"volume": "1" * 32}))
     expect_trouble(world, mount, "has changed")
     os.replace(world.root / "saved", marker)
+    wait_until(lambda: world.latchctl("doctor", mount).returncode == 0, "a new session")
     assert "ok       marker" in world.latchctl("doctor", mount, check=True).stdout
 
 

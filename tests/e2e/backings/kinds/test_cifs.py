@@ -91,6 +91,13 @@ def test_a_removed_file_that_is_open_has_no_name(share):
     assert q.pread(q.open(b / "f"), 9, 0) == b""
 
 
+def test_two_files_of_the_server_that_differ_in_case_can_be_read(share):
+    a, _ = share.pair()
+    (share.export / "makefile").write_text("one")
+    (share.export / "Makefile").write_text("another")
+    assert (a / "makefile").read_text() == "one"
+
+
 def test_a_file_that_is_open_does_not_pass_for_its_successor(share):
     a, b = share.pair()
     (a / "f").write_text("old")
