@@ -26,6 +26,16 @@ bool grant_is_covered(const struct session *session, const struct lock_call *cal
 	return is_same_file && lock_holding_covers(holding, lock->range, lock->mode);
 }
 
+/* A downgrade waits for the server as an unlock does, which no signal cuts short. */
+static void undo_hurry(struct session *session, struct lock_call *call)
+{
+	struct call_state *state = &call->state;
+	if (state->cancelled != -EINTR && !state->signalled)
+		return;
+	int64_t from_ms = call->blocking ? session->now : state->wait.since_ms;
+	state->deadline_ms = later(state->deadline_ms, from_ms + session->config->timeout_ms);
+}
+
 /* Puts the lock in the mirror, and finishes the call. Returns 0, or -ENOLCK with nothing done. */
 static int take(struct session *session, struct lock_call *call)
 {
@@ -45,8 +55,10 @@ static int take(struct session *session, struct lock_call *call)
 	call_dequeue(session, call);
 	call_set_stage(session, call, STAGE_NEW);
 	uint64_t mark = release_mark(session, key);
-	if (is_downgrade)
+	if (is_downgrade) {
 		release_report(session, key, OP_DOWNGRADE, &call->lock);
+		undo_hurry(session, call);
+	}
 	release_finish(session, key, call, mark);
 	return 0;
 }

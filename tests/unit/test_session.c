@@ -48,6 +48,11 @@ static uint32_t random_below(void *context, uint32_t bound)
 	return 0;
 }
 
+static uint64_t wall_clock_us(void *context)
+{
+	return 1000 * script.now;
+}
+
 static struct request next_request(struct ticket *ret_ticket)
 {
 	struct request request;
@@ -113,6 +118,7 @@ static void start_with_a_lock(void)
 	static const struct session_hooks hooks = {
 		.new_identity = new_identity,
 		.random_below = random_below,
+		.wall_clock_us = wall_clock_us,
 		.lost = on_lost,
 		.admit = admit,
 		.start_publish = start_publish,
@@ -336,6 +342,33 @@ static void a_signal_ends_a_try_only_if_its_refresh_drags_on(void **state)
 	session_free(script.session);
 }
 
+/* Otherwise a try on another host could be refused after the downgrade has returned. */
+static void a_signal_does_not_cut_a_downgrade_short(void **state)
+{
+	static const char key[] = "v:path:/y";
+	start_with_a_lock();
+	script.config.timeout_ms = 10 * INTERRUPT_GRACE_MS;
+	struct lock_call write = call_on(key, CALL_LOCK, CLASS_FCNTL);
+	write.lock.mode = MODE_WRITE;
+	write.lock.range.last = 9;
+	submit(&write);
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = key });
+	assert_finished(&write, 0);
+
+	struct lock_call read = call_on(key, CALL_LOCK, CLASS_FCNTL);
+	read.lock.mode = MODE_READ;
+	read.blocking = true;
+	read.published = PUBLISHED_ALL;
+	submit(&read);
+	session_cancel(script.session, &read, -EINTR, script.now);
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = key });
+	pass(2 * INTERRUPT_GRACE_MS);
+	assert_null(session_next_finished(script.session));
+	answer(STATUS_OK, NULL);
+	assert_finished(&read, 0);
+	session_free(script.session);
+}
+
 static void take_flock(void)
 {
 	struct lock_call flock = call_on(file, CALL_LOCK, CLASS_FLOCK);
@@ -397,6 +430,7 @@ int main(void)
 		cmocka_unit_test(a_caller_makes_no_round_trip_that_could_outlast_its_deadline),
 		cmocka_unit_test(a_wait_under_a_timer_gets_more_time_for_its_next_refresh),
 		cmocka_unit_test(a_signal_ends_a_try_only_if_its_refresh_drags_on),
+		cmocka_unit_test(a_signal_does_not_cut_a_downgrade_short),
 		cmocka_unit_test(an_answer_waits_for_a_release_from_when_the_close_returned),
 		cmocka_unit_test(an_assert_says_which_locks_are_going),
 	};
