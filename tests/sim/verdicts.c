@@ -170,11 +170,14 @@ static bool is_same_wait(const struct call *a, const struct call *b)
 /* The earliest time from which the session may count a wait that has been interrupted and made again. */
 static int64_t first_began(const struct call *call)
 {
-	int64_t began = call->began;
-	FOR_EACH_CALL(other)
-		if (other->result == -EINTR && is_same_wait(other, call) &&
-		    other->ended + MS(RESTART_WINDOW_MS + 2) >= began)
-			began = earlier(began, other->began);
+	int64_t began = call->began, before;
+	do {
+		before = began;
+		FOR_EACH_CALL(other)
+			if (other->result == -EINTR && is_same_wait(other, call) &&
+			    other->ended + MS(RESTART_WINDOW_MS + 2) >= began)
+				began = earlier(began, other->began);
+	} while (began < before);
 	return began;
 }
 
