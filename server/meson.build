@@ -8,6 +8,7 @@ authority_sources = files(
   'authority/keys.c',
   'authority/obstacles.c',
   'authority/ops.c',
+  'authority/packed.c',
   'authority/questions.c',
   'authority/roll_call.c',
   'authority/roster.c',

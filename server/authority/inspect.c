@@ -121,6 +121,21 @@ static void list_holding(struct page *page, const struct key *key, const struct 
 	page->cursor->row += !span;
 }
 
+static void list_packed(struct page *page, const struct key *key)
+{
+	const struct packed_lock *packed = &key->packed;
+	struct lock_view view = {
+		.key = key->name,
+		.lock = lock_of_packed(packed),
+		.who = view_party(&packed->peer->party, packed->owner, packed->pid, packed->label),
+		.age_ms = page->now - packed->since_ms,
+	};
+	if ((uint64_t)packed->range.last >= page->cursor->offset)
+		show(page, &view);
+	page->cursor->offset = 0;
+	page->cursor->row++;
+}
+
 static const struct lock_holding *find_blocker(const struct waiter *waiter)
 {
 	for (struct key *spelling = waiter->key; spelling; spelling = spelling_after(spelling, waiter->key)) {
@@ -161,12 +176,8 @@ static void list_reservation(struct page *page, const struct reservation *reserv
 	page->cursor->row++;
 }
 
-/* Returns whether the key's last row has been shown. */
-static bool list_key(struct page *page, const struct key *key)
+static void list_unpacked(struct page *page, const struct key *key)
 {
-	if (page->cursor->key != key->serial)
-		*page->cursor = (struct lock_cursor){ .key = key->serial };
-	page->row = 0;
 	const struct lock_holding *holding;
 	LIST_FOREACH(holding, &key->file.holdings, by_file)
 		if (wants_row(page))
@@ -178,6 +189,18 @@ static bool list_key(struct page *page, const struct key *key)
 	LIST_FOREACH(reservation, &key->reservations, by_key)
 		if (wants_row(page))
 			list_reservation(page, reservation);
+}
+
+/* Returns whether the key's last row has been shown. */
+static bool list_key(struct page *page, const struct key *key)
+{
+	if (page->cursor->key != key->serial)
+		*page->cursor = (struct lock_cursor){ .key = key->serial };
+	page->row = 0;
+	if (!key->is_packed)
+		list_unpacked(page, key);
+	else if (wants_row(page))
+		list_packed(page, key);
 	return page->cursor->row >= page->row;
 }
 

@@ -85,11 +85,30 @@ struct peer {
 	size_t waiting_guards;
 	LIST_HEAD(, reservation) reservations;
 	size_t reservation_count;
+	LIST_HEAD(, key) packed_keys; /* their locks count in `party.span_count`, but have no owner there */
+};
+
+/* A key's only lock, while nothing else goes on there; see packed.c. */
+struct packed_lock {
+	struct peer *peer;
+	LIST_ENTRY(key) by_peer;
+	uint64_t owner;
+	struct range range;
+	int64_t since_ms;
+	char *label;
+	int32_t pid, incarnation;
+	uint8_t class, mode;
+	bool onehost;
 };
 
 struct key {
-	struct lock_file file;
-	struct lock_queue queue;
+	union {
+		struct { /* unless `is_packed` */
+			struct lock_file file;
+			struct lock_queue queue;
+		};
+		struct packed_lock packed;
+	};
 	LIST_HEAD(, reservation) reservations;
 	LIST_HEAD(, question) questions;
 	UT_hash_handle hh;
@@ -101,6 +120,7 @@ struct key {
 	uint64_t fresh_for; /* the session that has seen all that was released here */
 	int64_t exclusive_after_ms, shared_after_ms, idle_since_ms;
 	uint8_t list, slot;
+	bool is_packed; /* never with a waiter, a reservation or spellings, nor during an op that names it */
 	char name[];
 };
 
@@ -311,6 +331,15 @@ void keys_forget_idle(struct authority *authority);
 void keys_drop_peer(struct authority *authority, struct peer *peer);
 char *label_pack(const struct lock_label *label);
 struct lock_label label_unpack(int32_t pid, const char *packed);
+
+/* packed.c */
+/* Does nothing unless the key has just one lock, and nothing else going on. It frees the holding. */
+void key_pack(struct authority *authority, struct key *key);
+/* Takes any key. Returns 0, or -ENOMEM with the key still packed. */
+int key_unpack(struct authority *authority, struct key *key);
+/* Releases a packed key's lock. */
+void key_drop_packed(struct key *key);
+struct lock lock_of_packed(const struct packed_lock *packed);
 
 /* spellings.c. Those that return a number give 0 or -ENOMEM. */
 /* Takes in whether the session's volume ignores case. It follows changes_join. */

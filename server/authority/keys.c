@@ -1,6 +1,7 @@
 /* The record of each key. It outlives its locks for a moment, to remember who used it last. */
 #include "server/authority/internal.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,6 +53,7 @@ static void move_to_list(struct authority *authority, struct key *key, enum key_
 
 void key_relist(struct authority *authority, struct key *key)
 {
+	assert(!key->is_packed);
 	if (key->file.guard_count)
 		move_to_list(authority, key, KEYS_GUARDED);
 	else if (key->queue.waits)
@@ -74,6 +76,8 @@ void key_released(struct authority *authority, struct key *key, const struct pee
 
 void key_free(struct authority *authority, struct key *key)
 {
+	if (key->is_packed)
+		key_drop_packed(key);
 	while (key->queue.waits)
 		waiter_free(authority, waiter_of(key->queue.waits));
 	while (!LIST_EMPTY(&key->file.holdings))
@@ -102,8 +106,13 @@ void keys_drop_peer(struct authority *authority, struct peer *peer)
 {
 	if (!peer->closed)
 		authority->counters.lost_locks += peer->party.span_count;
-	if (peer->party.owners || peer->reservation_count)
+	if (peer->party.span_count || peer->reservation_count)
 		changes_assume_everything(authority, peer);
+	/* These come first, as a guard that a release lets through may unpack some of them. */
+	for (struct key *key; (key = LIST_FIRST(&peer->packed_keys));) {
+		key_drop_packed(key);
+		key_released(authority, key, peer);
+	}
 	while (peer->party.owners) {
 		struct lock_holding *holding = LIST_FIRST(&peer->party.owners->holdings);
 		struct key *key = key_of(holding->file);

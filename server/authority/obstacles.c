@@ -77,7 +77,7 @@ static bool is_named_by_rename(const struct waiter *guard, const struct key *key
 /* A guard needs a key that no other session uses at all. */
 static enum verdict weigh_use(struct inquiry *inquiry, struct key *key)
 {
-	if (is_delegated(inquiry, key))
+	if (key_unpack(inquiry->authority, key) < 0 || is_delegated(inquiry, key))
 		return VERDICT_UNKNOWN;
 	const struct waiter *waiter = inquiry->waiter;
 	const struct lock_party *exempt = is_named_by_rename(waiter, key) ? waiter->wait.party : NULL;

@@ -181,7 +181,7 @@ static bool is_in(uint64_t slots, const struct op *op)
 	return slots & SLOT_BIT(key_slot(op->key));
 }
 
-int op_apply(struct authority *authority, struct peer *peer, const struct op *op, uint64_t number)
+static int dispatch(struct authority *authority, struct peer *peer, const struct op *op, uint64_t number)
 {
 	switch (op->kind) {
 	case OP_LOCK:
@@ -221,4 +221,17 @@ int op_apply(struct authority *authority, struct peer *peer, const struct op *op
 		break;
 	}
 	return 0;
+}
+
+int op_apply(struct authority *authority, struct peer *peer, const struct op *op, uint64_t number)
+{
+	struct key *key = op->key ? key_find(authority, op->key) : NULL;
+	if (key && key_unpack(authority, key) < 0)
+		return -ENOMEM;
+	int r = dispatch(authority, peer, op, number);
+	/* The op may have made the key, or freed it. */
+	key = op->key ? key_find(authority, op->key) : NULL;
+	if (key)
+		key_pack(authority, key);
+	return r;
 }

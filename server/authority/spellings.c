@@ -58,6 +58,8 @@ int spellings_link(struct authority *authority, struct key *key)
 {
 	if (key->spellings)
 		return 0;
+	if (key_unpack(authority, key) < 0)
+		return -ENOMEM;
 	struct spellings *spellings = spellings_get(authority, key->name);
 	if (!spellings)
 		return -ENOMEM;

@@ -1,6 +1,7 @@
 #include "tests/unit/allocation.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -62,6 +63,14 @@ static bool fails(void)
 static void *counted(void *memory)
 {
 	allocations.live += memory != NULL;
+	allocations.live_bytes += (long)malloc_usable_size(memory);
+	return memory;
+}
+
+static void *resized(size_t old_size, void *memory)
+{
+	if (memory)
+		allocations.live_bytes += (long)malloc_usable_size(memory) - (long)old_size;
 	return memory;
 }
 
@@ -79,14 +88,17 @@ void *__wrap_realloc(void *old, size_t size)
 {
 	if (fails())
 		return NULL;
-	return old ? __real_realloc(old, size) : counted(__real_realloc(NULL, size));
+	size_t old_size = malloc_usable_size(old);
+	return old ? resized(old_size, __real_realloc(old, size)) : counted(__real_realloc(NULL, size));
 }
 
 void *__wrap_reallocarray(void *old, size_t count, size_t size)
 {
 	if (fails())
 		return NULL;
-	return old ? __real_reallocarray(old, count, size) : counted(__real_reallocarray(NULL, count, size));
+	size_t old_size = malloc_usable_size(old);
+	return old ? resized(old_size, __real_reallocarray(old, count, size))
+		   : counted(__real_reallocarray(NULL, count, size));
 }
 
 char *__wrap_strdup(const char *text)
@@ -129,5 +141,6 @@ int __wrap___asprintf_chk(char **ret_text, int level, const char *format, ...)
 void __wrap_free(void *memory)
 {
 	allocations.live -= memory != NULL;
+	allocations.live_bytes -= (long)malloc_usable_size(memory);
 	__real_free(memory);
 }

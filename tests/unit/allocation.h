@@ -9,6 +9,7 @@ typedef bool allocation_judge(void);
 struct allocation_faults {
 	allocation_judge *_Atomic should_fail; /* asked before each allocation; NULL for never */
 	atomic_long live; /* allocated less freed. Memory from a shared library is seen only when freed */
+	atomic_long live_bytes;
 	atomic_long failed;
 };
 

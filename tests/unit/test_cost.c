@@ -1,11 +1,12 @@
 /* How costs grow. The compiler counts the basic blocks that run, so a loaded machine changes nothing. */
 #include "lockclient/session/session.h"
+#include "tests/unit/allocation.h"
 #include "tests/unit/authority_rig.h"
 #include "tests/unit/unit.h"
 
 #include <stdio.h>
 
-enum { FEW = 100, MANY = 10000, ROUNDS = 50 };
+enum { FEW = 100, MANY = 10000, ROUNDS = 50, MALLOC_HEADER_BYTES = sizeof(size_t) };
 
 static uint64_t blocks;
 static struct mount holder, visitor;
@@ -205,6 +206,23 @@ static void a_close_costs_what_its_handle_holds(void **state)
 	assert_grows_by_at_most(2, in_a_mirror);
 }
 
+/* With a key and a label of the size that a mount sends. */
+static void a_locked_file_takes_the_server_under_380_bytes(void **state)
+{
+	rig_join(&holder, 1);
+	long before = allocations.live_bytes + allocations.live * MALLOC_HEADER_BYTES;
+	for (int i = 0; i < MANY; i++) {
+		char key[64];
+		(void)snprintf(key, sizeof key, "0123456789abcdef0123456789abcdef:hl:%d", 10000000 + i);
+		struct op op = rig_lock(key, MODE_WRITE, WAIT_NONE);
+		op.label = (struct lock_label){ 4242, "sqlite3", "/projects/data/file-10000000.db" };
+		rig_send(&holder, op);
+		assert_true(rig_got(&holder, EVENT_GRANTED));
+	}
+	long after = allocations.live_bytes + allocations.live * MALLOC_HEADER_BYTES;
+	assert_in_range((after - before) / MANY, 1, 379);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -214,6 +232,8 @@ int main(void)
 		cmocka_unit_test(a_handoff_ignores_the_other_waiters),
 		cmocka_unit_test(ending_a_session_costs_what_it_holds),
 		cmocka_unit_test(a_close_costs_what_its_handle_holds),
+		cmocka_unit_test_setup_teardown(a_locked_file_takes_the_server_under_380_bytes, rig_setup,
+						rig_teardown),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
