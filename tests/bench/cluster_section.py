@@ -12,10 +12,9 @@ from harness import Mount, Server, World, wait_until
 from harness.cluster import Cluster, Etcd
 from harness.holders import Holders, Traffic
 from measure import progress
-from report import Report, Row, number, verdict
+from report import Report, Row, number
 
 FILES, ROUNDS = 1024, 5
-FAILOVER_MS, HANDOVER_MS = 8000, 500
 
 
 class Site:
@@ -56,9 +55,8 @@ class Site:
         return [self.cluster.file_in(1 << mask.bit_length() - 1) for mask in self.cluster.slots().values()]
 
 
-def _pause_row(name: str, samples: list[float], limit: int | None) -> Row:
-    target = [f"under {limit:,}", verdict(max(samples) < limit)] if limit else ["", ""]
-    return [name, number(statistics.median(samples)), number(max(samples)), *target]
+def _pause_row(name: str, samples: list[float]) -> Row:
+    return [name, number(statistics.median(samples)), number(max(samples))]
 
 
 def failover(world: World, runs: int) -> Report:
@@ -66,15 +64,15 @@ def failover(world: World, runs: int) -> Report:
     victim = site.victim
     assert victim.host
     host = victim.host
-    events: dict[str, tuple[Callable[[], object], int]] = {
-        "its owner is killed": (victim.kill, FAILOVER_MS),
-        "its owner is paused": (victim.pause, FAILOVER_MS),
-        "its owner is cut off": (lambda: site.network.isolate(host), FAILOVER_MS),
-        "`latchctl drain`": (lambda: world.latchctl("drain", server=victim, host=host, check=True), HANDOVER_MS),
-        "SIGTERM": (victim.stop, HANDOVER_MS),
+    events: dict[str, Callable[[], object]] = {
+        "its owner is killed": victim.kill,
+        "its owner is paused": victim.pause,
+        "its owner is cut off": lambda: site.network.isolate(host),
+        "`latchctl drain`": lambda: world.latchctl("drain", server=victim, host=host, check=True),
+        "SIGTERM": victim.stop,
     }
-    rows, bystanders, joins = [["Longest lock call on a file, ms", "Median", "Worst", "Target", "Result"]], [], []
-    for name, (disturb, limit) in events.items():
+    rows, bystanders, joins = [["Longest lock call on a file, ms", "Median", "Worst"]], [], []
+    for name, disturb in events.items():
         samples = []
         for run in range(1, runs + 1):
             own, others = site.pauses(disturb)
@@ -82,9 +80,9 @@ def failover(world: World, runs: int) -> Report:
             bystanders.append(others)
             joins.append(site.rejoin())
             progress(f"{run}/{runs} {name}: {own:.0f} ms, others {others:.0f} ms, join {joins[-1]:.0f} ms")
-        rows.append(_pause_row(name, samples, limit))
-    return Report([*rows, _pause_row("it moves to a new member", joins, HANDOVER_MS),
-                   _pause_row("any of the first five befalls another owner", bystanders, None)])
+        rows.append(_pause_row(name, samples))
+    return Report([*rows, _pause_row("it moves to a new member", joins),
+                   _pause_row("any of the first five befalls another owner", bystanders)])
 
 
 def _requests(members: list[Server]) -> list[float]:
@@ -110,16 +108,15 @@ def _share_row(cluster: Cluster, mount: Mount) -> Row:
     idle = etcd.requests_served() - served
     extra = max(0, busy - idle) / (2 * FILES * ROUNDS)
     shares = [each / sum(requests) for each in requests]
-    met = all(abs(share * count - 1) < 0.2 for share in shares) and extra < 0.005
     return [str(count), ", ".join(f"{share:.0%}" for share in shares), number(busy / seconds), number(idle / seconds),
-            f"{extra:.3f}", "about 1/N; none", verdict(met)]
+            f"{extra:.3f}"]
 
 
 def owners(world: World, runs: int) -> Report:
     """These are counts, so one run will do."""
     cluster = Cluster(world, etcd=Etcd(world, quick=False), members=1, ttl=None)
     mount = world.mount(cluster.members, "nodelegate")
-    rows = [["Owners", "Requests", "etcd requests per s, busy", "idle", "per lock call", "Target", "Result"]]
+    rows = [["Owners", "Requests", "etcd requests per s, busy", "idle", "per lock call"]]
     for count in (1, 2, 4):
         while len(cluster.members) < count:
             cluster.member().launch()

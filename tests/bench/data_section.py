@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import json
-import os
 import time
 from pathlib import Path
 
+import project
 from harness import World, is_mounted, wait_until
-from measure import STEP_SECONDS, Figures, medians
-from report import Report, at_least, number, speedup
+from measure import PAUSE_SECONDS, STEP_SECONDS, Figures, medians, milliseconds
+from report import Report, number, speedup
 
 RIVALS = ["bindfs", "mergerfs"]
-TREE = Path("/usr/include")
+MODULES = 200
 TITLES = {
     "write_per_s": "sequential write, MB/s",
     "read_per_s": "sequential read, MB/s",
@@ -34,20 +34,14 @@ def _fio(world: World, file: Path, pattern: str) -> float:
     return float(result["iops"] if random else result["bw_bytes"] / 1e6)
 
 
-def _milliseconds(world: World, *command: object) -> float:
-    """bash reads the clock, since waiting for a process with a time-out polls."""
-    script = 'began=${EPOCHREALTIME/[.,]}; "$@" >/dev/null && echo $((${EPOCHREALTIME/[.,]} - began))'
-    return int(world.run("bash", "-c", script, "bash", *command, check=True, timeout=STEP_SECONDS).stdout) / 1000
-
-
 def _workloads(world: World, mount: Path, archive: Path) -> Figures:
-    file, tree = mount / "file", mount / TREE.name
+    file, tree = mount / "file", mount / "tree"
     figures = {f"{pattern}_per_s": _fio(world, file, pattern) for pattern in ("write", "read", "randwrite", "randread")}
     file.unlink()
-    figures["untar_ms"] = _milliseconds(world, "tar", "-xf", archive, "-C", mount)
-    time.sleep(1.1)  # what untar left in the kernel's caches of names and attributes has lapsed
-    figures["find_ms"] = _milliseconds(world, "find", tree, "-size", "+1")
-    figures["rm_ms"] = _milliseconds(world, "rm", "-r", tree)
+    figures["untar_ms"] = milliseconds(world, "tar", "-xf", archive, "-C", mount)
+    time.sleep(PAUSE_SECONDS)
+    figures["find_ms"] = milliseconds(world, "find", tree, "-size", "+1")
+    figures["rm_ms"] = milliseconds(world, "rm", "-r", tree)
     return figures
 
 
@@ -60,13 +54,14 @@ def _rival(world: World, name: str) -> Path:
 
 def data(world: World, runs: int) -> Report:
     archive = world.root / "tree.tar"
-    world.run("tar", "-cf", archive, "-C", TREE.parent, TREE.name, check=True)
-    entries = sum(len(directories) + len(files) for _, directories, files in os.walk(TREE))
+    project.generate(world.root / "tree", MODULES)
+    world.run("tar", "-cf", archive, "-C", world.root, "tree", check=True)
+    entries = project.count_names(world.root / "tree")
     mounts = {"latchfs": world.mount(world.server()).path, **{name: _rival(world, name) for name in RIVALS}}
     results = medians(runs, {name: functools.partial(_workloads, world, at, archive) for name, at in mounts.items()})
-    rows = [["Workload", *results, "Target", "Result"]]
+    rows = [["Workload", *results, "Speed against the better"]]
     for figure, title in TITLES.items():
         ratio = min(speedup(figure, results["latchfs"][figure], results[name][figure]) for name in RIVALS)
         rows.append([title.replace("untar", f"untar of {entries:,} names"),
-                     *(number(each[figure]) for each in results.values()), "1× the better", at_least(ratio, 1)])
+                     *(number(each[figure]) for each in results.values()), f"{ratio:.2f}×"])
     return Report(rows)

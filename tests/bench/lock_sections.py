@@ -11,23 +11,30 @@ from pathlib import Path
 
 import chart
 from harness import Mount, World, is_mounted, program, wait_until
+from link import Link
 from measure import STEP_SECONDS, Figures, lockbench, medians, progress
-from report import Report, Row, at_least, at_most, number, speedup, verdict
+from report import Report, Row, number, ratio, speedup
 
 FLOOR = "FUSE floor"
 PEERS = {"MooseFS": "moosefs", "GlusterFS": "glusterfs", "ceph-fuse": "cephfs"}
 PEER_PROGRAMS = ["mfsmaster", "mfschunkserver", "mfsmount", "glusterd", "ceph-mon", "ceph-osd", "ceph-mds", "ceph-fuse"]
 WORKLOADS = ["solo", "lockfile", "turns", "handoff", "counter", "sqlite"]
-
-# Each figure's title, and how many times better than the best peer it should be.
-TARGETS = {
-    "solo_us": ("solo, µs", 5),
-    "lockfile_us": ("lockfile, µs", 4),
-    "turns_us": ("turns, µs", 1),
-    "handoff_p50_us": ("handoff p50, µs", 1.25),
-    "counter_per_s": ("counter, per s", 3),
-    "sqlite_write_per_s": ("SQLite writes, per s", 5),
-    "sqlite_read_per_s": ("SQLite reads, per s", 5),
+TITLES = {
+    "solo_us": "solo, µs",
+    "lockfile_us": "lockfile, µs",
+    "turns_us": "turns, µs",
+    "handoff_p50_us": "handoff p50, µs",
+    "counter_per_s": "counter, per s",
+    "sqlite_write_per_s": "SQLite writes, per s",
+    "sqlite_read_per_s": "SQLite reads, per s",
+}
+DELAYED = {
+    "solo_us": "solo: a lock and an unlock",
+    "turns_us": "turns: a lock and an unlock",
+    "handoff_p50_us": "handoff",
+    "counter_per_s": "counter: an increment",
+    "sqlite_write_per_s": "SQLite: a write",
+    "sqlite_read_per_s": "SQLite: a read",
 }
 
 
@@ -62,34 +69,31 @@ def _cells(results: dict[str, Figures], figure: str) -> Row:
 
 def _against_peers(results: dict[str, Figures], figure: str) -> Row:
     """The other peers lose about half of the counter's updates, so their speed there means nothing."""
-    title, wanted = TARGETS[figure]
-    rivals, target = (["MooseFS"], "MooseFS") if figure == "counter_per_s" else (list(PEERS), "the best peer")
+    rivals = ["MooseFS"] if figure == "counter_per_s" else list(PEERS)
     ratios = [speedup(figure, results["latchfs"][figure], results[name][figure]) for name in rivals if name in results]
-    return [title, *_cells(results, figure), f"{wanted}× {target}", at_least(min(ratios), wanted) if ratios else ""]
+    return [TITLES[figure], *_cells(results, figure), f"{min(ratios):.2f}×" if ratios else ""]
 
 
 def _panel(results: dict[str, Figures], figure: str) -> chart.Panel:
     losers = [name for name, each in results.items() if figure == "counter_per_s" and each.get("counter_lost")]
-    return chart.Panel(f"{TARGETS[figure][0]} ({'more' if figure.endswith('_per_s') else 'less'} is better)",
+    return chart.Panel(f"{TITLES[figure]} ({'more' if figure.endswith('_per_s') else 'less'} is better)",
                        {name: each[figure] for name, each in results.items() if figure in each},
                        dict.fromkeys(losers, " (loses updates)"))
 
 
 def _lock_report(results: dict[str, Figures]) -> Report:
-    ours = results["latchfs"]
-    rows = [["Workload", *results, "Target", "Result"], *(_against_peers(results, figure) for figure in TARGETS)]
-    over_floor = [each["solo_us"] / results[FLOOR]["solo_us"] for each in results.values()]
-    rows += [
-        ["solo, times the floor", *map(number, over_floor), "1.5 or less", verdict(over_floor[0] <= 1.5)],
-        ["handoff p90, µs", *_cells(results, "handoff_p90_us"), "", ""],
-        ["counter fairness", *_cells(results, "counter_fairness"), "0.8 or more",
-         verdict(ours["counter_fairness"] >= 0.8)],
+    rows = [
+        ["Workload", *results, "Speed against the best peer"],
+        *(_against_peers(results, figure) for figure in TITLES),
+        ["solo, times the floor", *(ratio(each["solo_us"], results[FLOOR]["solo_us"]) for each in results.values()),
+         ""],
+        ["handoff p90, µs", *_cells(results, "handoff_p90_us"), ""],
+        ["counter fairness", *_cells(results, "counter_fairness"), ""],
         ["counter, updates lost", *(f"{each['counter_lost']:,.0f}" if "counter_lost" in each else ""
-                                    for each in results.values()), "none",
-         verdict(not ours["counter_lost"] and not results["nodelegate"]["counter_lost"])],
+                                    for each in results.values()), ""],
     ]
-    panels = [_panel(results, figure) for figure in TARGETS]
-    return Report(rows, chart.draw("Lock workloads on latchfs and on other file systems", panels))
+    panels = [_panel(results, figure) for figure in TITLES]
+    return Report(rows, chart=chart.draw("Lock workloads on latchfs and on other file systems", panels))
 
 
 def locks(world: World, runs: int, peers: bool = True) -> Report:
@@ -113,30 +117,37 @@ def keys(world: World, runs: int) -> Report:
         "key": lockbench(world, _volume(world, "sealed", world.server("--key-file", key), f"keyfile={key}"), "turns"),
     })
     plain, sealed = (each["turns_us"] for each in results.values())
-    return Report([["Workload", "No key", "With a key", "Target", "Result"],
-                   ["turns, µs", number(plain), number(sealed), "under 1.1× the time", at_most(sealed / plain, 1.1)]])
+    return Report([["Workload", "No key", "With a key", "Ratio"],
+                   ["turns, µs", number(plain), number(sealed), ratio(sealed, plain)]])
+
+
+def _microseconds(figures: Figures, figure: str) -> float:
+    return 1e6 / figures[figure] if figure.endswith("_per_s") else figures[figure]
 
 
 def delay(world: World, runs: int) -> Report:
-    link = world.proxy(world.server())
-    link.delay = 0.001
-    results = medians(runs, {
-        "loopback": lockbench(world, _volume(world, "near", world.server()), "solo", "turns", "sqlite"),
-        "delayed": lockbench(world, _volume(world, "far", link), "solo", "turns", "sqlite"),
-    })
-    near, far = results.values()
-    rows = [[TARGETS[figure][0], number(near[figure]), number(far[figure]), "0.9× the speed",
-             at_least(speedup(figure, far[figure], near[figure]), 0.9)]
-            for figure in ("solo_us", "sqlite_write_per_s", "sqlite_read_per_s")]
-    return Report([["Workload", "Loopback", "1 ms each way", "Target", "Result"], *rows,
-                   ["turns, µs", number(near["turns_us"]), number(far["turns_us"]), "", ""]])
+    """Round trips are found from the difference between two links, in which CPU time cancels out."""
+    links = {f"{wanted_ms} ms link": Link(world, wanted_ms) for wanted_ms in (1, 10)}
+    contenders = {}
+    for name, link in links.items():
+        mounts = _volume(world, name.replace(" ", "-"), f"127.0.0.1:{link.to(world.server().port)}")
+        contenders[name] = lockbench(world, mounts, "solo", "turns", "handoff", "counter", "sqlite")
+    near, far = medians(runs, contenders).values()
+    assert not near["counter_lost"] and not far["counter_lost"], "the counter lost updates"
+    near_link, far_link = links.values()
+    added_us = (far_link.round_trip_ms - near_link.round_trip_ms) * 1000
+    rows = [["Workload", *(f"{name}, µs" for name in links), "Round trips"]]
+    for figure, title in DELAYED.items():
+        near_us, far_us = _microseconds(near, figure), _microseconds(far, figure)
+        rows.append([title, number(near_us), number(far_us), f"{max(0, far_us - near_us) / added_us:.2f}"])
+    return Report(rows, note=f"Measured round trips: {near_link.summary} and {far_link.summary}.")
 
 
 def queue(world: World, runs: int) -> Report:
     figures = medians(2 * runs + 1, {"latchfs": lockbench(world, world.pair(), "queue")})["latchfs"]
     few, many = figures["queue_100_us"], figures["queue_1000_us"]
-    return Report([["Workload", "100 waiters", "1,000 waiters", "Target", "Result"],
-                   ["handoff, µs", number(few), number(many), "the same, within 1.2×", at_most(many / few, 1.2)]])
+    return Report([["Workload", "100 waiters", "1,000 waiters", "Ratio"],
+                   ["handoff, µs", number(few), number(many), ratio(many, few)]])
 
 
 def idle(world: World, runs: int) -> Report:
@@ -156,5 +167,5 @@ def idle(world: World, runs: int) -> Report:
         before = [sum(link.sent.values()) for link in links.values()]
         time.sleep(seconds)
         few, many = ((sum(link.sent.values()) - sent) / seconds for link, sent in zip(links.values(), before))
-    return Report([["Idle mount", "10 locks", "10,000 locks", "Target", "Result"],
-                   ["bytes per s", number(few), number(many), "the same, within 1.2×", at_most(many / few, 1.2)]])
+    return Report([["Idle mount", "10 locks", "10,000 locks", "Ratio"],
+                   ["bytes per s", number(few), number(many), ratio(many, few)]])

@@ -6,16 +6,19 @@ import contextlib
 import os
 import statistics
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from harness import World, program
+from harness import World, need_root, program
 
 Figures = dict[str, float]
 Place = os.PathLike[str]
 
 CORES = sorted(os.sched_getaffinity(0))
+ON_OTHER_CORE = ["taskset", "-c", str(CORES[0])]
 STEP_SECONDS = 300
+PAUSE_SECONDS = 1.1  # by default, latchfs and sshfs let the kernel cache names and attributes for a second
 
 
 @contextlib.contextmanager
@@ -38,6 +41,20 @@ def progress(text: str) -> None:
 def figures_of(world: World, *command: object) -> Figures:
     output = world.run(*command, check=True, timeout=STEP_SECONDS).stdout
     return {name: float(value) for name, value in map(str.split, output.splitlines())}
+
+
+def milliseconds(world: World, *command: object) -> float:
+    """bash reads the clock, since waiting for a process with a time-out polls."""
+    script = 'began=${EPOCHREALTIME/[.,]}; "$@" >/dev/null && echo $((${EPOCHREALTIME/[.,]} - began))'
+    return int(world.run("bash", "-c", script, "bash", *command, check=True, timeout=STEP_SECONDS).stdout) / 1000
+
+
+def tmpfs(world: World) -> Path:
+    """A new directory that no disk slows down."""
+    need_root()
+    path = Path(tempfile.mkdtemp(prefix="tmpfs.", dir=world.root))
+    world.run("mount", "-t", "tmpfs", "-o", "nr_inodes=0,mode=755", "tmpfs", path, check=True)
+    return path
 
 
 def lockbench(world: World, mounts: tuple[Place, Place], *workloads: str) -> Callable[[], Figures]:

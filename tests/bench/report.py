@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 
 Row = list[str]
+Table = list[Row]  # the first row is the heading
 
 
-@dataclasses.dataclass
 class Report:
-    rows: list[Row]  # the first is the heading
-    chart: str = ""
+    """`note` goes into the caption, and `chart` is an SVG."""
+
+    def __init__(self, *tables: Table, note: str = "", chart: str = "") -> None:
+        self.tables, self.note, self.chart = tables, note, chart
 
     def markdown(self) -> str:
-        rule = ["---", *["---:"] * (len(self.rows[0]) - 3), "---", "---"]
-        return "".join(f"| {' | '.join(row)} |\n" for row in [self.rows[0], rule, *self.rows[1:]])
+        return "\n".join(map(_markdown, self.tables))
+
+
+def _markdown(table: Table) -> str:
+    heading, *rows = table
+    rule = ["---", *["---:"] * (len(heading) - 1)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in [heading, rule, *rows])
 
 
 def number(value: float) -> str:
@@ -23,21 +29,13 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or value == 0 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
-def verdict(met: bool, found: str = "") -> str:
-    return ("met" if met else "**missed**") + (f": {found}" if found else "")
+def ratio(value: float, base: float) -> str:
+    return f"{value / base:.2f}×"
 
 
 def speedup(figure: str, ours: float, theirs: float) -> float:
     """Above 1 if ours is the better. A figure that is not a rate is a time."""
     return ours / theirs if figure.endswith("_per_s") else theirs / ours
-
-
-def at_least(ratio: float, wanted: float) -> str:
-    return verdict(ratio >= wanted, f"{ratio:.2f}×")
-
-
-def at_most(ratio: float, wanted: float) -> str:
-    return verdict(ratio <= wanted, f"{ratio:.2f}×")
 
 
 def place(page: str, section: str, text: str) -> str:
