@@ -18,7 +18,8 @@ enum feature {
 	FEATURE_QUESTIONS = 1 << 0, /* EVENT_QUESTION, OP_GOING and OP_ANSWER, in place of OP_CLOSING */
 	FEATURE_MARKERS = 1 << 1,   /* roll calls, with EVENT_CHECK_MARKER and OP_MARKER */
 	FEATURE_CHANGES = 1 << 2,   /* OP_CHANGE and EVENT_CHANGE */
-	ALL_FEATURES = FEATURE_QUESTIONS | FEATURE_MARKERS | FEATURE_CHANGES,
+	FEATURE_PERMITS = 1 << 3,   /* a grant's `permit` */
+	ALL_FEATURES = FEATURE_QUESTIONS | FEATURE_MARKERS | FEATURE_CHANGES | FEATURE_PERMITS,
 };
 
 enum change_kind {
@@ -106,7 +107,7 @@ struct op {
 };
 
 enum event_kind {
-	EVENT_GRANTED,	    /* call, key, stale, delegation */
+	EVENT_GRANTED,	    /* call, key, stale, delegation, permit */
 	EVENT_CONFLICT,	    /* call, lock, own, pid */
 	EVENT_FREE,	    /* call: a query found nothing in the way */
 	EVENT_REFUSED,	    /* call: a limit was reached */
@@ -125,7 +126,8 @@ struct event {
 	uint64_t after; /* the last op applied when this happened */
 	uint64_t call;
 	const char *key;
-	bool stale; /* another session may have used the key since this one last did */
+	bool stale;  /* another session may have used the key since this one last did */
+	bool permit; /* a release there may return before it is acknowledged */
 	enum lock_mode delegation;
 	struct lock lock; /* the one in the way; its owner is left out */
 	bool own;	  /* it belongs to the asking session, and `pid` holds it */

@@ -28,6 +28,7 @@ enum {
 	DEADLOCK_PROBE_MAX_MS = 800,
 	DELEGATION_CALM_MS = 250, /* a key is delegated once it has not changed hands for this long */
 	DELEGATION_IDLE_MS = 5000,
+	PERMIT_MS = 1000,	  /* a server asks for a permit back this long after its grant */
 	URGENT_CHANGES_MS = 1000, /* notices that travel with no lock go at most this often */
 	KEY_MEMORY_MS = 5000,	  /* how long the server remembers who used a key last */
 	ABANDON_MS = 3600 * 1000, /* a silent holder that nobody waits for is revoked this long after its lease */

@@ -237,6 +237,7 @@ static const struct wire_field event_fields[] = {
 	FIELD("call", call, NUMBER),
 	FIELD("key", key, WIRE_KEY),
 	FIELD("stale", stale, WIRE_FLAG),
+	FIELD("permit", permit, WIRE_FLAG),
 	FIELD("delegation", delegation, CHOICE(modes)),
 	FIELD("class", lock.class, CHOICE(classes)),
 	FIELD("mode", lock.mode, CHOICE(modes)),

@@ -11,6 +11,7 @@ session_sources = files(
   'session/keys.c',
   'session/links.c',
   'session/marker.c',
+  'session/permit.c',
   'session/release.c',
   'session/rename.c',
   'session/requests.c',

@@ -9,6 +9,7 @@ authority_sources = files(
   'authority/obstacles.c',
   'authority/ops.c',
   'authority/packed.c',
+  'authority/permits.c',
   'authority/questions.c',
   'authority/roll_call.c',
   'authority/roster.c',

@@ -108,7 +108,8 @@ static void send_or_hold(struct session *session, struct lock_call *call)
 {
 	const struct key_state *key = call->state.key;
 	struct link *link = link_of(session, key);
-	if (link && link->in_touch && link->stream.claimed & SLOT_BIT(key->slot) && !key->dirty)
+	bool has_owner = link && link->in_touch && link->stream.claimed & SLOT_BIT(key->slot);
+	if (has_owner && !key->dirty && !permit_holds_back(session, call))
 		send_call(session, call, link);
 	else
 		call_set_stage(session, call, STAGE_HELD);

@@ -155,7 +155,9 @@ static int64_t releases_due(const struct key_state *key)
 
 void closing_on_question(struct session *session, struct link *link, const struct event *event)
 {
-	const struct key_state *key = mirror_find(session, event->key);
+	struct key_state *key = mirror_find(session, event->key);
+	if (key)
+		key->has_permit = false;
 	int64_t due_ms = key ? releases_due(key) : 0;
 	if (session->now >= due_ms) {
 		answer(session, link, event->key, event->question);

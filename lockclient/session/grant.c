@@ -173,6 +173,7 @@ void grant_on_event(struct session *session, struct link *link, const struct eve
 		key_resync(session, key);
 		return;
 	}
+	key->has_permit = event->permit;
 	call->refresh = key->refresh;
 	settle_server_grant(session, call);
 

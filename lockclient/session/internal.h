@@ -47,6 +47,7 @@ struct key_state {
 	bool publishing;     /* the mount has yet to report a publish, perhaps for a delegation that is gone */
 	bool dirty;	     /* it needs an assert, for which there was no memory */
 	bool awaits_release; /* with no delegation, a try waits here for a RELEASE */
+	bool has_permit;     /* a release may return before it is acknowledged */
 	bool touched, needs_serving, counted;
 	uint8_t slot;
 	char name[];
@@ -338,8 +339,15 @@ bool release_is_published(struct session *session, struct key_state *key, struct
 /* Call after each weakening of the mirror. `kind` is OP_UNLOCK, OP_DOWNGRADE or OP_CLOSING. */
 void release_report(struct session *session, struct key_state *key, enum op_kind kind, const struct lock *lock);
 uint64_t release_mark(const struct session *session, const struct key_state *key);
-/* Finishes the call with 0 once the server has what was reported since release_mark gave `mark`. */
+/* Finishes the call with 0 once the server has what was reported since release_mark gave `mark`, or at
+ * once under a permit. */
 void release_finish(struct session *session, struct key_state *key, struct lock_call *call, uint64_t mark);
+
+/* permit.c */
+/* Whether a call that has just given something up on the key need not wait for the acknowledgement. */
+bool permit_allows_return(const struct session *session, const struct key_state *key, const struct lock_call *call);
+/* Whether the call must not be sent yet, as it could show in a cycle with a lock that its owner has given up. */
+bool permit_holds_back(const struct session *session, const struct lock_call *call);
 
 /* closing.c */
 void closing_note_flush(struct session *session, struct key_state *key, uint64_t handle);

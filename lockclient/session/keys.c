@@ -182,6 +182,7 @@ static bool assert_key(struct session *session, struct link *link, struct key_st
 void key_resync(struct session *session, struct key_state *key)
 {
 	mirror_touch(session, key);
+	key->has_permit = false;
 	for (struct lock_wait *wait = key->queue.waits; wait; wait = wait->next)
 		call_set_stage(session, call_of(wait), STAGE_HELD);
 	struct link *link = link_of(session, key);

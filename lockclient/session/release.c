@@ -1,5 +1,5 @@
 /* Giving locks up. The mirror changes at once; the caller then waits a while for the server, so that a try on another
- * host after the release is not refused. */
+ * host after the release is not refused. With a permit it need not. */
 #include "lockclient/session/internal.h"
 
 #include <errno.h>
@@ -63,11 +63,14 @@ void release_finish(struct session *session, struct key_state *key, struct lock_
 	struct link *link = link_of(session, key);
 	int64_t deadline_ms = earlier(call->state.deadline_ms, slot_given_up_ms(session, key->slot));
 	call->state.key = key;
-	if (!link || link->stream.ops_made == mark || session->now >= deadline_ms ||
-	    call_await(session, call, STAGE_RELEASING, link) < 0)
-		call_finish(session, call, 0);
-	else
+	bool has_told_server = link && link->stream.ops_made != mark;
+	bool returns_early = has_told_server && permit_allows_return(session, key, call);
+	session->counters.early_releases += returns_early;
+	bool waits = has_told_server && !returns_early && session->now < deadline_ms;
+	if (waits && call_await(session, call, STAGE_RELEASING, link) == 0)
 		call_wake_at(session, &call->state.deadline_ms, deadline_ms);
+	else
+		call_finish(session, call, 0);
 }
 
 static void drop_holding(struct session *session, struct key_state *key, struct lock_holding *holding)

@@ -52,6 +52,9 @@ static int64_t park_time(const struct session *session, const struct link *link)
 static uint64_t own_features(const struct session *session)
 {
 	uint64_t features = ALL_FEATURES & ~session->config->withheld_features;
+	/* A poll that overtook the unlock before it would cost a whole interval. */
+	if (session->config->poll)
+		features &= ~(uint64_t)FEATURE_PERMITS;
 	return session->hooks.check_marker ? features : features & ~(uint64_t)FEATURE_MARKERS;
 }
 

@@ -161,6 +161,7 @@ void authority_tick(struct authority *authority, int64_t now)
 	HASH_ITER(hh, authority->peers, peer, next) {
 		changes_tell_urgent(authority, peer);
 		stream_tick(authority, peer);
+		permits_ask_back(authority, peer, authority->now);
 		questions_forget_unused(authority, peer);
 		peer_tick(authority, peer);
 	}

@@ -48,6 +48,11 @@ void delegation_note_use(struct authority *authority, struct key *key, const str
 	key->last_user = peer->party.id;
 }
 
+bool delegation_is_too_soon(const struct authority *authority, const struct key *key)
+{
+	return authority->now < key->exclusive_after_ms;
+}
+
 static void recall(struct authority *authority, struct reservation *reservation)
 {
 	if (reservation->recalled || reservation->handing_in || reservation->peer->ended)
@@ -112,7 +117,7 @@ enum lock_mode delegation_give(struct authority *authority, struct key *key, str
 	if (key->next_spelling != key)
 		return MODE_NONE;
 	enum lock_mode mode = MODE_NONE;
-	if (authority->now >= key->exclusive_after_ms && is_alone(key, peer))
+	if (!delegation_is_too_soon(authority, key) && is_alone(key, peer))
 		mode = MODE_WRITE;
 	else if (authority->now >= key->shared_after_ms && has_only_readers(&key->file))
 		mode = MODE_READ;
@@ -145,6 +150,10 @@ size_t authority_recall(struct authority *authority, const char *name, int64_t n
 			count += peer->reservation_count;
 		}
 	}
+	/* A listing must not show a lock whose unlock has returned. */
+	authority->no_permit_before_ms = authority->now + LISTING_CALM_MS;
+	for (struct peer *peer = authority->peers; peer; peer = peer->hh.next)
+		count += permits_ask_back(authority, peer, NEVER);
 	authority_leave(authority);
 	return count;
 }

@@ -71,6 +71,7 @@ struct peer {
 	LIST_HEAD(, question) questions;
 	int64_t round_trip_ms;
 	int64_t unheard_since_ms; /* when it was first asked one since its last request, or 0 */
+	struct permit *permits;	  /* hash */
 
 	/* Roll calls. It is asked one at a time. */
 	uint64_t roll_call_asked, roll_call_answered;
@@ -175,6 +176,7 @@ struct authority {
 	struct member members[LIMIT_MEMBERS];
 	size_t member_count;
 	int64_t valid_until_ms, last_valid_ms, no_revoke_before_ms, no_delegation_before_ms, ticked_ms;
+	int64_t no_permit_before_ms;
 
 	uint64_t owned, recovering, blind;
 	int64_t blind_until_ms;
@@ -361,6 +363,8 @@ struct reservation *reservation_new(struct authority *authority, struct key *key
 void reservation_free(struct reservation *reservation);
 void delegation_note_use(struct authority *authority, struct key *key, const struct peer *peer,
 			 const struct lock *lock);
+/* Whether the key has changed hands too lately for an exclusive delegation. */
+bool delegation_is_too_soon(const struct authority *authority, const struct key *key);
 /* If the file has several spellings, recalls the delegations of them all. */
 void delegation_recall_spellings(struct authority *authority, struct key *key);
 /* Recalls what hides locks that may conflict with `lock`, except from `peer`, which may be NULL. Returns whether there
@@ -378,6 +382,8 @@ bool question_stands(void *inquiry, const struct lock_holding *holding, struct r
 void question_mark_going(struct lock_holding *holding, uint64_t question, struct range range);
 /* Asks the sessions whose delegation of the key has been recalled, so that their answers come with their locks. */
 void questions_ask_recalled(struct inquiry *inquiry, struct key *key);
+/* Asks with no try in mind. Returns whether an answer is to come. */
+bool question_ask_unprompted(struct authority *authority, struct key *key, struct peer *peer);
 /* Whether it has asked as much as one look may. */
 bool inquiry_is_full(const struct inquiry *inquiry);
 void question_take_going(struct authority *authority, struct peer *peer, const struct op *op);
@@ -385,6 +391,16 @@ void question_take_answer(struct authority *authority, struct peer *peer, const 
 void questions_forget_unused(struct authority *authority, struct peer *peer);
 void questions_forget_peer(struct peer *peer);
 void questions_forget_key(struct key *key);
+
+/* permits.c */
+/* Call just before a grant's event is posted. Returns whether that carries a permit. */
+bool permit_give(struct authority *authority, const struct key *key, struct peer *peer);
+/* The number of the event that gave the session its permit there, or 0 if it has none. */
+uint64_t permit_event(const struct key *key, const struct peer *peer);
+void permit_note_answer(const struct key *key, struct peer *peer, uint64_t question);
+/* Ends those that are due by that time. Returns how many await an answer. */
+size_t permits_ask_back(struct authority *authority, struct peer *peer, int64_t due_by_ms);
+void permits_forget_peer(struct peer *peer);
 
 /* obstacles.c */
 /* It recalls, asks and revokes as needed. With VERDICT_TAKEN, `*ret_conflict` is the lock in the way. */

@@ -123,7 +123,9 @@ static void time_an_open_one(struct question *question)
 static bool send_question(struct authority *authority, struct question *question, const struct key *key)
 {
 	struct peer *peer = question->peer;
-	if (!is_unsent(question)) {
+	/* The answer to one that is ahead of a permit in the stream must not seem to end that permit. */
+	bool can_be_renumbered = is_unsent(question) && question->event_number > permit_event(key, peer);
+	if (!can_be_renumbered) {
 		bool has_room = peer->events_made - peer->events_seen < LIMIT_UNREAD_EVENTS;
 		struct queued_event *queued = has_room ? event_new(key->name) : NULL;
 		if (!queued)
@@ -165,6 +167,16 @@ static const struct question *ask(struct inquiry *inquiry, struct key *key, stru
 		return NULL;
 	inquiry->open_questions++;
 	return question;
+}
+
+bool question_ask_unprompted(struct authority *authority, struct key *key, struct peer *peer)
+{
+	struct question *question = can_be_asked(authority, peer) ? question_get(key, peer) : NULL;
+	if (!question)
+		return false;
+	question->used_ms = authority->now;
+	authority->arrivals++;
+	return send_question(authority, question, key);
 }
 
 bool inquiry_is_full(const struct inquiry *inquiry)
@@ -229,11 +241,13 @@ bool question_stands(void *context, const struct lock_holding *holding, struct r
 		return authority->now >=
 		       earlier(holding->closing_until_ms, inquiry->waiter->arrived_ms + CLOSE_GRACE_MS);
 
-	const struct question *question = ask(inquiry, key_of(holding->file), peer);
-	if (!question)
-		return true;
-	if (!is_answered_for(question, inquiry->waiter))
-		return has_waited_enough(authority, peer, question->owed_since_ms);
+	struct key *key = key_of(holding->file);
+	const struct question *question = ask(inquiry, key, peer);
+	if (!question || !is_answered_for(question, inquiry->waiter)) {
+		bool is_silent = !question || has_waited_enough(authority, peer, question->owed_since_ms);
+		bool may_have_unlocked = permit_event(key, peer) != 0;
+		return is_silent && !may_have_unlocked;
+	}
 	/* A mount submits nothing on a name that it is renaming, so two renames could wait for each other:
 	 *   holder  has read RELEASE, and starts a rename, which keeps the unlock back
 	 *   other   has a guard on one name, and waits for that unlock to guard the second
@@ -263,5 +277,6 @@ void question_take_answer(struct authority *authority, struct peer *peer, const 
 		question->answered_ms = op->question == question->asked ? question->asked_ms : question->timed_ms;
 	time_an_open_one(question);
 	question->owed_since_ms = authority->now;
+	permit_note_answer(key, peer, op->question);
 	waiters_serve_tries(authority, key);
 }

@@ -39,6 +39,7 @@ void peer_free(struct authority *authority, struct peer *peer)
 	stream_answer_parked(authority, peer);
 	stream_discard_events(peer, peer->events_made);
 	questions_forget_peer(peer);
+	permits_forget_peer(peer);
 	changes_leave(authority, peer);
 	slots_await(authority, peer, 0);
 	if (peer->tasks_queued)

@@ -40,6 +40,8 @@ static void answer(struct authority *authority, struct waiter *waiter, struct ev
 	waiter_free(authority, waiter);
 	if (delegate)
 		event.delegation = delegation_give(authority, key, peer, &lock);
+	if (event.kind == EVENT_GRANTED && !event.delegation && !class_is_guard(lock.class))
+		event.permit = permit_give(authority, key, peer);
 	event_post(authority, peer, queued, event);
 }
 

@@ -192,6 +192,13 @@ static void submit_again(void *call)
 	call_submit(call);
 }
 
+static uint64_t early_releases(const struct host *host)
+{
+	struct session_report report;
+	session_report(host->session, machine_clock(&host->machine), &report);
+	return report.counters.early_releases;
+}
+
 void call_submit(struct call *call)
 {
 	struct host *host = call->claim.host;
@@ -206,6 +213,7 @@ void call_submit(struct call *call)
 	host->upgrades += call->upgrading;
 	call->in_doubt = machine_clock(&host->machine) >= session_safe_until(host->session);
 	host->releasing = call->action > CALL_QUERY ? call : NULL;
+	uint64_t early_before = early_releases(host);
 	if (session_submit(host->session, &call->inner, machine_clock(&host->machine)) == CALL_NEEDS_PUBLISH) {
 		host->releasing = NULL;
 		stop_upgrading(call);
@@ -220,6 +228,9 @@ void call_submit(struct call *call)
 	trace(call, "submitted");
 	call->submitted = true;
 	call->began = world.now;
+	call->returned_early = early_releases(host) > early_before;
+	for (unsigned i = 0; i < host_count; i++)
+		call->drained_at[i] = hosts[i].drained_at;
 	call->since_ms = call->inner.state.wait.since_ms;
 	call->stamp = call->inner.state.stamp;
 	verdicts_check_age(call);

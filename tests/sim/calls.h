@@ -15,8 +15,10 @@ struct call {
 	struct work work; /* written before it began */
 	bool submitted, moved, granted;
 	bool interrupted, fenced;
-	bool in_doubt;	/* when it was submitted */
-	bool upgrading; /* it has yet to give up its flock, or to have it replaced */
+	bool in_doubt;		       /* when it was submitted */
+	bool upgrading;		       /* it has yet to give up its flock, or to have it replaced */
+	bool returned_early;	       /* under a permit */
+	int64_t drained_at[MAX_HOSTS]; /* each host's, when it was submitted */
 	bool refreshing, refresh_failed;
 	int64_t refresh_began;
 	int64_t tick;		     /* the period of its caller's timer, or 0 */

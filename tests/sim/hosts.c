@@ -6,6 +6,7 @@
 #include "tests/sim/markers.h"
 #include "tests/sim/messages.h"
 #include "tests/sim/network.h"
+#include "tests/sim/verdicts.h"
 #include "tests/sim/weather.h"
 
 #include <errno.h>
@@ -64,8 +65,10 @@ static void on_notice(void *context, enum session_notice notice, const char *tex
 	TRACE(&host->machine, "notice: %s %s", names[notice], text);
 	if (notice == NOTICE_CONNECTED)
 		host->connected_at = world.now;
-	if (notice == NOTICE_LOST)
+	if (notice == NOTICE_LOST) {
 		freshness_drop_all_pages(host);
+		verdicts_note_session_end();
+	}
 }
 
 void host_collect(struct host *host)
@@ -155,6 +158,14 @@ static bool has_closed(const struct host *host, int64_t now)
 	return report.phase == PHASE_CLOSED;
 }
 
+static bool is_drained(const struct host *host)
+{
+	for (unsigned link = 1; link < session_link_count(host->session); link++)
+		if (lane_due(host, link, LANE_OPS) != NEVER)
+			return false;
+	return true;
+}
+
 static void run_host(struct machine *machine)
 {
 	struct host *host = (struct host *)machine;
@@ -168,6 +179,8 @@ static void run_host(struct machine *machine)
 	if (due <= now)
 		due = run_lanes(host, now);
 	machine_set_alarm(machine, earlier(due, session_tick_due(host->session)));
+	if (is_drained(host))
+		host->drained_at = world.now;
 	/* A difference lasts, and this check is the dearest. */
 	if (world.steps % 4 == 0)
 		ledger_check_mirror(host);
@@ -245,6 +258,7 @@ void host_start(struct host *host)
 
 static void end_applications(struct host *host)
 {
+	verdicts_note_session_end();
 	callers_stop(host);
 	ledger_forget(host);
 	freshness_forget(host);
@@ -314,6 +328,7 @@ void hosts_setup(void)
 	for (unsigned i = 0; i < host_count; i++) {
 		hosts[i].index = i;
 		hosts[i].session_id = 0;
+		hosts[i].drained_at = 0;
 		memset(hosts[i].flights, 0, sizeof hosts[i].flights);
 		machine_add(&hosts[i].machine, "host", i, run_host);
 		hosts[i].machine.up = false;

@@ -15,6 +15,7 @@ struct host {
 	struct session_hooks hooks;
 	bool unmounting;
 	int64_t connected_at;
+	int64_t drained_at;	/* when the servers last had every op that it had made */
 	struct call *releasing; /* while it is being submitted */
 	unsigned upgrades;
 	struct flight {

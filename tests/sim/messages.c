@@ -147,6 +147,7 @@ static void print_event(uint64_t number, const struct event *event)
 	print_number("after", event->after);
 	print_number("call", event->call);
 	print_flag("stale", event->stale);
+	print_flag("permit", event->permit);
 	print_number("delegation", event->delegation);
 	print_hex("slots", event->slots);
 	print_number("epoch", event->epoch);

@@ -124,6 +124,7 @@ static void check_events_are_known(const struct server *server, const struct req
 		enum event_kind kind = reply->events[i].kind;
 		CHECK(both_are_new || kind != EVENT_QUESTION, "a question involves an old party");
 		CHECK(both_are_new || kind != EVENT_CHECK_MARKER, "a roll call involves an old party");
+		CHECK(both_are_new || !reply->events[i].permit, "a permit involves an old party");
 	}
 }
 

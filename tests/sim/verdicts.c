@@ -32,8 +32,11 @@ static const struct ghost {
 	const struct ghost *older;
 } * ghosts;
 
+static bool any_session_ended;
+
 void verdicts_setup(void)
 {
+	any_session_ended = false;
 	ghosts = NULL;
 	all_calls = NULL;
 }
@@ -41,6 +44,11 @@ void verdicts_setup(void)
 void verdicts_note_release(const struct hold *hold, const struct call *by)
 {
 	ghosts = world_copy(&(struct ghost){ hold->claim, by, ghosts }, sizeof *ghosts);
+}
+
+void verdicts_note_session_end(void)
+{
+	any_session_ended = true;
 }
 
 struct search {
@@ -91,6 +99,35 @@ static bool is_ledger_complete(void)
 	return world.weather == WEATHER_CALM && !renames_have_happened();
 }
 
+/* Whether a server may have refused `call` for what `other` gave up, or for a grant that it did not take. */
+static bool may_linger(const struct call *other, const struct call *call)
+{
+	return other->ended >= call->drained_at[other->claim.host->index];
+}
+
+/* A bad link excuses a release that has given up waiting for its server, but not one that returned under a permit. */
+static bool refusal_has_excuse(const struct call *call)
+{
+	if (any_session_ended || renames_have_happened() || weather_was_short_of_memory(0))
+		return true;
+	FOR_EACH_FILE(file)
+		FOR_EACH_HOLD(hold, file)
+			if (claims_conflict(&hold->claim, &call->claim))
+				return true;
+	for (const struct ghost *ghost = ghosts; ghost; ghost = ghost->older) {
+		bool is_promised_gone = ghost->by->returned_early && ghost->by->ended < call->began;
+		if (claims_conflict(&ghost->claim, &call->claim) && !is_promised_gone && may_linger(ghost->by, call))
+			return true;
+	}
+	FOR_EACH_CALL(other) {
+		bool asked = other->action == CALL_LOCK && other->submitted;
+		bool took_its_grant = other->granted && other->ended < call->began;
+		if (asked && !took_its_grant && claims_conflict(&other->claim, &call->claim) && may_linger(other, call))
+			return true;
+	}
+	return false;
+}
+
 static void check_refusal(const struct call *call)
 {
 	CHECK(!call->blocking, "a blocking call was refused");
@@ -99,6 +136,8 @@ static void check_refusal(const struct call *call)
 	CHECK(!is_ledger_complete() ||
 		      last_obstacle((struct search){ .call = call, .skip_closed = skip_closed }) >= call->began,
 	      "refused for nothing: nobody held a lock in the way on %s", key_text(call->claim.file->key));
+	CHECK(refusal_has_excuse(call), "refused for a lock on %s whose unlock had returned",
+	      key_text(call->claim.file->key));
 }
 
 static void check_nothing_was_missed(const struct call *call)

@@ -6,6 +6,8 @@
 void verdicts_setup(void);
 /* The lock may stand in others' way until the call that let it go has returned. */
 void verdicts_note_release(const struct hold *hold, const struct call *by);
+/* Its locks may stay at a server, though the ledger has forgotten them. */
+void verdicts_note_session_end(void);
 /* The call has its result, which the ledger does not know yet. */
 void verdicts_check(const struct call *call);
 /* For a call that has just been submitted. */

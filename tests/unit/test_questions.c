@@ -190,6 +190,56 @@ static void two_renames_do_not_wait_for_each_others_closes(void **state)
 	assert_in_range(time_until_refused(&first), 0, TICK_MS);
 }
 
+/* The key comes to the holder from another session. */
+static void hold_with_permit(void)
+{
+	holder.request.features |= FEATURE_PERMITS;
+	hold(&reader, MODE_READ);
+	rig_send(&reader, rig_unlock(key));
+	rig_send(&holder, rig_lock(key, MODE_WRITE, WAIT_NONE));
+	assert_true(holder.events[0].permit);
+	rig_park(&holder);
+}
+
+static void a_key_that_is_not_changing_hands_gets_no_permit(void **state)
+{
+	holder.request.features |= FEATURE_PERMITS;
+	rig_send(&holder, rig_lock(key, MODE_WRITE, WAIT_NONE));
+	assert_true(rig_got(&holder, EVENT_GRANTED));
+	assert_false(holder.events[0].permit);
+}
+
+static void a_try_outwaits_a_silent_holder_with_a_permit(void **state)
+{
+	hold_with_permit();
+	authority_hangup(rig.authority, 1, &holder, rig.now);
+	try_and_wait(&first);
+	for (int64_t end = rig.now + 2 * PERMIT_MS; rig.now < end; rig_park(&first)) {
+		rig_wait(WAITING_PARK_MS + TICK_MS);
+		assert_int_equal(first.event_count, 0);
+	}
+	rig_send(&holder, rig_unlock(key));
+	assert_true(rig_got(&first, EVENT_GRANTED));
+}
+
+static void a_permit_is_soon_asked_back(void **state)
+{
+	hold_with_permit();
+	rig_wait(PERMIT_MS + 5 * TICK_MS);
+	rig_answer(&holder, key, false);
+	try_and_wait(&first);
+	assert_in_range(time_until_refused(&first), 1, answer_patience_ms(0) + TICK_MS);
+}
+
+static void a_listing_waits_for_an_unlock_under_a_permit(void **state)
+{
+	hold_with_permit();
+	assert_int_equal(authority_recall(rig.authority, key, rig.now), 1);
+	assert_true(rig_got(&holder, EVENT_QUESTION));
+	rig_send(&holder, rig_unlock(key));
+	assert_int_equal(authority_recall(rig.authority, key, rig.now), 0);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, setup, rig_teardown)
 
 static void only_the_part_that_is_going_makes_a_try_wait(void **state)
@@ -223,6 +273,10 @@ int main(void)
 		TEST(a_holder_that_hung_up_is_not_asked),
 		TEST(an_older_holder_is_not_asked_and_its_closes_delay_a_try_only_once),
 		TEST(two_renames_do_not_wait_for_each_others_closes),
+		TEST(a_key_that_is_not_changing_hands_gets_no_permit),
+		TEST(a_try_outwaits_a_silent_holder_with_a_permit),
+		TEST(a_permit_is_soon_asked_back),
+		TEST(a_listing_waits_for_an_unlock_under_a_permit),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -418,6 +418,80 @@ static void an_assert_says_which_locks_are_going(void **state)
 	session_free(script.session);
 }
 
+static void take_with_permit(const char *key)
+{
+	struct lock_call lock = call_on(key, CALL_LOCK, CLASS_FCNTL);
+	submit(&lock);
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = key, .permit = true });
+	assert_finished(&lock, 0);
+}
+
+static void an_unlock_returns_early_until_a_question_ends_its_permit(void **state)
+{
+	static const char key[] = "v:path:/y";
+	for (int is_asked = 0; is_asked < 2; is_asked++) {
+		start_with_a_lock();
+		take_with_permit(key);
+		if (is_asked)
+			answer(STATUS_OK, &(struct event){ .kind = EVENT_QUESTION, .key = key, .question = 1 });
+		struct lock_call unlock = call_on(key, CALL_UNLOCK, CLASS_FCNTL);
+		unlock.published = PUBLISHED_ALL;
+		submit(&unlock);
+		assert_ptr_equal(session_next_finished(script.session), is_asked ? NULL : &unlock);
+		assert_true(session_request_due(script.session, 1, LANE_OPS) <= script.now);
+		session_free(script.session);
+	}
+}
+
+/* Answers a request on that link as one of two members, which acknowledges all its ops. */
+static void answer_as_member(unsigned link, const struct event *event)
+{
+	static const struct member members[] = { { 1, "one" }, { 2, "two" } };
+	struct ticket ticket;
+	struct request request;
+	assert_true(session_next_request(script.session, link, LANE_OPS, script.now, &request, &ticket));
+	struct reply reply = { .status = STATUS_OK,
+			       .service = 1,
+			       .server = ticket.server,
+			       .epoch = 2,
+			       .lease_ms = LEASE_MS,
+			       .member_count = 2,
+			       .members = members,
+			       .features = ALL_FEATURES,
+			       .applied = request.op_count ? request.first_op + request.op_count - 1 : 0,
+			       .first_event = request.seen + 1,
+			       .event_count = event != NULL,
+			       .events = event };
+	session_on_reply(script.session, &ticket, &reply, script.now);
+}
+
+static void a_suspect_wait_follows_its_owners_unlock_at_another_server(void **state)
+{
+	static const char released[] = "v:hl:1", kept[] = "v:hl:2", wanted[] = "v:hl:3";
+	start_with_a_lock();
+	take_with_permit(released);
+	take_with_permit(kept);
+	struct lock_call query = call_on(kept, CALL_QUERY, CLASS_FCNTL);
+	submit(&query);
+	answer_as_member(1, NULL);
+	answer_as_member(2, &(struct event){ .kind = EVENT_OFFER, .slots = SLOT_BIT(key_slot(wanted)), .epoch = 2 });
+	answer_as_member(2, NULL);
+
+	struct lock_call unlock = call_on(released, CALL_UNLOCK, CLASS_FCNTL);
+	session_cancel(script.session, &query, -EIO, script.now);
+	assert_finished(&query, -EIO);
+	unlock.published = PUBLISHED_ALL;
+	submit(&unlock);
+	assert_finished(&unlock, 0);
+	struct lock_call wait = call_on(wanted, CALL_LOCK, CLASS_FCNTL);
+	wait.blocking = true;
+	submit(&wait);
+	assert_int_equal(session_request_due(script.session, 2, LANE_OPS), NEVER);
+	answer_as_member(1, NULL);
+	assert_true(session_request_due(script.session, 2, LANE_OPS) <= script.now);
+	session_free(script.session);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -433,6 +507,8 @@ int main(void)
 		cmocka_unit_test(a_signal_does_not_cut_a_downgrade_short),
 		cmocka_unit_test(an_answer_waits_for_a_release_from_when_the_close_returned),
 		cmocka_unit_test(an_assert_says_which_locks_are_going),
+		cmocka_unit_test(an_unlock_returns_early_until_a_question_ends_its_permit),
+		cmocka_unit_test(a_suspect_wait_follows_its_owners_unlock_at_another_server),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

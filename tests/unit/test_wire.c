@@ -48,6 +48,7 @@ static const struct event full_event = {
 	2,
 	"k",
 	true,
+	true,
 	MODE_WRITE,
 	{ 0, { 3, 4 }, CLASS_TREE, MODE_READ, true, 0 },
 	true,

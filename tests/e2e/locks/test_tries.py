@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from actors import BUSY, DEADLOCK, EXCLUSIVE, OK, RELEASE, SHARED, UNLOCK, WRITE, Actor, Closes, opened
+from actors import BUSY, DEADLOCK, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor, Closes, opened
 from harness import wait_until
 
 # No keepalive falls due, and no lock passes on, within a test.
@@ -114,6 +114,20 @@ def test_a_try_after_a_close_on_a_slow_link_is_not_refused(world, server, sshfs)
         assert [p.flock(f, EXCLUSIVE, wait=True), q.flock(g, EXCLUSIVE)] == [OK, BUSY]
         assert [p.lock(f, WRITE if has_fcntl_lock else UNLOCK), p.close(f)] == [OK, OK]
         assert [q.flock(g, EXCLUSIVE), q.flock(g, RELEASE)] == [OK, OK]
+
+
+@pytest.mark.parametrize("release", ["unlock", "downgrade", "close"])
+def test_a_release_of_a_contended_lock_returns_unacknowledged_and_no_try_is_refused(world, release):
+    server = world.server(lease=LONG_LEASE)
+    proxy = world.proxy(server)
+    (p, f), (q, g) = (opened(world.mount(each, "nodelegate", "timeout=600") / "f") for each in (proxy, server))
+    assert [q.lock(g, WRITE), q.lock(g, UNLOCK), p.lock(f, WRITE)] == [OK] * 3
+    proxy.cut()
+    assert (p.close(f) if release == "close" else p.lock(f, UNLOCK if release == "unlock" else READ)) == OK
+    q.begin("lock", g, READ)
+    assert q.blocked(PAST_EVERY_GRACE)
+    proxy.heal()
+    assert q.result() == OK
 
 
 def test_a_paused_holder_still_holds(world):
