@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/message.h"
+#include "core/wire_head.h"
 
 #define WIRE_EXCHANGE_PATH "/v1/exchange"
 
@@ -15,6 +16,9 @@ char *wire_encode_reply(const struct reply *reply, size_t *ret_length);
  * A decoded op or event has every field that its kind needs: a valid key, a valid range, a mode. */
 int wire_decode_request(const char *text, size_t length, struct request **ret_request, char error[WIRE_ERROR_BYTES]);
 int wire_decode_reply(const char *text, size_t length, struct reply **ret_reply, char error[WIRE_ERROR_BYTES]);
+/* Those two remember a head for each thread. This is for a thread that serves many senders, with a head for each. */
+int wire_decode_request_after(struct wire_head *last, const char *text, size_t length, struct request **ret_request,
+			      char error[WIRE_ERROR_BYTES]);
 
 /* For decoded messages only. They accept NULL. */
 void wire_free_request(struct request *request);

@@ -14,16 +14,18 @@
 #include <stdio.h>
 #include <string.h>
 
+/* In a longer message the head is not worth a copy of the rest. */
+enum { SPLIT_BYTES = 2048 };
+
 struct decoded {
-	union {
-		struct request request;
-		struct reply reply;
-	};
+	union wire_message message;
 	struct wire_arena *arena;
 };
 
 struct decoding {
 	const struct wire_shape *shape;
+	const char *head_end; /* the text that follows a head */
+	struct wire_head *head;
 	const char *text;
 	size_t length;
 	struct decoded *result;
@@ -189,11 +191,12 @@ static const struct wire_field *find_field(const struct wire_shape *shape, const
 	return NULL;
 }
 
-static int decode_object(struct decoding *decoding, const struct wire_shape *shape, json_t *object, char *message)
+/* Sets a bit of `present` for each field that it finds. */
+static int decode_members(struct decoding *decoding, const struct wire_shape *shape, json_t *object, char *message,
+			  uint64_t *present)
 {
 	if (!json_is_object(object))
 		return refuse(decoding, "not a JSON object");
-	uint64_t present = 0;
 	for (void *member = json_object_iter(object); member; member = json_object_iter_next(object, member)) {
 		const struct wire_field *field =
 			find_field(shape, json_object_iter_key(member), json_object_iter_key_len(member));
@@ -202,8 +205,13 @@ static int decode_object(struct decoding *decoding, const struct wire_shape *sha
 		if (r < 0)
 			return r;
 		if (field)
-			present |= UINT64_C(1) << (field - shape->fields);
+			*present |= UINT64_C(1) << (field - shape->fields);
 	}
+	return 0;
+}
+
+static int finish_object(struct decoding *decoding, const struct wire_shape *shape, char *message, uint64_t present)
+{
 	for (size_t i = 0; i < shape->field_count; i++)
 		if (shape->fields[i].required && !(present >> i & 1))
 			return refuse(decoding, "\"%s\" is missing", shape->fields[i].name);
@@ -211,25 +219,102 @@ static int decode_object(struct decoding *decoding, const struct wire_shape *sha
 	return fault ? refuse(decoding, "%s", fault) : 0;
 }
 
-static int decode_in_arena(void *context)
+static int decode_object(struct decoding *decoding, const struct wire_shape *shape, json_t *object, char *message)
 {
-	struct decoding *decoding = context;
+	uint64_t present = 0;
+	int r = decode_members(decoding, shape, object, message, &present);
+	return r < 0 ? r : finish_object(decoding, shape, message, present);
+}
+
+/* `text` is an object with all of a message's fields, or some. */
+static int decode_text(struct decoding *decoding, const char *text, size_t length, union wire_message *message,
+		       uint64_t *present)
+{
 	json_error_t syntax;
-	json_t *root = json_loadb(decoding->text, decoding->length, 0, &syntax);
+	decoding->list = NULL;
+	json_t *root = json_loadb(text, length, 0, &syntax);
 	if (!root && json_error_code(&syntax) == json_error_stack_overflow)
 		return refuse(decoding, "the JSON is nested more than %d deep", LIMIT_JSON_DEPTH);
 	if (!root) {
 		/* What follows "near" quotes the body, and so could show a proof. */
 		const char *quote = strstr(syntax.text, " near '");
-		int length = quote ? (int)(quote - syntax.text) : (int)strlen(syntax.text);
-		return refuse(decoding, "not JSON: %.*s at byte %d", length, syntax.text, syntax.position);
+		int shown = quote ? (int)(quote - syntax.text) : (int)strlen(syntax.text);
+		return refuse(decoding, "not JSON: %.*s at byte %d", shown, syntax.text, syntax.position);
 	}
 	json_t *version = json_object_get(root, "version");
 	if (version && json_integer_value(version) != WIRE_VERSION)
 		return refuse(decoding, "protocol version %lld is not supported: this program speaks version %d",
 			      json_integer_value(version), WIRE_VERSION);
+	return decode_members(decoding, decoding->shape, root, (char *)message, present);
+}
+
+static bool has_pointer(const struct wire_shape *shape, uint64_t present)
+{
+	for (size_t i = 0; i < shape->field_count; i++) {
+		enum wire_type type = shape->fields[i].type;
+		if (present >> i & 1 && (type == WIRE_KEY || type == WIRE_LABEL || type == WIRE_LIST))
+			return true;
+	}
+	return false;
+}
+
+/* A head that a brace turns into an object ends between two members, and not in a string or a nested value. */
+static bool learn_head(struct decoding *decoding, size_t length)
+{
+	struct wire_head head = { .length = length };
+	memcpy(head.text, decoding->text, length);
+	head.text[length] = '}';
+	if (decode_text(decoding, head.text, length + 1, &head.fields, &head.present) < 0)
+		return false;
+	if (!head.present || has_pointer(decoding->shape, head.present))
+		return false;
+	*decoding->head = head;
+	return true;
+}
+
+/* Returns whether the remembered head is now that of the text. */
+static bool find_head(struct decoding *decoding)
+{
+	const char *end = memmem(decoding->text, decoding->length, decoding->head_end, strlen(decoding->head_end));
+	size_t length = end ? (size_t)(end - decoding->text) : 0;
+	if (length == 0 || length >= WIRE_HEAD_BYTES)
+		return false;
+	/* A proxy may send several sessions down one connection, so the time taken must tell nothing of a proof. */
+	if (length == decoding->head->length && sodium_memcmp(decoding->text, decoding->head->text, length) == 0)
+		return true;
+	return learn_head(decoding, length);
+}
+
+/* The comma after the head gives way to a brace, which makes an object of the rest. */
+static int decode_after_head(struct decoding *decoding, union wire_message *message)
+{
+	const struct wire_head *head = decoding->head;
+	size_t length = decoding->length - head->length;
+	char *rest = memcpy(wire_arena_take(length), decoding->text + head->length, length);
+	rest[0] = '{';
+	*message = head->fields;
+	uint64_t present = head->present;
+	int r = decode_text(decoding, rest, length, message, &present);
+	return r < 0 ? r : finish_object(decoding, decoding->shape, (char *)message, present);
+}
+
+static int decode_whole(struct decoding *decoding, union wire_message *message)
+{
+	memset(message, 0, sizeof *message);
+	uint64_t present = 0;
+	int r = decode_text(decoding, decoding->text, decoding->length, message, &present);
+	return r < 0 ? r : finish_object(decoding, decoding->shape, (char *)message, present);
+}
+
+static int decode_in_arena(void *context)
+{
+	struct decoding *decoding = context;
 	decoding->result = wire_arena_take(sizeof *decoding->result);
-	return decode_object(decoding, decoding->shape, root, (char *)decoding->result);
+	union wire_message *message = &decoding->result->message;
+	if (decoding->length <= SPLIT_BYTES && find_head(decoding) && decode_after_head(decoding, message) == 0)
+		return 0;
+	/* A faulty message is read again as a whole, so that its refusal names the right byte. */
+	return decode_whole(decoding, message);
 }
 
 static int decode(struct decoding *decoding)
@@ -249,21 +334,43 @@ static int decode(struct decoding *decoding)
 	return r;
 }
 
-int wire_decode_request(const char *text, size_t length, struct request **ret_request, char error[WIRE_ERROR_BYTES])
+int wire_decode_request_after(struct wire_head *last, const char *text, size_t length, struct request **ret_request,
+			      char error[WIRE_ERROR_BYTES])
 {
-	struct decoding decoding = { .shape = &wire_request_shape, .text = text, .length = length, .error = error };
+	struct decoding decoding = {
+		.shape = &wire_request_shape,
+		.head_end = ",\"" WIRE_AFTER_REQUEST_HEAD "\"",
+		.head = last,
+		.text = text,
+		.length = length,
+		.error = error,
+	};
 	int r = decode(&decoding);
 	if (r == 0)
-		*ret_request = &decoding.result->request;
+		*ret_request = &decoding.result->message.request;
 	return r;
+}
+
+int wire_decode_request(const char *text, size_t length, struct request **ret_request, char error[WIRE_ERROR_BYTES])
+{
+	static _Thread_local struct wire_head last;
+	return wire_decode_request_after(&last, text, length, ret_request, error);
 }
 
 int wire_decode_reply(const char *text, size_t length, struct reply **ret_reply, char error[WIRE_ERROR_BYTES])
 {
-	struct decoding decoding = { .shape = &wire_reply_shape, .text = text, .length = length, .error = error };
+	static _Thread_local struct wire_head last;
+	struct decoding decoding = {
+		.shape = &wire_reply_shape,
+		.head_end = ",\"" WIRE_AFTER_REPLY_HEAD "\"",
+		.head = &last,
+		.text = text,
+		.length = length,
+		.error = error,
+	};
 	int r = decode(&decoding);
 	if (r == 0)
-		*ret_reply = &decoding.result->reply;
+		*ret_reply = &decoding.result->message.reply;
 	return r;
 }
 

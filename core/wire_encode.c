@@ -83,10 +83,10 @@ static json_t *encode_field(const struct wire_field *field, const char *message)
 	return NULL;
 }
 
-static json_t *encode_object(const struct wire_shape *shape, const char *message)
+static json_t *encode_fields(const struct wire_field *fields, size_t count, const char *message)
 {
 	json_t *object = json_object();
-	for (const struct wire_field *field = shape->fields; field < shape->fields + shape->field_count; field++) {
+	for (const struct wire_field *field = fields; field < fields + count; field++) {
 		json_t *value = encode_field(field, message);
 		if (value)
 			json_object_setn_new_nocheck(object, field->name, field->name_length, value);
@@ -94,9 +94,16 @@ static json_t *encode_object(const struct wire_shape *shape, const char *message
 	return object;
 }
 
+static json_t *encode_object(const struct wire_shape *shape, const char *message)
+{
+	return encode_fields(shape->fields, shape->field_count, message);
+}
+
 struct encoding {
 	const struct wire_shape *shape;
-	const void *message;
+	const char *after_head; /* a field's name */
+	struct wire_head *head;
+	const char *message;
 	char *text; /* in the arena */
 	size_t length, size;
 };
@@ -113,26 +120,93 @@ static int append(const char *piece, size_t length, void *context)
 	return 0;
 }
 
+static int append_members(struct encoding *encoding, json_t *object)
+{
+	return json_dump_callback(object, append, encoding, JSON_COMPACT | JSON_EMBED) < 0 ? -EINVAL : 0;
+}
+
+/* A field that points to something never is, as that may have changed under the pointer. */
+static bool is_unchanged(const struct wire_field *field, const char *message, const char *last)
+{
+	const char *place = message + field->offset, *last_place = last + field->offset;
+	switch (field->type) {
+	case WIRE_PROTOCOL:
+		return true;
+	case WIRE_CHOICE:
+		return *(const unsigned *)place == *(const unsigned *)last_place;
+	case WIRE_NUMBER:
+	case WIRE_ID:
+		return *(const uint64_t *)place == *(const uint64_t *)last_place;
+	case WIRE_PROOF:
+		return memcmp(place, last_place, PROOF_BYTES) == 0;
+	case WIRE_LABEL:
+		return !*(const char *const *)place && !*(const char *const *)last_place;
+	default:
+		return false;
+	}
+}
+
+static bool has_last_head(const struct encoding *encoding, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (!is_unchanged(&encoding->shape->fields[i], encoding->message,
+				  (const char *)&encoding->head->fields))
+			return false;
+	return encoding->head->length > 0;
+}
+
+/* The head is the first `count` fields. It always has `version`, so it is never empty. */
+static int append_head(struct encoding *encoding, size_t count)
+{
+	struct wire_head *head = encoding->head;
+	if (has_last_head(encoding, count))
+		return append(head->text, head->length, encoding);
+	append("{", 1, encoding);
+	int r = append_members(encoding, encode_fields(encoding->shape->fields, count, encoding->message));
+	if (r < 0 || encoding->length > WIRE_HEAD_BYTES)
+		return r;
+	head->length = encoding->length;
+	memcpy(head->text, encoding->text, encoding->length);
+	memcpy(&head->fields, encoding->message, encoding->shape->size);
+	return 0;
+}
+
+static size_t count_head_fields(const struct encoding *encoding)
+{
+	const struct wire_shape *shape = encoding->shape;
+	size_t count = 0;
+	while (count < shape->field_count && strcmp(shape->fields[count].name, encoding->after_head) != 0)
+		count++;
+	return count;
+}
+
 static int encode_in_arena(void *context)
 {
 	struct encoding *encoding = context;
+	const struct wire_shape *shape = encoding->shape;
 	encoding->size = USUAL_TEXT_BYTES;
 	encoding->text = wire_arena_take(encoding->size);
-	json_t *root = encode_object(encoding->shape, encoding->message);
-	return json_dump_callback(root, append, encoding, JSON_COMPACT) < 0 ? -EINVAL : 0;
+	size_t count = count_head_fields(encoding);
+	int r = append_head(encoding, count);
+	if (r < 0)
+		return r;
+	json_t *rest = encode_fields(shape->fields + count, shape->field_count - count, encoding->message);
+	if (json_object_size(rest))
+		append(",", 1, encoding);
+	r = append_members(encoding, rest);
+	return r < 0 ? r : append("}", 1, encoding);
 }
 
-static char *encode(const struct wire_shape *shape, const void *message, size_t *ret_length)
+static char *encode(struct encoding *encoding, size_t *ret_length)
 {
-	struct encoding encoding = { .shape = shape, .message = message };
 	struct wire_arena *arena;
-	if (wire_arena_run(encode_in_arena, &encoding, &arena) < 0)
+	if (wire_arena_run(encode_in_arena, encoding, &arena) < 0)
 		return NULL;
-	char *text = malloc(encoding.length + 1);
+	char *text = malloc(encoding->length + 1);
 	if (text) {
-		memcpy(text, encoding.text, encoding.length);
-		text[encoding.length] = '\0';
-		*ret_length = encoding.length;
+		memcpy(text, encoding->text, encoding->length);
+		text[encoding->length] = '\0';
+		*ret_length = encoding->length;
 	}
 	wire_arena_free(arena);
 	return text;
@@ -140,12 +214,26 @@ static char *encode(const struct wire_shape *shape, const void *message, size_t 
 
 char *wire_encode_request(const struct request *request, size_t *ret_length)
 {
-	return encode(&wire_request_shape, request, ret_length);
+	static _Thread_local struct wire_head last;
+	struct encoding encoding = {
+		.shape = &wire_request_shape,
+		.after_head = WIRE_AFTER_REQUEST_HEAD,
+		.head = &last,
+		.message = (const char *)request,
+	};
+	return encode(&encoding, ret_length);
 }
 
 char *wire_encode_reply(const struct reply *reply, size_t *ret_length)
 {
-	return encode(&wire_reply_shape, reply, ret_length);
+	static _Thread_local struct wire_head last;
+	struct encoding encoding = {
+		.shape = &wire_reply_shape,
+		.after_head = WIRE_AFTER_REPLY_HEAD,
+		.head = &last,
+		.message = (const char *)reply,
+	};
+	return encode(&encoding, ret_length);
 }
 
 uint64_t wire_session_of(const uint8_t proof[PROOF_BYTES])

@@ -30,7 +30,7 @@ static void serve_exchange(struct api *api, struct call *call)
 {
 	char error[WIRE_ERROR_BYTES];
 	struct request *request;
-	int r = wire_decode_request(call->body, call->length, &request, error);
+	int r = wire_decode_request_after(call->last_head, call->body, call->length, &request, error);
 	if (r < 0) {
 		http_refuse(call, r == -ENOMEM ? MHD_HTTP_SERVICE_UNAVAILABLE : MHD_HTTP_BAD_REQUEST, "%s",
 			    r == -ENOMEM ? "out of memory" : error);

@@ -92,7 +92,7 @@ static void refuse_size(struct connection *connection)
 static void begin_request(struct connection *connection)
 {
 	const char *length = header(connection, MHD_HTTP_HEADER_CONTENT_LENGTH);
-	connection->call = (struct call){ 0 };
+	connection->call = (struct call){ .last_head = &connection->last_head };
 	connection->phase = PHASE_READING;
 	if (length && strtoull(length, NULL, 10) > SKIPPED_BODY_BYTES)
 		refuse_size(connection);

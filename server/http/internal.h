@@ -23,6 +23,7 @@ struct connection {
 	TAILQ_ENTRY(connection) in_backlog; /* in PHASE_DEFERRED */
 	char *body;
 	size_t capacity; /* of `body` */
+	struct wire_head last_head;
 	unsigned status;
 	struct MHD_Response *response; /* in PHASE_ANSWERED; NULL closes the connection */
 };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/error.h"
+#include "core/wire_head.h"
 #include "server/http/connections.h"
 #include "support/keyring.h"
 
@@ -20,6 +21,7 @@ struct call {
 	const char *seal; /* or NULL */
 	const char *body;
 	size_t length;
+	struct wire_head *last_head; /* the connection's, for the hook to keep up */
 
 	/* For the hook to set; all zero at first. */
 	bool sealed; /* the answer is sealed with `seal_context` */

@@ -294,6 +294,62 @@ static void other_users_of_jansson_keep_their_values(void **state)
 	json_decref(value);
 }
 
+static void assert_reply_text(const struct reply *reply, const char *expected)
+{
+	size_t length;
+	char *text = wire_encode_reply(reply, &length);
+	assert_string_equal(text, expected);
+	free(text);
+}
+
+static void a_head_is_written_anew_when_it_changes(void **state)
+{
+	char reason[] = "a";
+	struct reply reply = { .status = STATUS_OK, .epoch = 1 };
+	assert_reply_text(&reply, "{\"version\":1,\"status\":\"ok\",\"epoch\":1}");
+	reply.clock = 5;
+	assert_reply_text(&reply, "{\"version\":1,\"status\":\"ok\",\"epoch\":1,\"clock\":5}");
+	reply.epoch = 0;
+	assert_reply_text(&reply, "{\"version\":1,\"status\":\"ok\",\"clock\":5}");
+	reply.status = STATUS_LOST;
+	assert_reply_text(&reply, "{\"version\":1,\"status\":\"lost\",\"clock\":5}");
+	reply.reason = reason;
+	assert_reply_text(&reply, "{\"version\":1,\"status\":\"lost\",\"reason\":\"a\",\"clock\":5}");
+	reason[0] = 'b';
+	assert_reply_text(&reply, "{\"version\":1,\"status\":\"lost\",\"reason\":\"b\",\"clock\":5}");
+}
+
+static void a_remembered_head_changes_no_result(void **state)
+{
+	static const struct {
+		const char *text;
+		uint64_t epoch, serial, seen;
+		const char *host;
+	} cases[] = {
+		{ "{\"version\":1,\"epoch\":1,\"serial\":2,\"seen\":3}", 1, 2, 3, NULL },
+		{ "{\"version\":1,\"epoch\":1,\"serial\":4}", 1, 4, 0, NULL },
+		{ "{\"version\":1,\"epoch\":2,\"serial\":4}", 2, 4, 0, NULL },
+		{ "{\"version\":1,\"epoch\":2,\"serial\":4,\"epoch\":5}", 5, 4, 0, NULL },
+		{ "{\"version\":1,\"epoch\":2,\"serial\":4}", 2, 4, 0, NULL },
+		{ "{\"version\":1,\"later\":{\"epoch\":2,\"serial\":4}}", 0, 0, 0, NULL },
+		{ "{\"version\":1,\"host\":\"h\",\"serial\":4}", 0, 4, 0, "h" },
+		{ "{\"version\":1,\"host\":\"h\",\"serial\":5}", 0, 5, 0, "h" },
+	};
+	for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+		struct request *request;
+		assert_int_equal(wire_decode_request(cases[i].text, strlen(cases[i].text), &request, error), 0);
+		assert_int_equal(request->epoch, cases[i].epoch);
+		assert_int_equal(request->serial, cases[i].serial);
+		assert_int_equal(request->seen, cases[i].seen);
+		if (cases[i].host)
+			assert_string_equal(request->introduction.host, cases[i].host);
+		wire_free_request(request);
+	}
+	assert_refused("{,\"serial\":1,\"version\":1}", "not JSON");
+	assert_refused("{\"version\":1,\"serial\":1,}", "at byte 25");
+	assert_refused("{\"version\":1,\"serial\":1,\"version\":2}", "version 2");
+}
+
 static void a_session_is_the_hash_of_its_proof(void **state)
 {
 	/* The start of: printf 0123456789abcdef | b2sum -l 128 */
@@ -313,6 +369,8 @@ int main(void)
 		cmocka_unit_test(the_fullest_batch_fits),
 		cmocka_unit_test(each_allocation_may_fail),
 		cmocka_unit_test(other_users_of_jansson_keep_their_values),
+		cmocka_unit_test(a_head_is_written_anew_when_it_changes),
+		cmocka_unit_test(a_remembered_head_changes_no_result),
 		cmocka_unit_test(a_session_is_the_hash_of_its_proof),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
