@@ -55,8 +55,11 @@ def _counted_sshfs(world: World, options: str) -> CountedBacking:
 
 
 def _nfs_requests(path: Path) -> Counter[str]:
-    """An NFSv4 compound counts once. The side protocol for NFSv3's ACLs is not counted."""
+    """An NFSv4 compound counts once. "other" is the rest of the connection's calls, such as NFSv3's for ACLs."""
     mounts = Path("/proc/self/mountstats").read_text().split("\ndevice ")
     [own] = [each for each in mounts if f" mounted on {path} with " in each]
     calls = re.findall(r"^\s*(\w+): (\d+)", own.partition("per-op statistics")[2], re.MULTILINE)
-    return Counter({name: int(count) for name, count in calls})
+    counts = Counter({name: int(count) for name, count in calls})
+    [replies] = re.findall(r"xprt:\s+tcp(?: \d+){6} (\d+)", own)
+    counts["other"] = int(replies) - counts.total()
+    return counts
