@@ -20,6 +20,7 @@ enum {
 	REFUSED_RETRY_MAX_MS = 2000,   /* a refused mount's pauses double up to this, or a quarter of the lease */
 	CLOSE_GRACE_MS = 100,	       /* how long a try waits for the RELEASE that may follow a FLUSH */
 	WAITING_PARK_MS = 250,	       /* a mount with waiters shows this often that it is alive */
+	PARK_REST_MS = 2,	       /* after a grant, the next park waits this long for ops to carry */
 	WAITER_ABSENT_MS = 1000,       /* waiters of a mount silent for this long are passed over */
 	INTERRUPT_GRACE_MS = 100,      /* how long a signal waits to learn whether a grant came first */
 	TRY_INTERRUPT_GRACE_MS = 1000, /* how long it waits for the refresh of a try, which then fails */

@@ -173,6 +173,7 @@ void lock_client_free(struct lock_client *client)
 	if (!client)
 		return;
 	threads_stop(client);
+	threads_done(client);
 	for (unsigned link = 0; link < LINK_COUNT; link++)
 		for (enum lane lane = 0; lane < LANE_COUNT; lane++)
 			transport_free(client->lanes[link][lane].transport);

@@ -16,7 +16,8 @@ struct worker {
 	pthread_t thread;
 	pthread_cond_t wake;
 	bool started;
-	int64_t wakes_ms; /* while it sleeps, when it will look again unasked; otherwise 0 */
+	bool has_condition; /* `wake` outlives the thread, as it may be signalled without the mutex */
+	int64_t wakes_ms;   /* while it sleeps, when it will look again unasked; otherwise 0 */
 };
 
 struct lane_worker {
@@ -57,7 +58,7 @@ struct lock_client {
 	char last_error[ERROR_BYTES];
 };
 
-/* The call of the thread that is submitting, which needs no `done` if that thread finds it finished. */
+/* The call of the thread that is submitting, which may do without `done` if that thread finds it finished. */
 struct own_call {
 	uint64_t serial;
 	int result;
@@ -67,6 +68,8 @@ struct own_call {
 int client_condition_init(pthread_cond_t *condition);
 int threads_start(struct lock_client *client);
 void threads_stop(struct lock_client *client);
+/* After threads_stop, once nothing else uses the client. */
+void threads_done(struct lock_client *client);
 
 /* These need the mutex. */
 void worker_wake(struct worker *worker);

@@ -15,6 +15,7 @@ session_sources = files(
   'session/release.c',
   'session/rename.c',
   'session/requests.c',
+  'session/rest.c',
   'session/restart.c',
   'session/retry.c',
   'session/slots.c',

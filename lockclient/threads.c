@@ -57,39 +57,56 @@ static void follow_doubt(struct lock_client *client, int64_t now)
 		client->hooks.standing_changed(client->hooks.context);
 }
 
-static void wake_lanes(struct lock_client *client)
+/* Wakes all that have work but one, which it returns for the caller to signal; or NULL. */
+static struct worker *wake_lanes(struct lock_client *client)
 {
+	struct worker *left = NULL;
 	for (unsigned link = 0; link < session_link_count(client->session); link++) {
 		for (enum lane lane = 0; lane < LANE_COUNT; lane++) {
 			struct worker *worker = &client->lanes[link][lane].worker;
 			int64_t due = session_request_due(client->session, link, lane);
-			if (due < worker->wakes_ms)
+			if (due < worker->wakes_ms && !left) {
+				worker->wakes_ms = 0;
+				left = worker;
+			} else if (due < worker->wakes_ms) {
 				worker_wake(worker);
-			else if (due != NEVER && !worker->started)
+			} else if (due != NEVER && !worker->started) {
 				worker_wake(&client->timer);
+			}
 		}
 	}
+	return left;
 }
 
-void client_settle(struct lock_client *client, int64_t now)
+/* Returns as wake_lanes does. */
+static struct worker *settle(struct lock_client *client, int64_t now)
 {
 	follow_doubt(client, now);
 	client->change_sendings = session_change_sendings(client->session);
-	wake_lanes(client);
+	struct worker *lane = wake_lanes(client);
 	if (timer_due(client) < client->timer.wakes_ms)
 		worker_wake(&client->timer);
 	if (client->doubt_is_news)
 		worker_wake(&client->publisher);
 	if (client->watchers)
 		pthread_cond_broadcast(&client->progress);
+	return lane;
 }
 
+void client_settle(struct lock_client *client, int64_t now)
+{
+	struct worker *lane = settle(client, now);
+	if (lane)
+		pthread_cond_signal(&lane->wake);
+}
+
+/* A lane's thread is woken last. It then finds the mutex free, and perhaps the caller's next op to send as well. */
 void client_deliver_and_unlock(struct lock_client *client, int64_t now, struct own_call *own)
 {
-	client_settle(client, now);
+	struct worker *lane = settle(client, now);
 	TAILQ_HEAD(, lock_call) finished = TAILQ_HEAD_INITIALIZER(finished);
 	for (struct lock_call *call; (call = session_next_finished(client->session));) {
-		if (own && call->state.serial == own->serial)
+		if (own && call->state.serial == own->serial && !lane)
 			own->result = call->result;
 		else
 			TAILQ_INSERT_TAIL(&finished, call, state.by_stage);
@@ -99,6 +116,8 @@ void client_deliver_and_unlock(struct lock_client *client, int64_t now, struct o
 		next = TAILQ_NEXT(call, state.by_stage);
 		call->done(call);
 	}
+	if (lane)
+		pthread_cond_signal(&lane->wake);
 }
 
 /* One warning for each outage of each server. A single failure is only a dropped connection. */
@@ -145,6 +164,12 @@ static bool may_be_from_stranger(const struct ticket *ticket, const struct reply
 	return reply->status == STATUS_REFUSED || !reply->server || (ticket->server && reply->server != ticket->server);
 }
 
+static int64_t monotonic_us(void)
+{
+	struct timespec now = clock_deadline(CLOCK_MONOTONIC, 0);
+	return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
 int64_t client_round_trip(struct lock_client *client, unsigned link, enum lane lane, int64_t now)
 {
 	struct request request;
@@ -161,7 +186,9 @@ int64_t client_round_trip(struct lock_client *client, unsigned link, enum lane l
 
 	char error[ERROR_BYTES];
 	struct reply *reply = NULL;
+	int64_t sent_us = monotonic_us();
 	int result = exchange_post(transport, ticket.address, body, length, ticket.timeout_ms, &reply, error);
+	ticket.took_us = monotonic_us() - sent_us;
 	free(body);
 	if (result >= 0 && may_be_from_stranger(&ticket, reply))
 		transport_note_stranger(transport);
@@ -206,7 +233,7 @@ static int worker_start(struct worker *worker, void *(*run)(void *argument), voi
 	if (result < 0)
 		return result;
 	result = -pthread_create(&worker->thread, NULL, run, argument);
-	worker->started = result == 0;
+	worker->started = worker->has_condition = result == 0;
 	if (worker->started)
 		pthread_setname_np(worker->thread, name);
 	else
@@ -308,7 +335,6 @@ static void worker_join(struct lock_client *client, struct worker *worker)
 	pthread_mutex_unlock(&client->mutex);
 	pthread_join(worker->thread, NULL);
 	pthread_mutex_lock(&client->mutex);
-	pthread_cond_destroy(&worker->wake);
 	worker->started = false;
 }
 
@@ -327,4 +353,19 @@ void threads_stop(struct lock_client *client)
 	}
 	worker_join(client, &client->publisher);
 	pthread_mutex_unlock(&client->mutex);
+}
+
+static void worker_done(struct worker *worker)
+{
+	if (worker->has_condition)
+		pthread_cond_destroy(&worker->wake);
+}
+
+void threads_done(struct lock_client *client)
+{
+	worker_done(&client->timer);
+	worker_done(&client->publisher);
+	for (unsigned link = 0; link < LINK_COUNT; link++)
+		for (enum lane lane = 0; lane < LANE_COUNT; lane++)
+			worker_done(&client->lanes[link][lane].worker);
 }

@@ -150,8 +150,12 @@ void call_abandon(struct session *session, struct lock_call *call, int result)
 static void ask_to_cancel(struct session *session, struct lock_call *call)
 {
 	const struct call_state *state = &call->state;
-	if (state->upgrading || state->number > state->link->stream.ops_applied)
+	if (state->upgrading)
 		return;
+	if (state->number > state->link->stream.ops_applied) {
+		rest_hurry_acknowledgement(state->link);
+		return;
+	}
 	if (!op_push(state->link, state->key, &(struct op){ .kind = OP_CANCEL, .call = state->number }))
 		call_abandon(session, call, state->cancelled);
 }

@@ -80,6 +80,7 @@ struct link {
 	uint64_t epoch, listed_epoch; /* the server's own; that of the newest member list that names it */
 	int64_t clock, lease_ms;
 	int64_t round_trip_ms; /* rises at once, and falls slowly */
+	bool is_near;	       /* its round trips are too short to be worth saving */
 	struct lane_state {
 		bool in_flight, failed;
 		bool closes; /* the request in flight ends the session */
@@ -99,12 +100,15 @@ struct link {
 	struct lock_call *calls;	     /* hash, by the number of the op that each waits on */
 	struct stream_state {
 		uint64_t ops_made, ops_applied, events_seen;
-		uint64_t batch_first;	  /* the first op of the request in flight, or 0 */
-		uint64_t waits_op;	  /* the OP_WAITS that the deadlock probe awaits, or 0 */
-		uint64_t features;	  /* that this mount and the server both have */
-		uint64_t marker_question; /* the roll call that this mount has yet to answer, or 0 */
-		uint64_t marker_check;	  /* the first check that may answer it */
-		uint64_t changes_sent;	  /* a cursor in the session's log */
+		struct batch {
+			uint64_t first, last; /* 0 if it has no ops */
+		} batches[LANE_COUNT];	      /* of each lane's last request */
+		int64_t rests_until_ms;	      /* no request is parked before this, unless it carries ops; or 0 */
+		uint64_t waits_op;	      /* the OP_WAITS that the deadlock probe awaits, or 0 */
+		uint64_t features;	      /* that this mount and the server both have */
+		uint64_t marker_question;     /* the roll call that this mount has yet to answer, or 0 */
+		uint64_t marker_check;	      /* the first check that may answer it */
+		uint64_t changes_sent;	      /* a cursor in the session's log */
 		bool introduced;
 		struct lease lease;
 		uint64_t offered, blind, bound, claimed; /* slots */
@@ -234,6 +238,14 @@ bool links_learn(struct session *session, const struct ticket *ticket, const str
 /* How long a request that is not parked may take. */
 int64_t link_patience_ms(const struct link *link);
 
+/* rest.c */
+/* Call once the reply to a parked request has been handled. */
+void rest_after_park(struct session *session, struct link *link, const struct reply *reply);
+/* Whether the ops that have yet to leave are to go with the next parked request, at once. */
+bool rest_ends_with_ops(const struct link *link);
+/* Something now waits for ops to be acknowledged, so a parked request does not do for them. */
+void rest_hurry_acknowledgement(struct link *link);
+
 /* marker.c */
 void marker_on_question(struct session *session, struct link *link, const struct event *event);
 /* Call with each reply of the link's own server. */
@@ -266,7 +278,9 @@ void trouble_describe(const struct session *session, int64_t now, struct session
 uint64_t op_push(struct link *link, struct key_state *key, const struct op *op);
 /* Takes back ops that no request has carried yet. */
 void ops_truncate(struct session *session, struct link *link, uint64_t kept);
-void ops_fill_request(struct session *session, struct link *link, struct request *request);
+void ops_fill_request(struct session *session, struct link *link, enum lane lane, struct request *request);
+/* The ops up to this number are applied, or in the lane's request in flight. */
+uint64_t ops_on_their_way(const struct link *link, enum lane lane);
 void stream_receive(struct session *session, struct link *link, const struct reply *reply);
 
 /* slots.c */
@@ -344,10 +358,12 @@ uint64_t release_mark(const struct session *session, const struct key_state *key
 void release_finish(struct session *session, struct key_state *key, struct lock_call *call, uint64_t mark);
 
 /* permit.c */
+/* Call with each reply on LANE_OPS. */
+void permit_note_round_trip(struct link *link, int64_t took_us);
 /* Whether a call that has just given something up on the key need not wait for the acknowledgement. */
 bool permit_allows_return(const struct session *session, const struct key_state *key, const struct lock_call *call);
 /* Whether the call must not be sent yet, as it could show in a cycle with a lock that its owner has given up. */
-bool permit_holds_back(const struct session *session, const struct lock_call *call);
+bool permit_holds_back(struct session *session, const struct lock_call *call);
 
 /* closing.c */
 void closing_note_flush(struct session *session, struct key_state *key, uint64_t handle);

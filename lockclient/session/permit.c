@@ -11,10 +11,21 @@
  */
 #include "lockclient/session/internal.h"
 
+/* Only a server on this very host answers within the first. Between the two, its caches may just be cold. */
+enum { NEAR_US = 150, FAR_US = 1000 };
+
+void permit_note_round_trip(struct link *link, int64_t took_us)
+{
+	link->is_near = took_us > 0 && took_us < (link->is_near ? FAR_US : NEAR_US);
+}
+
 bool permit_allows_return(const struct session *session, const struct key_state *key, const struct lock_call *call)
 {
 	const struct link *link = link_of(session, key);
 	if (!key->has_permit || !link || !link->in_touch || is_in_doubt(session, key->slot))
+		return false;
+	/* Another thread would have to send it, which pays here only if it can share a request with other calls. */
+	if (link->is_near && !link->calls)
 		return false;
 	bool has_caller_to_hurry = call->action != CALL_RELEASE && !class_is_guard(call->lock.class);
 	/* A wait of another thread is at its server already, and cannot be held back. */
@@ -39,12 +50,15 @@ static bool awaits_release_by(const struct session *session, const struct link *
 	return false;
 }
 
-bool permit_holds_back(const struct session *session, const struct lock_call *call)
+bool permit_holds_back(struct session *session, const struct lock_call *call)
 {
 	if (!call->state.stamp)
 		return false;
-	FOR_EACH_LINK(link, session)
-		if (link != link_of(session, call->state.key) && awaits_release_by(session, link, &call->lock))
+	FOR_EACH_LINK(link, session) {
+		if (link != link_of(session, call->state.key) && awaits_release_by(session, link, &call->lock)) {
+			rest_hurry_acknowledgement(link);
 			return true;
+		}
+	}
 	return false;
 }

@@ -26,7 +26,9 @@ static bool has_request(const struct session *session, const struct link *link, 
 		return false;
 	if (lane == LANE_PARK)
 		return (link->in_touch || !TAILQ_EMPTY(&link->ops)) && !session->closing;
-	return !link->in_touch || !TAILQ_EMPTY(&link->ops) || session->closing;
+	if (!link->in_touch || session->closing)
+		return true;
+	return link->stream.ops_made > ops_on_their_way(link, LANE_PARK) && !rest_ends_with_ops(link);
 }
 
 int64_t session_request_due(const struct session *session, unsigned index, enum lane lane)
@@ -34,7 +36,8 @@ int64_t session_request_due(const struct session *session, unsigned index, enum 
 	const struct link *link = index < session->link_count ? session->links[index] : NULL;
 	if (!link || link->lanes[lane].in_flight || !has_request(session, link, lane))
 		return NEVER;
-	return link->lanes[lane].not_before_ms;
+	bool rests = lane == LANE_PARK && !rest_ends_with_ops(link);
+	return later(link->lanes[lane].not_before_ms, rests ? link->stream.rests_until_ms : 0);
 }
 
 int64_t link_patience_ms(const struct link *link)
@@ -79,15 +82,20 @@ static void fill_request(struct session *session, struct link *link, enum lane l
 	}
 	if (!link->stream.introduced)
 		request->introduction = own_introduction(session);
-	if (lane == LANE_PARK) {
+	link->stream.batches[lane] = (struct batch){ 0 };
+	if (lane == LANE_PARK && rest_ends_with_ops(link)) {
+		request->park_ms = earlier(park_time(session, link), WAITING_PARK_MS);
+		ops_fill_request(session, link, lane, request);
+	} else if (lane == LANE_PARK) {
 		request->park_ms = link->in_touch ? park_time(session, link) : 0;
 	} else if (session->closing) {
 		changes_fill_close(session, link, request);
 		session->batch[request->op_count++] = (struct op){ .kind = OP_CLOSE };
 		request->first_op = 1;
 	} else {
-		ops_fill_request(session, link, request);
+		ops_fill_request(session, link, lane, request);
 	}
+	link->stream.rests_until_ms = 0;
 }
 
 static void note_silence(const struct session *session, struct link *link)
@@ -206,13 +214,17 @@ static void accept_reply(struct session *session, struct link *link, const struc
 	if (ticket->lane == LANE_OPS) {
 		int64_t took_ms = session->now - ticket->sent_ms;
 		link->round_trip_ms = later(took_ms, (link->round_trip_ms + took_ms) / 2);
+		permit_note_round_trip(link, ticket->took_us);
 	}
 
 	slots_renew(session, link, ticket, reply);
 	stream_receive(session, link, reply);
 	session->retry_held |= session->held_count > 0;
+	if (ticket->lane == LANE_PARK)
+		rest_after_park(session, link, reply);
 	/* The server was too short of memory to apply any op. */
-	if (ticket->lane == LANE_OPS && link->stream.ops_applied < link->stream.batch_first && !reply->event_count)
+	bool applied_none = link->stream.ops_applied < link->stream.batches[LANE_OPS].first;
+	if (ticket->lane == LANE_OPS && applied_none && !reply->event_count)
 		link->lanes[LANE_OPS].not_before_ms = session->now + RECONNECT_MS;
 }
 

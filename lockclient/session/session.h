@@ -50,6 +50,7 @@ struct ticket {
 	uint64_t server, session;
 	int64_t sent_ms;
 	int64_t timeout_ms; /* give up on the request after this long */
+	int64_t took_us;    /* the driver may set it before it hands in a reply; 0 if it does not know */
 	char address[LIMIT_LABEL_BYTES + 1];
 };
 
@@ -127,5 +128,7 @@ void session_close(struct session *session, int64_t now);
 /* See lock_call.refresh. */
 uint64_t session_refresh_counter(const struct session *session);
 void session_report(const struct session *session, int64_t now, struct session_report *ret_report);
+/* Whether the link has ops that are not acknowledged, for tests. */
+bool session_has_ops(const struct session *session, unsigned link);
 /* The table's view of a key, for tests; NULL if the mount has nothing on it. */
 const struct lock_file *session_file(const struct session *session, const char *key, enum lock_mode *ret_delegation);

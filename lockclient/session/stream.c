@@ -74,7 +74,7 @@ static void retire_ops(struct session *session, struct link *link, uint64_t thro
 		probe_link_done(session, link);
 }
 
-void ops_fill_request(struct session *session, struct link *link, struct request *request)
+void ops_fill_request(struct session *session, struct link *link, enum lane lane, struct request *request)
 {
 	size_t text = 0;
 	const struct queued_op *queued;
@@ -89,7 +89,21 @@ void ops_fill_request(struct session *session, struct link *link, struct request
 		request->op_count++;
 	}
 	request->ops = session->batch;
-	request->first_op = link->stream.batch_first = request->op_count ? link->stream.ops_applied + 1 : 0;
+	if (!request->op_count)
+		return;
+	request->first_op = link->stream.ops_applied + 1;
+	link->stream.batches[lane] = (struct batch){ request->first_op, link->stream.ops_applied + request->op_count };
+}
+
+uint64_t ops_on_their_way(const struct link *link, enum lane lane)
+{
+	uint64_t carried = link->lanes[lane].in_flight ? link->stream.batches[lane].last : 0;
+	return carried > link->stream.ops_applied ? carried : link->stream.ops_applied;
+}
+
+bool session_has_ops(const struct session *session, unsigned link)
+{
+	return !TAILQ_EMPTY(&session->links[link]->ops);
 }
 
 static void on_recall(struct session *session, const struct link *link, const char *name)

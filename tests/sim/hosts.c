@@ -105,6 +105,7 @@ void host_on_outcome(struct host *host, unsigned link, enum lane lane, const str
 {
 	struct flight *flight = &host->flights[link][lane];
 	flight->exchange = NULL;
+	flight->ticket.took_us = world.now - flight->sent_at;
 	if (reply)
 		session_on_reply(host->session, &flight->ticket, reply, machine_clock(&host->machine));
 	else
@@ -129,6 +130,7 @@ static void run_lane(struct host *host, unsigned link, enum lane lane, int64_t n
 	} else if (session_next_request(host->session, link, lane, now, &request, &flight->ticket)) {
 		/* Whoever asks who is there may be about to make a volume. */
 		request.calls_roll = link == 0 && chance(30);
+		flight->sent_at = world.now;
 		flight->exchange = network_send(host, &flight->ticket, &request);
 	}
 	host_collect(host);
@@ -161,7 +163,7 @@ static bool has_closed(const struct host *host, int64_t now)
 static bool is_drained(const struct host *host)
 {
 	for (unsigned link = 1; link < session_link_count(host->session); link++)
-		if (lane_due(host, link, LANE_OPS) != NEVER)
+		if (session_has_ops(host->session, link))
 			return false;
 	return true;
 }

@@ -21,6 +21,7 @@ struct host {
 	struct flight {
 		struct exchange *exchange; /* NULL if the lane is free */
 		struct ticket ticket;
+		int64_t sent_at;
 	} flights[MAX_LINKS][LANE_COUNT];
 };
 

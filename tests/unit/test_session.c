@@ -55,7 +55,8 @@ static uint64_t wall_clock_us(void *context)
 
 static struct request next_request(struct ticket *ret_ticket)
 {
-	struct request request;
+	struct request request = { 0 };
+	*ret_ticket = (struct ticket){ 0 };
 	for (unsigned link = session_link_count(script.session); link--;)
 		for (enum lane lane = 0; lane < LANE_COUNT; lane++)
 			if (session_next_request(script.session, link, lane, script.now, &request, ret_ticket))
@@ -492,6 +493,53 @@ static void a_suspect_wait_follows_its_owners_unlock_at_another_server(void **st
 	session_free(script.session);
 }
 
+/* The grant comes on the parked request, with a permit. */
+static void take_after_waiting(struct lock_call *lock)
+{
+	lock->blocking = true;
+	submit(lock);
+	struct ticket ticket;
+	struct request request = next_request(&ticket);
+	struct event grant = { .kind = EVENT_GRANTED, .call = request.first_op, .key = lock->key, .permit = true };
+	struct reply reply = { .status = STATUS_OK,
+			       .service = 1,
+			       .server = 1,
+			       .lease_ms = LEASE_MS,
+			       .features = ALL_FEATURES,
+			       .applied = request.first_op };
+	session_on_reply(script.session, &ticket, &reply, script.now);
+	next_request(&ticket);
+	assert_int_equal(ticket.lane, LANE_PARK);
+	reply.first_event = ++script.events;
+	reply.event_count = 1;
+	reply.events = &grant;
+	session_on_reply(script.session, &ticket, &reply, script.now);
+	assert_finished(lock, 0);
+}
+
+static void an_unlock_and_the_next_wait_ride_on_the_park_after_a_grant(void **state)
+{
+	start_with_a_lock();
+	struct lock_call lock = call_on("v:path:/y", CALL_LOCK, CLASS_FCNTL), next = lock;
+	struct lock_call unlock = call_on(lock.key, CALL_UNLOCK, CLASS_FCNTL);
+	take_after_waiting(&lock);
+	assert_int_equal(session_request_due(script.session, 1, LANE_PARK), script.now + PARK_REST_MS);
+	unlock.published = PUBLISHED_ALL;
+	submit(&unlock);
+	next.blocking = true;
+	submit(&next);
+	struct ticket ticket;
+	struct request request = next_request(&ticket);
+	assert_int_equal(ticket.lane, LANE_PARK);
+	assert_int_equal(request.op_count, 2);
+	assert_int_equal(session_request_due(script.session, 1, LANE_OPS), NEVER);
+
+	/* A cancel follows the acknowledgement of its call. */
+	session_cancel(script.session, &next, -EINTR, script.now);
+	assert_int_equal(next_request(&ticket).op_count, 2);
+	session_free(script.session);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -509,6 +557,7 @@ int main(void)
 		cmocka_unit_test(an_assert_says_which_locks_are_going),
 		cmocka_unit_test(an_unlock_returns_early_until_a_question_ends_its_permit),
 		cmocka_unit_test(a_suspect_wait_follows_its_owners_unlock_at_another_server),
+		cmocka_unit_test(an_unlock_and_the_next_wait_ride_on_the_park_after_a_grant),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -120,6 +120,7 @@ def test_a_try_after_a_close_on_a_slow_link_is_not_refused(world, server, sshfs)
 def test_a_release_of_a_contended_lock_returns_unacknowledged_and_no_try_is_refused(world, release):
     server = world.server(lease=LONG_LEASE)
     proxy = world.proxy(server)
+    proxy.delay = 0.001
     (p, f), (q, g) = (opened(world.mount(each, "nodelegate", "timeout=600") / "f") for each in (proxy, server))
     assert [q.lock(g, WRITE), q.lock(g, UNLOCK), p.lock(f, WRITE)] == [OK] * 3
     proxy.cut()
