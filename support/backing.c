@@ -48,6 +48,12 @@ bool backing_has_option(const struct backing *backing, const char *option)
 	return item && strcspn(item, ",") == strlen(option) && strncmp(item, option, strlen(option)) == 0;
 }
 
+/* The kernel shows lookupcache=positive in its short form. */
+bool backing_forgets_missing_names(const struct backing *backing)
+{
+	return backing_has_option(backing, "lookupcache=pos") || backing_has_option(backing, "lookupcache=none");
+}
+
 static unsigned nfs_version_of(const struct mount_entry *mount)
 {
 	const char *item = find_item(mount->options, "vers", strlen("vers"));
@@ -134,13 +140,15 @@ static void advise_against_cached_names(const struct backing *backing, struct ba
 	       backing->mount.type, advice->options);
 }
 
-/* The client trusts its cached names until the directory's change attribute moves. In NFSv3 that is the ctime, which
- * stands still within a tick of the server's clock. An NFSv4 client cannot tell whether its server has more. */
+/* The client trusts that a name is missing until the directory's change attribute moves. In NFSv3 that is the ctime,
+ * which stands still within a tick of the server's clock. An NFSv4 client cannot tell whether its server has more. */
 static void advise_nfs(const struct backing *backing, struct backing_advice *advice)
 {
-	want_option(backing, "lookupcache=none", advice);
-	if (!*advice->options)
+	if (backing_has_option(backing, "lookupcache=none"))
+		advice->speedup = "with lookupcache=positive in place of lookupcache=none";
+	if (backing_forgets_missing_names(backing))
 		return;
+	want_option(backing, "lookupcache=positive", advice);
 	if (backing->nfs_version < 4)
 		advise_against_cached_names(backing, advice);
 	else
@@ -154,9 +162,12 @@ static void advise_sshfs(const struct backing *backing, struct backing_advice *a
 {
 	want_option(backing, "dir_cache=no", advice);
 	want_option(backing, "attr_timeout=0", advice);
-	want_option(backing, "entry_timeout=0", advice);
-	if (!*advice->options)
+	if (!*advice->options) {
+		if (!backing_has_option(backing, "direct_io") || backing_has_option(backing, "entry_timeout=0"))
+			advice->speedup = "with direct_io, and without entry_timeout=0";
 		return;
+	}
+	want_option(backing, "direct_io", advice);
 	if (backing->options_complete)
 		advise_against_cached_names(backing, advice);
 	else

@@ -52,6 +52,9 @@ static inline bool backing_invents_inodes(const struct backing *backing)
 /* `option` is a whole one: "nolock" or "lookupcache=none". Of several values for one name, the last counts. */
 bool backing_has_option(const struct backing *backing, const char *option);
 
+/* Whether it is an NFS mount that does not remember which names are missing. */
+bool backing_forgets_missing_names(const struct backing *backing);
+
 enum backing_fitness {
 	FITNESS_GOOD,
 	FITNESS_UNSURE, /* an untested type, or options that cannot be seen */
@@ -64,6 +67,7 @@ struct backing_advice {
 	enum backing_fitness fitness;
 	char options[96];		 /* the mount options to add, separated by commas; or "" */
 	char text[BACKING_ADVICE_BYTES]; /* one line with the cause and the cure; "" if the fitness is good */
+	const char *speedup;		 /* how a good one could be faster, or NULL */
 };
 
 void backing_advise(const struct backing *backing, struct backing_advice *ret_advice);

@@ -40,7 +40,7 @@ struct policy ninep_policy(void)
 	policy.added_open_flags = O_DIRECT;
 	policy.size = size_by_reading;
 	policy.was_replaced = ends_elsewhere;
-	policy.refresh_names = refresh_nothing;
+	policy.refresh_name = refresh_no_name;
 	policy.refresh_file = refresh_attributes;
 	policy.publish = NULL;
 	policy.copy = NULL;

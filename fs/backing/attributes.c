@@ -42,6 +42,7 @@ static int read_statx(int fd, const char *name, int sync, bool with_birth, struc
 		.st_mtim = time_of(found.stx_mtime),
 		.st_ctim = time_of(found.stx_ctime),
 	};
+	ret_attributes->is_automount = found.stx_attributes & STATX_ATTR_AUTOMOUNT;
 	ret_attributes->handle_hash = 0;
 	ret_attributes->birth = 0;
 	if (with_birth && (found.stx_mask & STATX_BTIME))

@@ -9,6 +9,7 @@ struct attributes {
 	struct stat stat;
 	uint64_t birth;	      /* tells a file from an earlier one with its inode number; 0 if unknown */
 	uint64_t handle_hash; /* tells it from any other with its device and inode number; 0 if unknown */
+	bool is_automount;    /* it stands for a file system that is mounted once a path goes through it */
 };
 
 /* Once for the process, before it has threads that serve. An NFS server shows all btrfs subvolumes of an export as one

@@ -113,10 +113,10 @@ struct policy cifs_policy(const struct backing *backing)
 	struct policy policy = generic_policy();
 	policy.keeps_removed_names = true;
 	policy.hides_holes = true; /* the client gives EIO for a file with several */
-	policy.kept_open_flags = 0;
+	policy.kept_open_flags = O_SYNC;
 	policy.added_open_flags = O_DIRECT;
 	policy.stat = backing->ignores_case ? stat_unless_shadowed : stat_unless_removed;
-	policy.refresh_names = refresh_nothing;
+	policy.refresh_name = refresh_no_name;
 	policy.refresh_file = refresh_attributes;
 	policy.publish = NULL;
 	policy.append = backing_has_option(backing, "cache=none") ? write_at_end : write_at_true_end;

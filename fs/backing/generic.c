@@ -44,8 +44,7 @@ static bool was_replaced(const struct policy *policy, int fd, const struct stat 
 	return policy->stat(policy, fd, "", &held) == -ESTALE;
 }
 
-/* A client trusts a cached name until it sees the directory change. */
-static int stat_directory(const struct policy *policy, int directory_fd)
+int refresh_directory(const struct policy *policy, int directory_fd, const char *name)
 {
 	struct attributes attributes;
 	return policy->stat(policy, directory_fd, "", &attributes);
@@ -90,11 +89,11 @@ struct policy generic_policy(void)
 	return (struct policy){
 		.is_remote = true,
 		.counts_links = true,
-		.kept_open_flags = O_APPEND,
+		.kept_open_flags = O_APPEND | O_SYNC,
 		.stat = stat_at_server,
 		.size = size_by_stat,
 		.was_replaced = was_replaced,
-		.refresh_names = stat_directory,
+		.refresh_name = refresh_directory,
 		.refresh_file = drop_cache,
 		.publish = sync_data,
 		.read = read_until_end,

@@ -17,10 +17,14 @@ struct policy virtiofs_policy(const struct backing *backing);
 int stat_at_server(const struct policy *policy, int fd, const char *name, struct attributes *ret_attributes);
 /* On a FUSE backing, fstat asks by name. A seek to the end asks by descriptor, and leaves the answer in the cache. */
 int stat_by_descriptor(const struct policy *policy, int fd, struct attributes *ret_attributes);
-/* Has a CIFS or FUSE client ask its server for a name that it may have cached. Returns 0 if it exists, or -errno. */
+/* Has the client ask its server for a name that it may have cached. Returns 0 if it exists, or -errno. An NFS client
+ * asks only about a name that it has, and takes any other for missing. */
 int look_up_at_server(int directory_fd, const char *name);
 bool is_removed_but_named(const struct policy *policy, const struct attributes *attributes);
 int refresh_nothing(const struct policy *policy, int fd);
+int refresh_no_name(const struct policy *policy, int directory_fd, const char *name);
+/* For a client that trusts its cached names until it sees the directory change. */
+int refresh_directory(const struct policy *policy, int directory_fd, const char *name);
 /* A file whose name is gone has no attributes to refresh, and can still be read. */
 int refresh_attributes(const struct policy *policy, int fd);
 int size_by_stat(const struct policy *policy, int fd, off_t *ret_size);

@@ -21,10 +21,10 @@ struct policy local_policy(const struct backing *backing)
 	return (struct policy){
 		.has_birth = backing->family == BACKING_LOCAL && !is_overlay,
 		.counts_links = true,
-		.kept_open_flags = O_APPEND,
+		.kept_open_flags = O_APPEND | O_SYNC,
 		.stat = stat_cached,
 		.size = size_by_stat,
-		.refresh_names = refresh_nothing,
+		.refresh_name = refresh_no_name,
 		.refresh_file = refresh_nothing,
 		.read = read_once,
 		.append = append_atomically,

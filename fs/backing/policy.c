@@ -1,6 +1,8 @@
 #include "fs/backing/kinds.h"
+#include "fs/backing/turns.h"
 #include "support/syscall.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/uio.h>
@@ -31,13 +33,17 @@ struct policy policy_for(const struct backing *backing, bool inode_keys)
 {
 	struct policy policy = policy_of_family(backing);
 	policy.has_identity = inode_keys || backing->inodes_agree;
+	/* A descriptor that followed another host's rename would give the files below it their old path keys. */
+	policy.keeps_directories = policy.recall && (inode_keys || policy.asks_by_path);
 	return policy;
 }
 
 bool policy_carries_over(const struct backing *before, const struct backing *now)
 {
-	static const char *const relied_on[] = { "dir_cache=no", "lookupcache=none", NULL };
+	static const char *const relied_on[] = { "dir_cache=no", "entry_timeout=0", "lookupcache=none", NULL };
 	if (backing_is_unsafe(now) && !backing_is_unsafe(before))
+		return false;
+	if (backing_forgets_missing_names(before) && !backing_forgets_missing_names(now))
 		return false;
 	for (const char *const *option = relied_on; *option; option++)
 		if (backing_has_option(before, *option) && !backing_has_option(now, *option))
@@ -47,7 +53,7 @@ bool policy_carries_over(const struct backing *before, const struct backing *now
 
 int policy_open_flags(const struct policy *policy, int flags)
 {
-	int kept = O_ACCMODE | O_SYNC | O_NOATIME | policy->kept_open_flags;
+	int kept = O_ACCMODE | O_NOATIME | policy->kept_open_flags;
 	/* The name may have become a FIFO or a terminal since it was looked up. */
 	int added = O_NONBLOCK | O_NOCTTY | O_CLOEXEC | policy->added_open_flags;
 	return (flags & kept) | added;
@@ -61,9 +67,60 @@ int policy_identify(const struct policy *policy, int fd, struct attributes *ret_
 	return is_removed_but_named(policy, ret_attributes) ? -ENOENT : 0;
 }
 
+/* FUSE drops the attributes of a reply that another has overtaken, even if that one is older:
+ *
+ *   stat 1   sends LOOKUP, which the server answers
+ *   host B   writes, and hands its lock over
+ *   stat 2   sends LOOKUP
+ *   stat 1   takes its reply, which raises the inode's attr_version
+ *   stat 2   finds attr_version changed, and leaves the old size
+ */
+int policy_stat_refreshed(const struct policy *policy, int fd, struct attributes *ret_attributes)
+{
+	bool may_be_overtaken = policy->shares_inodes && !turn_is_alone();
+	if (may_be_overtaken)
+		return policy->stat(policy, fd, "", ret_attributes);
+	return policy->recall(policy, fd, ret_attributes);
+}
+
+typedef int descriptor_stat(const struct policy *policy, int fd, struct attributes *ret_attributes);
+
+static int open_and_stat(const struct policy *policy, int directory_fd, const char *name, descriptor_stat *stat,
+			 struct attributes *ret_attributes)
+{
+	int fd = or_errno(openat(directory_fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+	if (fd < 0)
+		return fd;
+	int r = stat(policy, fd, ret_attributes);
+	if (r < 0) {
+		close(fd);
+		return r;
+	}
+	return fd;
+}
+
+int policy_find(const struct policy *policy, int directory_fd, const char *name, struct attributes *ret_attributes)
+{
+	assert(policy->recall);
+	int r = policy->refresh_name(policy, directory_fd, name);
+	if (r < 0)
+		return r;
+	return open_and_stat(policy, directory_fd, name, policy_stat_refreshed, ret_attributes);
+}
+
+int policy_find_made(const struct policy *policy, int directory_fd, const char *name, struct attributes *ret_attributes)
+{
+	assert(policy->recall);
+	return open_and_stat(policy, directory_fd, name, policy->recall, ret_attributes);
+}
+
 int policy_look_up(const struct policy *policy, int directory_fd, const char *name, struct attributes *ret_attributes)
 {
-	int r = policy->refresh_names(policy, directory_fd);
+	if (policy->recall) {
+		int fd = policy_find(policy, directory_fd, name, ret_attributes);
+		return fd < 0 ? fd : or_errno(close(fd));
+	}
+	int r = policy->refresh_name(policy, directory_fd, name);
 	if (r < 0)
 		return r;
 	return policy->stat(policy, directory_fd, name, ret_attributes);
@@ -112,6 +169,11 @@ bool is_removed_but_named(const struct policy *policy, const struct attributes *
 }
 
 int refresh_nothing(const struct policy *policy, int fd)
+{
+	return 0;
+}
+
+int refresh_no_name(const struct policy *policy, int directory_fd, const char *name)
 {
 	return 0;
 }

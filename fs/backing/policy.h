@@ -15,18 +15,24 @@ struct policy {
 	bool has_birth;	   /* and so does a time of birth */
 	bool counts_links;
 	bool shares_inodes; /* between a file and its successor, so calls take turns; see turns.h */
+	bool asks_by_path;  /* each call sends a whole path, so a name in the backing's cache cannot lead it astray */
+	bool keeps_directories; /* see fs/tree/kept.h */
+	bool gathers_writes;	/* see fs/cache/gather.h */
 	int kept_open_flags, added_open_flags;
 
 	/* Fresh attributes of a name in a directory or, if it is "", of the descriptor. Follows no symbolic link. */
 	int (*stat)(const struct policy *policy, int fd, const char *name, struct attributes *ret_attributes);
+	/* The attributes that came with the server's last answer about the file, which mostly takes no request. If it
+	 * is NULL, only `stat` can be relied on. Otherwise paths are walked name by name; see fs/tree/steps.h. */
+	int (*recall)(const struct policy *policy, int fd, struct attributes *ret_attributes);
 	/* The size of an open file, even if its name is gone. */
 	int (*size)(const struct policy *policy, int fd, off_t *ret_size);
 	/* Whether an open file has lost its name and number to the file that now shows these attributes. A backing
 	 * without identity cannot tell when both have the same size and time. NULL if there is no asking. */
 	bool (*was_replaced)(const struct policy *policy, int fd, const struct stat *named);
 
-	/* Makes the next use of a name in the directory fresh. */
-	int (*refresh_names)(const struct policy *policy, int directory_fd);
+	/* Makes the next use of the name fresh. It may find that the name is missing, and then gives -ENOENT. */
+	int (*refresh_name)(const struct policy *policy, int directory_fd, const char *name);
 	/* Makes the next read of an open file fresh. */
 	int (*refresh_file)(const struct policy *policy, int fd);
 	/* Makes what was written through the descriptor visible to every host. NULL if each write does so. */
@@ -62,5 +68,12 @@ int policy_open_flags(const struct policy *policy, int flags);
 int policy_identify(const struct policy *policy, int fd, struct attributes *ret_attributes);
 /* Whether a name leads anywhere now, and to what. */
 int policy_look_up(const struct policy *policy, int directory_fd, const char *name, struct attributes *ret_attributes);
+/* These need `recall`. The first gives the attributes of a file that was opened just after `refresh_name`. The second
+ * is policy_look_up that also returns an O_PATH descriptor, or -errno. */
+int policy_stat_refreshed(const struct policy *policy, int fd, struct attributes *ret_attributes);
+int policy_find(const struct policy *policy, int directory_fd, const char *name, struct attributes *ret_attributes);
+/* The same for a name that this host has just made. */
+int policy_find_made(const struct policy *policy, int directory_fd, const char *name,
+		     struct attributes *ret_attributes);
 /* SEEK_DATA or SEEK_HOLE. Returns the offset or -errno. */
 off_t policy_seek(const struct policy *policy, int fd, off_t offset, int whence);

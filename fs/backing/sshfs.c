@@ -33,6 +33,11 @@ static int close_duplicate(int fd)
 	return or_errno(close(copy));
 }
 
+static int refresh_cached_name(const struct policy *policy, int directory_fd, const char *name)
+{
+	return look_up_at_server(directory_fd, name);
+}
+
 /* Without dir_cache=no, sshfs keeps attributes for 20 s, and only an open makes it ask the server again. */
 
 static int open_and_close(int fd, const char *name, int access)
@@ -68,15 +73,20 @@ struct policy sshfs_policy(const struct backing *backing)
 	policy.counts_links = false;
 	policy.hides_eexist = true;
 	policy.shares_inodes = true;
+	policy.asks_by_path = true;
+	policy.kept_open_flags = O_APPEND; /* with direct_io it ignores O_SYNC, so such a write gets an fsync */
 	policy.added_open_flags = O_DIRECT;
+	policy.recall = policy_identify;
 	policy.size = size_by_descriptor;
-	policy.refresh_names = refresh_nothing;
+	policy.refresh_name = backing_has_option(backing, "entry_timeout=0") ? refresh_no_name : refresh_cached_name;
 	policy.refresh_file = refresh_size;
 	policy.publish = close_duplicate;
 	policy.read = read_once;
 	policy.copy = NULL;
 	if (!backing_has_option(backing, "dir_cache=no")) {
 		policy.stat = stat_after_open;
+		policy.recall = NULL;
+		policy.refresh_name = refresh_no_name;
 		policy.size = size_after_open;
 		policy.refresh_file = refresh_attributes;
 		policy.shares_inodes = false;

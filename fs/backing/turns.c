@@ -2,7 +2,7 @@
 
 #include <stddef.h>
 
-static _Thread_local bool has_turn;
+static _Thread_local bool has_turn, is_alone;
 
 void turns_init(struct turns *turns)
 {
@@ -20,6 +20,15 @@ static bool must_wait(const struct turn *turn)
 	return false;
 }
 
+/* Needs the mutex. */
+static bool is_first(const struct turn *turn)
+{
+	const struct turn *first = TAILQ_FIRST(&turn->turns->queue);
+	while (first->name_hash != turn->name_hash)
+		first = TAILQ_NEXT(first, entry);
+	return first == turn;
+}
+
 void turn_begin(struct turns *turns, struct turn *turn, uint64_t name_hash, const void *file)
 {
 	if (has_turn)
@@ -30,6 +39,7 @@ void turn_begin(struct turns *turns, struct turn *turn, uint64_t name_hash, cons
 	TAILQ_INSERT_TAIL(&turns->queue, turn, entry);
 	while (must_wait(turn))
 		pthread_cond_wait(&turns->ended, &turns->mutex);
+	is_alone = is_first(turn);
 	pthread_mutex_unlock(&turns->mutex);
 }
 
@@ -44,4 +54,9 @@ void turn_end(struct turn *turn)
 	pthread_mutex_unlock(&turns->mutex);
 	turn->turns = NULL;
 	has_turn = false;
+}
+
+bool turn_is_alone(void)
+{
+	return has_turn && is_alone;
 }

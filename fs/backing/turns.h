@@ -37,3 +37,5 @@ void turns_init(struct turns *turns);
 /* `file` is only compared. A thread that has a turn already goes on in that one. */
 void turn_begin(struct turns *turns, struct turn *turn, uint64_t name_hash, const void *file);
 void turn_end(struct turn *turn);
+/* Whether this thread has a turn, and no earlier one on that name was still going on when it began. */
+bool turn_is_alone(void);

@@ -35,7 +35,7 @@ struct policy virtiofs_policy(const struct backing *backing)
 	struct policy policy = generic_policy();
 	policy.creates_only_exclusively = true; /* or QEMU 7.2's virtiofsd aborts */
 	policy.was_replaced = has_another_number;
-	policy.refresh_names = refresh_nothing;
+	policy.refresh_name = refresh_no_name;
 	policy.publish = flush_by_closing;
 	if (backing->caches_names || !backing->options_complete)
 		policy.stat = stat_after_lookup;

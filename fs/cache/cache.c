@@ -16,6 +16,7 @@ void cache_init(struct cache *cache, const struct cache_setup *setup)
 		.setup = *setup,
 		.generation = 1,
 		.refresh.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.access.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.pages.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.dirty.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.aliases.mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -64,6 +65,11 @@ void cache_on_discovery(void *context, struct node *node, enum tree_discovery wh
 int cache_on_moved_name(void *cache, struct node *parent, const char *name)
 {
 	return dentries_expire_name(cache, parent, name);
+}
+
+void cache_note_refreshed(struct handle *handle, uint64_t generation)
+{
+	cached_handle_of(handle)->refreshed = generation;
 }
 
 /* The order keeps a refresh from missing a page that is on its way into the kernel's cache:

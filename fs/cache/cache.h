@@ -34,7 +34,7 @@ struct freshness {
 /* During a scan of many files, the kernel may cache each only briefly, so that a refresh has few to revoke. */
 enum cache_term { TERM_FULL, TERM_BRIEF, TERMS };
 enum { REVALIDATION_SLOTS = 251, WATCHED_APPENDERS = 8 };
-enum { KNOWN_WRITERS = 4, NOTICE_BUCKETS = 4096 };
+enum { KNOWN_WRITERS = 4, NOTICE_BUCKETS = 4096, ACCESS_SLOTS = 509 };
 
 struct cache {
 	struct cache_setup setup; /* constant */
@@ -71,6 +71,19 @@ struct cache {
 			struct cached_entry *entry;
 		} revalidations[REVALIDATION_SLOTS];
 	} dentries;
+
+	struct cache_access {
+		pthread_mutex_t mutex;
+		struct known_access {
+			const struct node *node; /* only compared, with its `found_ms` */
+			int64_t found_ms;
+			struct trust trust;
+			mode_t mode;
+			uid_t uid;
+			gid_t gid;
+			int64_t changed_ms;
+		} slots[ACCESS_SLOTS]; /* mutex */
+	} access;
 
 	struct cache_pages {
 		atomic_uint replaced_files; /* open ones; changed under the mutex */
@@ -216,6 +229,8 @@ void cache_start(struct cache *cache);
 void cache_on_discovery(void *cache, struct node *node, enum tree_discovery what);
 int cache_on_moved_name(void *cache, struct node *parent, const char *name);
 
+/* The open has just read the descriptor's size from the server. `generation` is from before that. */
+void cache_note_refreshed(struct handle *handle, uint64_t generation);
 /* Before each read or write of the backing. Returns 0 or -errno. */
 int cache_before_io(struct cache *cache, struct handle *handle);
 /* After each change through a descriptor, before the reply. The kernel now takes the file to reach at least `end`. */

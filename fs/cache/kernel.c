@@ -1,6 +1,7 @@
 #include "fs/cache/kernel.h"
 
 #include "core/container_of.h"
+#include "fs/cache/access.h"
 #include "support/task.h"
 
 #include <assert.h>
@@ -128,6 +129,7 @@ static int invalidate(struct cache *cache, struct node *node, off_t offset, off_
 
 void kernel_drop_attributes(struct cache *cache, struct node *node)
 {
+	access_forget(cache, node);
 	(void)invalidate(cache, node, -1, 0); /* it fails only once the mount has ended */
 }
 

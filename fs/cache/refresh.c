@@ -5,6 +5,7 @@
 #include "fs/cache/dentries.h"
 #include "fs/cache/notices.h"
 #include "fs/cache/size.h"
+#include "fs/tree/kept.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -21,12 +22,13 @@ bool refresh_is_needed(struct cache *cache, struct handle *handle, struct freshn
 }
 
 /* The generation rises first. From then on, an answer that was read from the backing earlier is not cached, so what is
- * revoked here stays revoked. */
+ * revoked here stays revoked. Kept directories go even earlier, so that no later answer comes through one. */
 static int refresh_volume(struct cache *cache, bool suspects_pages)
 {
 	if (suspects_pages)
 		notices_suspect_all(cache);
 	uint64_t notices = notices_count(cache);
+	trust_end_all(cache->setup.tree);
 	uint64_t generation = ++cache->generation;
 	int r = dentries_revoke(cache);
 	if (r < 0)

@@ -2,6 +2,7 @@
 
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/backing/intent.h"
 #include "fs/cache/acl.h"
 #include "fs/cache/dentries.h"
 #include "fs/fuse/ending.h"
@@ -238,9 +239,11 @@ static int start_layers(struct filesystem *filesystem, char error[ERROR_BYTES])
 		return explain(error, r, "allow_other needs the right to change groups: %s", strerror(-r));
 	if (filesystem->config->backing->family == BACKING_NFS)
 		attributes_add_file_handles();
+	intent_init();
 	struct tree_setup tree = {
 		.config = filesystem->config,
 		.policy = &filesystem->policy,
+		.pool = &filesystem->pool,
 		.follows_renames = filesystem->config->keys == KEYS_INODE && geteuid() == 0,
 		.node_bytes = sizeof(struct locked_node),
 		.handle_bytes = sizeof(struct locked_handle),

@@ -42,10 +42,9 @@ static struct health_report read_marker(const struct marker *own, const struct p
 
 static struct health_report probe_marker(const struct marker *own, const struct policy *policy, int volume_fd)
 {
-	int r = policy->refresh_names(policy, volume_fd);
-	if (r < 0)
-		return failed(r);
-	int fd = or_errno(openat(volume_fd, MARKER_NAME, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+	int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+	int r = policy->refresh_name(policy, volume_fd, MARKER_NAME);
+	int fd = r < 0 ? r : or_errno(openat(volume_fd, MARKER_NAME, flags));
 	if (fd == -ENOENT)
 		return (struct health_report){ .state = MARKER_GONE };
 	if (fd == -ELOOP)

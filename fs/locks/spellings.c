@@ -30,7 +30,7 @@ static void outdate(struct locks *locks, struct node *other)
 {
 	notices_take_file(locks->cache, locks_hash_file(locks, other));
 	kernel_drop_attributes(locks->cache, other);
-	if (spelling_is_open(locks->tree, other))
+	if (node_is_open(locks->tree, other))
 		locks->cache->suspicions++;
 }
 
@@ -56,7 +56,7 @@ void spellings_note_lost_name(struct locks *locks, struct node *parent, const ch
 	for (size_t i = 0; i < found.count; i++) {
 		struct node *other = found.nodes[i];
 		if (other != successor) {
-			if (!S_ISDIR(other->type) && !spelling_is_open(locks->tree, other))
+			if (!S_ISDIR(other->type) && !node_is_open(locks->tree, other))
 				node_retire(locks->tree, other);
 			suspect_everything(locks);
 		}

@@ -1,6 +1,7 @@
 /* Reading and changing what a file's inode holds. */
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/cache/access.h"
 #include "fs/cache/blocks.h"
 #include "fs/cache/dentries.h"
 #include "fs/cache/kernel.h"
@@ -8,6 +9,7 @@
 #include "fs/ops/change.h"
 #include "fs/ops/operations.h"
 #include "fs/ops/request.h"
+#include "fs/tree/kept.h"
 #include "fs/tree/successor.h"
 #include "support/backing.h"
 
@@ -15,6 +17,19 @@
 #include <limits.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
+
+/* A node's attributes, on their way from the backing. */
+struct reading {
+	uint64_t generation; /* both from before it was asked */
+	struct trust trust;
+	bool is_fresh;
+	struct attributes attributes;
+};
+
+static struct reading reading_begin(struct filesystem *filesystem)
+{
+	return (struct reading){ .generation = filesystem->cache.generation, .trust = trust_begin(&filesystem->tree) };
+}
 
 /* The kernel asks about a file that has no name and is not open if it is a working directory or held by O_PATH, or if
  * it has yet to learn that another host replaced it. It gets the last answer again, as the file must not look missing.
@@ -36,27 +51,34 @@ static int find_attributes(fuse_req_t request, struct node *node, struct attribu
 	return 0;
 }
 
-/* Gives what the kernel is to be shown, and for how many seconds it may cache that. Returns 0 or -errno. */
-static int present_attributes(fuse_req_t request, struct node *node, bool for_io, struct stat *ret_attributes,
-			      double *ret_timeout)
+/* Changes the attributes into what the kernel is to be shown, and returns for how many seconds it may cache that. */
+static double present_reading(fuse_req_t request, struct node *node, bool for_io, struct reading *reading)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct cache *cache = &filesystem->cache;
-	uint64_t generation = cache->generation;
-	struct attributes attributes;
-	bool fresh;
-	int r = find_attributes(request, node, &attributes, &fresh);
-	if (r < 0)
-		return r;
-	node_present(&filesystem->tree, node, &attributes.stat);
-	if (successor_size_may_mislead(&filesystem->tree, node, attributes.stat.st_size))
+	struct stat *attributes = &reading->attributes.stat;
+	node_present(&filesystem->tree, node, attributes);
+	if (reading->is_fresh)
+		access_remember(cache, node, reading->trust, attributes);
+	if (successor_size_may_mislead(&filesystem->tree, node, attributes->st_size))
 		kernel_drop_attributes(cache, node);
 	if (for_io && S_ISREG(node->type))
-		size_renew_for_io(cache, node, attributes.stat.st_size);
-	bool blocks_will_hold = blocks_present(node, &attributes.stat);
-	bool may_cache = fresh && blocks_will_hold && !detour_needs_getattr(request, node);
-	*ret_attributes = attributes.stat;
-	*ret_timeout = may_cache ? dentries_allow_attributes(cache, node, generation) : 0;
+		size_renew_for_io(cache, node, attributes->st_size);
+	bool blocks_will_hold = blocks_present(node, attributes);
+	bool may_cache = reading->is_fresh && blocks_will_hold && !detour_needs_getattr(request, node);
+	return may_cache ? dentries_allow_attributes(cache, node, reading->generation) : 0;
+}
+
+/* Asks the backing, and does the same. Returns 0 or -errno. */
+static int present_attributes(fuse_req_t request, struct node *node, bool for_io, struct stat *ret_attributes,
+			      double *ret_timeout)
+{
+	struct reading reading = reading_begin(filesystem_of(request));
+	int r = find_attributes(request, node, &reading.attributes, &reading.is_fresh);
+	if (r < 0)
+		return r;
+	*ret_timeout = present_reading(request, node, for_io, &reading);
+	*ret_attributes = reading.attributes.stat;
 	return 0;
 }
 
@@ -114,11 +136,14 @@ static void reply_with_birth(fuse_req_t request, struct node *node)
 static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct node *node = request_node(request, ino);
+	struct stat known;
 	int r = detour_wait(request, node, NULL);
 	if (r < 0)
 		reply_status(request, r);
 	else if (request_origin() == ORIGIN_STATX)
 		reply_with_birth(request, node);
+	else if (access_recall(&filesystem_of(request)->cache, node, fuse_req_ctx(request)->pid, &known))
+		fuse_reply_attr(request, &known, 0);
 	else
 		reply_attributes(request, node, info != NULL);
 }
@@ -170,8 +195,24 @@ static int apply(const struct backing_fd *file, bool is_callers, const struct st
 	return 0;
 }
 
+/* The server's answer to a change has the new attributes. With no identity they may be those of the file's successor,
+ * which does harm only by another size. */
+static void read_after_change(struct filesystem *filesystem, struct node *node, int fd, int changes,
+			      struct reading *reading)
+{
+	const struct policy *policy = &filesystem->policy;
+	int sent =
+		FUSE_SET_ATTR_MODE | FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID | FUSE_SET_ATTR_SIZE | FUSE_SET_ATTR_MTIME;
+	if (!policy->recall || !(changes & sent) || policy->recall(policy, fd, &reading->attributes) < 0)
+		return;
+	bool has_known_size = !S_ISREG(node->type) || reading->attributes.stat.st_size == node->kernel_size;
+	reading->is_fresh =
+		node_matches(&filesystem->tree, node, &reading->attributes) && (policy->has_identity || has_known_size);
+}
+
+/* `reading` gets the new attributes if that costs no request. */
 static int change_attributes(fuse_req_t request, struct node *node, struct handle *own, const struct stat *wanted,
-			     int changes)
+			     int changes, struct reading *reading)
 {
 	AUTO_BACKING_FD(file);
 	if (own)
@@ -191,18 +232,23 @@ static int change_attributes(fuse_req_t request, struct node *node, struct handl
 	change_end(request);
 	if (r == 0 && (changes & FUSE_SET_ATTR_SIZE))
 		node->kernel_size = wanted->st_size;
-	locks_note_changed_file(filesystem_of(request)->locks, node); /* a failure may have changed a part */
+	/* A failure may have changed a part. */
+	access_forget(&filesystem_of(request)->cache, node);
+	locks_note_changed_file(filesystem_of(request)->locks, node);
+	if (r == 0)
+		read_after_change(filesystem_of(request), node, file.fd, changes, reading);
 	return r;
 }
 
 /* truncate(2) comes again after ESTALE, as an open does. Other changes may come from fchmod(2) and its kin, which look
  * the same as their namesakes and do not. */
-static int truncate_by_name(fuse_req_t request, struct node *node, const struct stat *wanted, int changes)
+static int truncate_by_name(fuse_req_t request, struct node *node, const struct stat *wanted, int changes,
+			    struct reading *reading)
 {
 	bool needs_retry = retry_is_needed(request, node);
 	struct handle *kept;
 	bool is_retry = retry_take(request, node, O_WRONLY, &kept);
-	int r = needs_retry ? -ESTALE : change_attributes(request, node, NULL, wanted, changes);
+	int r = needs_retry ? -ESTALE : change_attributes(request, node, NULL, wanted, changes, reading);
 	handle_unref(&filesystem_of(request)->tree, kept);
 	if (r == -ESTALE && !is_retry)
 		retry_expect(request, node, O_WRONLY);
@@ -214,15 +260,20 @@ static void on_setattr(fuse_req_t request, fuse_ino_t ino, struct stat *wanted, 
 {
 	struct node *node = request_node(request, ino);
 	wanted->st_mode = caller_allowed_mode(request, wanted->st_mode) & ALLPERMS;
+	struct reading reading = reading_begin(filesystem_of(request));
 	int r;
 	if (!info && (changes & FUSE_SET_ATTR_SIZE))
-		r = truncate_by_name(request, node, wanted, changes);
+		r = truncate_by_name(request, node, wanted, changes, &reading);
 	else
-		r = change_attributes(request, node, info ? handle_of(info) : NULL, wanted, changes);
-	if (r < 0)
+		r = change_attributes(request, node, info ? handle_of(info) : NULL, wanted, changes, &reading);
+	if (r < 0) {
 		reply_status(request, r);
-	else
+	} else if (reading.is_fresh) {
+		double timeout = present_reading(request, node, false, &reading);
+		fuse_reply_attr(request, &reading.attributes.stat, timeout);
+	} else {
 		reply_attributes(request, node, false);
+	}
 }
 
 static int check_access(fuse_req_t request, struct node *node, int mask)

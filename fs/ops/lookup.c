@@ -3,16 +3,21 @@
 #include "core/fold.h"
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/cache/access.h"
 #include "fs/cache/alias.h"
 #include "fs/cache/blocks.h"
 #include "fs/cache/dentries.h"
 #include "fs/cache/kernel.h"
 #include "fs/ops/operations.h"
+#include "fs/tree/kept.h"
+#include "fs/tree/opening.h"
 #include "fs/tree/relocate.h"
 #include "fs/tree/successor.h"
 #include "fs/tree/walk.h"
 #include "support/backing.h"
 #include "support/marker.h"
+
+#include <unistd.h>
 
 enum { CREATION_TRIES = 32 };
 
@@ -38,6 +43,7 @@ struct finding entry_begin(struct filesystem *filesystem, struct node *parent, c
 		.name = name,
 		.generation = filesystem->cache.generation,
 		.bindings = filesystem->tree.bindings,
+		.trust = trust_begin(&filesystem->tree),
 	};
 }
 
@@ -71,6 +77,7 @@ int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_
 		return r;
 	*ret_entry = (struct fuse_entry_param){ .ino = node_id(tree, node), .attr = finding->attributes.stat };
 	node_present(tree, node, &ret_entry->attr);
+	access_remember(&filesystem->cache, node, finding->trust, &ret_entry->attr);
 	if (successor_size_may_mislead(tree, node, ret_entry->attr.st_size))
 		kernel_drop_attributes(&filesystem->cache, node);
 	if (blocks_present(node, &ret_entry->attr))
@@ -100,15 +107,73 @@ int entry_resolve_parent(fuse_req_t request, struct node *parent, const char *na
 	return request_resolve(request, parent, ret_directory);
 }
 
-static int stat_as_caller(fuse_req_t request, int directory_fd, const char *name, struct attributes *ret_attributes)
+/* `ret_fd` may be NULL. Otherwise it gets an O_PATH descriptor if the backing needed one, or -1. */
+static int stat_as_caller(fuse_req_t request, int directory_fd, const char *name, struct attributes *ret_attributes,
+			  int *ret_fd)
 {
+	const struct policy *policy = &filesystem_of(request)->policy;
 	int r = caller_assume(request);
 	if (r < 0)
 		return r;
 	caller_borrow_for(directory_fd, "", LOAN_SEARCH);
-	r = policy_look_up(&filesystem_of(request)->policy, directory_fd, name, ret_attributes);
+	if (ret_fd && policy->recall)
+		r = *ret_fd = policy_find(policy, directory_fd, name, ret_attributes);
+	else
+		r = policy_look_up(policy, directory_fd, name, ret_attributes);
 	caller_resume();
+	return r < 0 ? r : 0;
+}
+
+/* Once a finding is recorded. `fd` is the file's own, or negative. */
+static void prepare_for_use(fuse_req_t request, const struct finding *finding, struct node *node, int directory_fd,
+			    int fd)
+{
+	struct tree *tree = &filesystem_of(request)->tree;
+	if (fd >= 0 && S_ISDIR(node->type) && !finding->attributes.is_automount)
+		kept_add(tree, request, node, fd, finding->trust, finding->walk);
+	relocate_prepare(tree, request, node, directory_fd, finding->name);
+}
+
+static void close_if_open(const int *fd)
+{
+	if (*fd >= 0)
+		close(*fd);
+}
+
+int entry_record_made(fuse_req_t request, int directory_fd, struct finding *finding, struct fuse_entry_param *ret_entry)
+{
+	const struct policy *policy = &filesystem_of(request)->policy;
+	int r = caller_assume(request);
+	if (r < 0)
+		return r;
+	caller_borrow_for(directory_fd, "", LOAN_SEARCH);
+	__attribute__((cleanup(close_if_open))) int fd = -1;
+	if (policy->recall)
+		r = fd = policy_find_made(policy, directory_fd, finding->name, &finding->attributes);
+	else
+		r = policy->stat(policy, directory_fd, finding->name, &finding->attributes);
+	caller_resume();
+	if (r < 0)
+		return r;
+	r = entry_record(request, finding, ret_entry);
+	if (r == 0)
+		prepare_for_use(request, finding, request_node(request, ret_entry->ino), directory_fd, fd);
 	return r;
+}
+
+int entry_prepare_retry(fuse_req_t request, struct node *parent, int directory_fd, const char *name)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	if (!filesystem->policy.recall)
+		return 0;
+	struct attributes attributes;
+	int r = filesystem->policy.stat(&filesystem->policy, directory_fd, "", &attributes);
+	if (r == -ENOENT || r == -ESTALE) {
+		kept_drop(&filesystem->tree, parent);
+		return -ESTALE;
+	}
+	(void)stat_as_caller(request, directory_fd, name, &attributes, NULL); /* it renews the backing's cached name */
+	return 0;
 }
 
 int entry_explain_refusal(fuse_req_t request, int directory_fd, const char *name, int error, unsigned *tries)
@@ -116,7 +181,7 @@ int entry_explain_refusal(fuse_req_t request, int directory_fd, const char *name
 	if (error != -EPERM || !filesystem_of(request)->policy.hides_eexist)
 		return error;
 	struct attributes attributes;
-	if (stat_as_caller(request, directory_fd, name, &attributes) == 0)
+	if (stat_as_caller(request, directory_fd, name, &attributes, NULL) == 0)
 		return -EEXIST;
 	++*tries;
 	return *tries < CREATION_TRIES ? -EAGAIN : error;
@@ -195,17 +260,18 @@ static int open_ahead(fuse_req_t request, int directory_fd, struct finding *find
 	return r == -ENOENT ? r : 0;
 }
 
-static int look_up_once(fuse_req_t request, const struct walk *walk, int directory_fd,
+static int look_up_once(fuse_req_t request, const struct finding *start, int directory_fd,
 			struct fuse_entry_param *ret_entry)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct tree *tree = &filesystem->tree;
-	struct finding finding = entry_begin(filesystem, walk->node, walk->leaf);
-	finding.walk = walk;
+	struct finding finding = *start;
+	finding.bindings = tree->bindings;
 	struct handle *handle = NULL;
 	AUTO_TURN(turn); /* an open ahead keeps it until its handle is attached */
 	successor_take_turn_on(tree, &turn, finding.parent, finding.name, TURN_BY_NAME);
-	int r = stat_as_caller(request, directory_fd, finding.name, &finding.attributes);
+	__attribute__((cleanup(close_if_open))) int fd = -1;
+	int r = stat_as_caller(request, directory_fd, finding.name, &finding.attributes, &fd);
 	turn_end(&turn);
 	if (r == 0)
 		r = open_ahead(request, directory_fd, &finding, &turn, &handle);
@@ -218,7 +284,8 @@ static int look_up_once(fuse_req_t request, const struct walk *walk, int directo
 		handle_unref(tree, handle);
 		return r;
 	}
-	relocate_prepare(tree, request, node_of(tree, ret_entry->ino), directory_fd, finding.name);
+	prepare_for_use(request, &finding, node_of(tree, ret_entry->ino), directory_fd, fd);
+	opening_note_lookup(tree, request, node_of(tree, ret_entry->ino), finding.trust);
 	if (handle) {
 		if (fuse_req_ctx(request)->pid == 0)
 			ret_entry->entry_timeout = 0; /* see estale_retry.h */
@@ -287,6 +354,35 @@ static int repeat_known_name(struct tree *tree, struct node *parent, const char 
 	return 0;
 }
 
+/* The finding begins before the directory is found, as a refresh may make that one out of date. */
+static int look_up_in_directory(fuse_req_t request, struct node *parent, const char *name,
+				struct fuse_entry_param *ret_entry, bool *ret_is_stale)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct finding start = entry_begin(filesystem, parent, name);
+	AUTO_BACKING_FD(directory);
+	int r = resolve_directory(request, parent, name, &directory);
+	if (r == -EREMCHG)
+		return repeat_known_name(&filesystem->tree, parent, name, ret_entry);
+	if (r < 0)
+		return r;
+
+	struct walk walk = walk_begin(&filesystem->tree, parent, name);
+	start.walk = &walk;
+	for (unsigned tries = 0; tries < CREATION_TRIES; tries++) {
+		r = look_up_once(request, &start, directory.fd, ret_entry);
+		if (ret_is_stale && (r == -ESTALE || r == -EIO) && kept_drop(&filesystem->tree, parent)) {
+			*ret_is_stale = true;
+			break;
+		}
+		if (r != -EAGAIN && r != -ESTALE)
+			break;
+		(void)walk_must_repeat(&filesystem->tree, &walk); /* it is repeated for another host's change too */
+	}
+	walk_end(&filesystem->tree, &walk);
+	return r == -EAGAIN ? -ESTALE : r;
+}
+
 static int look_up(fuse_req_t request, struct node *parent, const char *name, struct fuse_entry_param *ret_entry)
 {
 	struct filesystem *filesystem = filesystem_of(request);
@@ -298,22 +394,9 @@ static int look_up(fuse_req_t request, struct node *parent, const char *name, st
 	int r = detour_wait(request, parent, name);
 	if (r < 0)
 		return r;
-	AUTO_BACKING_FD(directory);
-	r = resolve_directory(request, parent, name, &directory);
-	if (r == -EREMCHG)
-		return repeat_known_name(&filesystem->tree, parent, name, ret_entry);
-	if (r < 0)
-		return r;
-
-	struct walk walk = walk_begin(&filesystem->tree, parent, name);
-	for (unsigned tries = 0; tries < CREATION_TRIES; tries++) {
-		r = look_up_once(request, &walk, directory.fd, ret_entry);
-		if (r != -EAGAIN && r != -ESTALE)
-			break;
-		(void)walk_must_repeat(&filesystem->tree, &walk); /* it is repeated for another host's change too */
-	}
-	walk_end(&filesystem->tree, &walk);
-	return r == -EAGAIN ? -ESTALE : r;
+	bool kept_directory_was_stale = false;
+	r = look_up_in_directory(request, parent, name, ret_entry, &kept_directory_was_stale);
+	return kept_directory_was_stale ? look_up_in_directory(request, parent, name, ret_entry, NULL) : r;
 }
 
 /* The kernel takes any error in revalidating a name for "gone", and detaches that directory for everybody: getcwd(3)

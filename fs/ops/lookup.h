@@ -13,12 +13,17 @@ struct finding entry_begin_creation(struct filesystem *filesystem, struct node *
 
 /* Records a finding whose attributes are filled in, with one reference for the kernel. Returns what node_link does. */
 int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_param *ret_entry);
+/* Reads the attributes of a name that the request has just made, and records it. Returns 0 or -errno. */
+int entry_record_made(fuse_req_t request, int directory_fd, struct finding *finding,
+		      struct fuse_entry_param *ret_entry);
 /* Takes the reference back if the kernel does not get the reply. */
 void entry_reply(fuse_req_t request, const struct fuse_entry_param *entry);
 
 /* For a request that makes, moves or removes the name. Returns 0 or -errno; either way, call backing_fd_done. */
 int entry_resolve_parent(fuse_req_t request, struct node *parent, const char *name, struct backing_fd *ret_directory);
 
+/* Before another try to create a name. Returns 0, or -ESTALE if it is the directory that has gone. */
+int entry_prepare_retry(fuse_req_t request, struct node *parent, int directory_fd, const char *name);
 /* SFTP has no error for "exists", so sshfs reports EPERM to the loser of a race for a name, which may be free again
  * by now. Returns the true error, or -EAGAIN for another try. `tries` starts at 0. */
 int entry_explain_refusal(fuse_req_t request, int directory_fd, const char *name, int error, unsigned *tries);

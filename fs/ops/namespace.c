@@ -9,7 +9,6 @@
 #include "fs/ops/dirsync.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
-#include "fs/tree/relocate.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -52,26 +51,6 @@ static int create_once(fuse_req_t request, int directory_fd, const char *name, c
 	return or_errno(r);
 }
 
-static int record_creation(fuse_req_t request, int directory_fd, struct finding *finding,
-			   struct fuse_entry_param *ret_entry)
-{
-	struct filesystem *filesystem = filesystem_of(request);
-	int r = caller_assume(request);
-	if (r < 0)
-		return r;
-	caller_borrow_for(directory_fd, "", LOAN_SEARCH);
-	r = filesystem->policy.stat(&filesystem->policy, directory_fd, finding->name, &finding->attributes);
-	caller_resume();
-	if (r < 0)
-		return r;
-	r = entry_record(request, finding, ret_entry);
-	if (r < 0)
-		return r;
-	relocate_prepare(&filesystem->tree, request, request_node(request, ret_entry->ino), directory_fd,
-			 finding->name);
-	return 0;
-}
-
 static int create_and_record(fuse_req_t request, struct finding *finding, const struct creation *what,
 			     struct fuse_entry_param *ret_entry)
 {
@@ -98,7 +77,7 @@ static int create_and_record(fuse_req_t request, struct finding *finding, const 
 	r = dirsync_after_change(request, directory.fd);
 	if (r < 0)
 		return r;
-	return record_creation(request, directory.fd, finding, ret_entry);
+	return entry_record_made(request, directory.fd, finding, ret_entry);
 }
 
 /* With a node for each name, neither the kernel nor other hosts know that the source has gained a link. */

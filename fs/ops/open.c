@@ -10,6 +10,7 @@
 #include "fs/ops/dirsync.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
+#include "fs/tree/opening.h"
 #include "fs/tree/successor.h"
 #include "support/log.h"
 
@@ -105,7 +106,8 @@ static int open_and_attach(fuse_req_t request, struct node *node, int flags, boo
 	const struct policy *policy = &filesystem->policy;
 	struct tree *tree = &filesystem->tree;
 	handle->flags = policy_open_flags(policy, flags);
-	handle->fd = resolve_open(tree, request, node, handle->flags, policy->shares_inodes ? NULL : ret_attributes);
+	int resolving = handle->flags | opening_take(tree, request, node, flags);
+	handle->fd = resolve_open(tree, request, node, resolving, policy->shares_inodes ? NULL : ret_attributes);
 	bool has_attributes = handle->fd >= 0;
 	if (handle->fd == -EACCES && (flags & OPEN_TO_EXECUTE) && caller_is_foreign(request))
 		handle->fd = open_program(request, node, handle->flags);
@@ -113,8 +115,11 @@ static int open_and_attach(fuse_req_t request, struct node *node, int flags, boo
 		handle->fd = open_nameless(request, node, handle->flags);
 	if (handle->fd < 0)
 		return handle->fd;
-	if (policy->shares_inodes)
-		return attach_if_same_file(tree, node, handle, ret_attributes);
+	if (policy->shares_inodes) {
+		int r = attach_if_same_file(tree, node, handle, ret_attributes);
+		bool may_be_other_type = r == -EIO && !is_retry; /* than the name that the backing had cached */
+		return may_be_other_type ? -ESTALE : r;
+	}
 	int r = has_attributes ? 0 : policy_identify(policy, handle->fd, ret_attributes);
 	if (r == 0)
 		handle_attach(tree, handle, node);
@@ -170,6 +175,7 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *i
 	struct node *node = request_node(request, ino);
 	struct handle *handle;
 	struct attributes attributes;
+	uint64_t generation = filesystem->cache.generation;
 	int r = obtain_handle(request, node, info->flags, &handle, &attributes);
 	if (r == 0 && (info->flags & O_TRUNC))
 		r = truncate_on_open(request, handle);
@@ -184,6 +190,8 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *i
 	bool may_be_mistaken = filesystem->policy.shares_inodes && node->kernel_size != attributes.stat.st_size;
 	if (may_be_mistaken || attributes_differ(&known, &attributes.stat) || node->privileged)
 		kernel_drop_attributes(&filesystem->cache, node);
+	if (filesystem->policy.shares_inodes)
+		cache_note_refreshed(handle, generation);
 	begin_use(request, handle, &attributes.stat, info);
 	if (fuse_reply_open(request, info) != 0)
 		end_use(filesystem, handle, false);
@@ -214,8 +222,9 @@ static int create_once(fuse_req_t request, int directory_fd, const char *name, i
 }
 
 /* The name was missing a moment ago, but other hosts may be creating and removing it. */
-static int create_file(fuse_req_t request, int directory_fd, const char *name, int flags, mode_t mode)
+static int create_file(fuse_req_t request, int directory_fd, const struct finding *place, int flags, mode_t mode)
 {
+	const char *name = place->name;
 	const struct policy *policy = &filesystem_of(request)->policy;
 	unsigned refusals = 0;
 	for (unsigned races = 0;; races++) {
@@ -223,22 +232,25 @@ static int create_file(fuse_req_t request, int directory_fd, const char *name, i
 		fd = entry_explain_refusal(request, directory_fd, name, fd, &refusals);
 		bool may_open_it_now = fd == -EEXIST && !(flags & O_EXCL);
 		bool raced = fd == -EAGAIN || may_open_it_now || policy->may_have_raced(fd);
-		if (raced && races < RACES_FOR_A_NAME)
-			continue;
-		bool is_other_type = fd == -ELOOP || fd == -ENXIO;
-		return is_other_type ? -ESTALE : fd;
+		if (!raced || races == RACES_FOR_A_NAME) {
+			bool is_other_type = fd == -ELOOP || fd == -ENXIO;
+			return is_other_type ? -ESTALE : fd;
+		}
+		int r = entry_prepare_retry(request, place->parent, directory_fd, name);
+		if (r < 0)
+			return r;
 	}
 }
 
 /* What the caller is lent for the directory must not open a file that another host has just put there. If it needs a
  * loan for that file, ESTALE makes the kernel look the file up and check it. */
-static int create_on_loan(fuse_req_t request, int directory_fd, const char *name, int flags, mode_t mode)
+static int create_on_loan(fuse_req_t request, int directory_fd, const struct finding *place, int flags, mode_t mode)
 {
-	int fd = create_file(request, directory_fd, name, flags | O_EXCL, mode);
+	int fd = create_file(request, directory_fd, place, flags | O_EXCL, mode);
 	if (fd != -EEXIST || (flags & O_EXCL))
 		return fd;
 	caller_drop_credit(request);
-	fd = create_file(request, directory_fd, name, flags, mode);
+	fd = create_file(request, directory_fd, place, flags, mode);
 	return fd == -EACCES ? -ESTALE : fd;
 }
 
@@ -263,9 +275,9 @@ static int create_handle(fuse_req_t request, struct finding *finding, int flags,
 	handle->flags = policy_open_flags(&filesystem->policy, flags);
 	int creation_flags = handle->flags | O_CREAT | (flags & (O_EXCL | O_TRUNC));
 	if (caller_relies_on_loans(request))
-		handle->fd = create_on_loan(request, directory.fd, finding->name, creation_flags, mode & ALLPERMS);
+		handle->fd = create_on_loan(request, directory.fd, finding, creation_flags, mode & ALLPERMS);
 	else
-		handle->fd = create_file(request, directory.fd, finding->name, creation_flags, mode & ALLPERMS);
+		handle->fd = create_file(request, directory.fd, finding, creation_flags, mode & ALLPERMS);
 	if (handle->fd < 0)
 		return handle->fd;
 	r = dirsync_after_change(request, directory.fd);
@@ -309,6 +321,9 @@ static void serve_create(fuse_req_t request, fuse_ino_t parent, const char *name
 	bool may_have_truncated = (info->flags & (O_TRUNC | O_EXCL)) == O_TRUNC; /* another host's new file */
 	if (may_have_truncated)
 		locks_note_changed_file(filesystem->locks, handle->node);
+	bool is_empty = entry.attr.st_size == 0; /* so nothing that the backing has cached can be too long */
+	if (filesystem->policy.shares_inodes && is_empty)
+		cache_note_refreshed(handle, finding.generation);
 	reply_created(request, handle, &entry, info);
 }
 

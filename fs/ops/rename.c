@@ -9,7 +9,6 @@
 #include "fs/ops/lookup.h"
 #include "fs/ops/namespace.h"
 #include "fs/ops/operations.h"
-#include "fs/tree/spelling.h"
 #include "fs/tree/successor.h"
 #include "fs/tree/walk.h"
 
@@ -240,7 +239,7 @@ static int find_if_respelled(struct filesystem *filesystem, const struct tree_re
 static bool is_open_file(struct tree *tree, const struct rename_end *end)
 {
 	struct node *node = node_child(tree, end->parent, end->name);
-	bool is_open = node && S_ISREG(node->type) && spelling_is_open(tree, node);
+	bool is_open = node && S_ISREG(node->type) && node_is_open(tree, node);
 	node_unref(tree, node);
 	return is_open;
 }

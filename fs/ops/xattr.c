@@ -1,6 +1,7 @@
 /* Extended attributes, and so ACLs. */
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/cache/access.h"
 #include "fs/cache/acl.h"
 #include "fs/locks/numbering.h"
 #include "fs/ops/change.h"
@@ -57,10 +58,12 @@ static bool is_read_by_kernel(const char *name)
 static int resolve_to_read(fuse_req_t request, struct node *node, const struct xattr_call *call,
 			   struct backing_fd *ret_file)
 {
-	if (call->action != GET || !is_read_by_kernel(call->name))
-		return request_resolve(request, node, ret_file);
-	int r = resolve_node_in_place(&filesystem_of(request)->tree, request, node, ret_file);
-	return r == -ENOENT ? -ESTALE : r;
+	struct tree *tree = &filesystem_of(request)->tree;
+	bool is_programs = call->action != GET || !is_read_by_kernel(call->name);
+	int r = resolve_node_as_known(tree, request, node, is_programs, ret_file);
+	if (r < 0)
+		return r == -ENOENT ? -ESTALE : r;
+	return is_programs ? resolve_credit_group(tree, request, node, ret_file->fd) : 0;
 }
 
 static ssize_t read_xattr(fuse_req_t request, fuse_ino_t ino, const struct xattr_call *call)
@@ -90,6 +93,7 @@ static int change_xattr(fuse_req_t request, fuse_ino_t ino, const struct xattr_c
 		return r;
 	r = (int)call_on(&file, call);
 	change_end(request);
+	access_forget(&filesystem_of(request)->cache, request_node(request, ino)); /* an ACL sets the mode */
 	return r;
 }
 

@@ -17,16 +17,26 @@ struct user_share {
 	UT_hash_handle hh;
 };
 
-/* Some descriptors are left for the lock client, and for requests that need one for a moment. */
-void handles_init(struct tree *tree)
+static size_t most_descriptors(void)
 {
 	struct rlimit files = { .rlim_cur = FD_SETSIZE };
 	getrlimit(RLIMIT_NOFILE, &files);
-	size_t spare = files.rlim_cur / 8 < MOST_SPARE_DESCRIPTORS ? files.rlim_cur / 8 : MOST_SPARE_DESCRIPTORS;
+	return files.rlim_cur;
+}
+
+/* They are for the lock client, for kept directories, and for requests that need one for a moment. */
+size_t handles_spare_descriptors(void)
+{
+	size_t eighth = most_descriptors() / 8;
+	return eighth < MOST_SPARE_DESCRIPTORS ? eighth : MOST_SPARE_DESCRIPTORS;
+}
+
+void handles_init(struct tree *tree)
+{
 	tree->handles = (struct handle_table){
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.closed = PTHREAD_COND_INITIALIZER,
-		.limit = files.rlim_cur - spare,
+		.limit = most_descriptors() - handles_spare_descriptors(),
 	};
 }
 

@@ -24,6 +24,8 @@ struct handle {
 };
 
 void handles_init(struct tree *tree);
+/* How many of the process's descriptors are never given to handles. */
+size_t handles_spare_descriptors(void);
 
 static inline struct handle *handle_of(const struct fuse_file_info *info)
 {

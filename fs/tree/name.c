@@ -164,11 +164,16 @@ static char *prepend(char *end, const char *text)
 	return start;
 }
 
-/* PREFIX/DIR/DIR[/LEAF], or NULL if memory is short. */
-static char *join(const char *prefix, struct node *node, const char *leaf)
+static struct name *name_below(const struct node *top, struct node *node)
+{
+	return node == top ? NULL : LIST_FIRST(&node->names);
+}
+
+/* PREFIX/DIR/DIR[/LEAF] from `top`, or NULL if memory is short. */
+static char *join(const char *prefix, const struct node *top, struct node *node, const char *leaf)
 {
 	size_t prefix_length = strlen(prefix), length = prefix_length + (leaf ? 1 + strlen(leaf) : 0);
-	for (struct name *name = LIST_FIRST(&node->names); name; name = LIST_FIRST(&name->parent->names))
+	for (struct name *name = name_below(top, node); name; name = name_below(top, name->parent))
 		length += 1 + strlen(name->text);
 	char *path = malloc(length + 1);
 	if (!path)
@@ -178,16 +183,21 @@ static char *join(const char *prefix, struct node *node, const char *leaf)
 	*start = '\0';
 	if (leaf)
 		start = prepend(start, leaf);
-	for (struct name *name = LIST_FIRST(&node->names); name; name = LIST_FIRST(&name->parent->names))
+	for (struct name *name = name_below(top, node); name; name = name_below(top, name->parent))
 		start = prepend(start, name->text);
 	assert(start == path + prefix_length);
 	return path;
 }
 
+char *name_path_from(const struct node *ancestor, struct node *node)
+{
+	return join(".", ancestor, node, NULL);
+}
+
 char *node_child_volume_path(struct tree *tree, struct node *parent, const char *name)
 {
 	pthread_mutex_lock(&tree->mutex);
-	char *path = join(tree->setup.config->subdirectory, parent, name);
+	char *path = join(tree->setup.config->subdirectory, tree->root, parent, name);
 	pthread_mutex_unlock(&tree->mutex);
 	return path;
 }
@@ -199,7 +209,7 @@ char *node_volume_path(struct tree *tree, struct node *node)
 }
 
 /* With no identity to check, the last known path through a directory that is gone would lead into its successor. */
-static bool is_named(struct tree *tree, struct node *node)
+bool name_leads_to(struct tree *tree, struct node *node)
 {
 	if (tree->setup.policy->has_identity)
 		return node == tree->root || name_of(node);
@@ -211,8 +221,8 @@ static bool is_named(struct tree *tree, struct node *node)
 int node_backing_path(struct tree *tree, struct node *node, char **ret_path)
 {
 	pthread_mutex_lock(&tree->mutex);
-	bool named = is_named(tree, node);
-	*ret_path = named ? join(".", node, NULL) : NULL;
+	bool named = name_leads_to(tree, node);
+	*ret_path = named ? name_path_from(tree->root, node) : NULL;
 	pthread_mutex_unlock(&tree->mutex);
 	if (!named)
 		return -ESTALE;
@@ -222,7 +232,7 @@ int node_backing_path(struct tree *tree, struct node *node, char **ret_path)
 bool node_has_name(struct tree *tree, struct node *node)
 {
 	pthread_mutex_lock(&tree->mutex);
-	bool named = is_named(tree, node);
+	bool named = name_leads_to(tree, node);
 	pthread_mutex_unlock(&tree->mutex);
 	return named;
 }

@@ -23,6 +23,10 @@ void name_remove(struct tree *tree, struct name *name);
 /* The latest name of a node, or NULL if it has none now. */
 struct name *name_of(struct node *node);
 bool name_is_below(struct node *node, const struct node *ancestor);
+/* Whether a path from the backing directory still leads to the node, as far as the tree knows. */
+bool name_leads_to(struct tree *tree, struct node *node);
+/* "./DIR/NAME" from an ancestor, by last known names. To free; NULL if memory is short. */
+char *name_path_from(const struct node *ancestor, struct node *node);
 
 /* Frees a node at its last reference, and then whatever only it kept alive. */
 void name_release_node(struct tree *tree, struct node *node, uint64_t references);

@@ -1,4 +1,5 @@
 #include "fs/tree/handle.h"
+#include "fs/tree/kept.h"
 #include "fs/tree/name.h"
 #include "fs/tree/walk.h"
 #include "support/clock.h"
@@ -93,6 +94,7 @@ int tree_init(struct tree *tree, const struct tree_setup *setup)
 		.renames.changed = PTHREAD_COND_INITIALIZER,
 	};
 	handles_init(tree);
+	kept_init(tree);
 	turns_init(&tree->turns);
 	struct attributes attributes;
 	struct root_directory *directory = backing_root_get(setup->config->root);
@@ -113,6 +115,7 @@ int tree_init(struct tree *tree, const struct tree_setup *setup)
 void tree_free(struct tree *tree)
 {
 	assert(LIST_EMPTY(&tree->handles.all));
+	kept_free(tree);
 	HASH_CLEAR(hh, tree->by_identity);
 	HASH_CLEAR(hh, tree->by_name);
 	for (struct node *node = LIST_FIRST(&tree->all), *next_node; node; node = next_node) {
@@ -197,12 +200,30 @@ bool node_was_unlinked(struct tree *tree, struct node *node)
 	return was_unlinked;
 }
 
+bool node_is_open(struct tree *tree, const struct node *node)
+{
+	pthread_mutex_lock(&tree->mutex);
+	bool is_open = node->open_files > 0;
+	pthread_mutex_unlock(&tree->mutex);
+	return is_open;
+}
+
 bool node_is_below(struct tree *tree, struct node *node, const struct node *ancestor)
 {
 	pthread_mutex_lock(&tree->mutex);
 	bool is_below = name_is_below(node, ancestor);
 	pthread_mutex_unlock(&tree->mutex);
 	return is_below;
+}
+
+bool node_is_open_to_all(struct tree *tree, struct node *directory)
+{
+	pthread_mutex_lock(&tree->mutex);
+	while ((directory->attributes.st_mode & S_IXOTH) && !LIST_EMPTY(&directory->names))
+		directory = LIST_FIRST(&directory->names)->parent;
+	bool is_open = directory->attributes.st_mode & S_IXOTH;
+	pthread_mutex_unlock(&tree->mutex);
+	return is_open;
 }
 
 struct node *node_child(struct tree *tree, struct node *parent, const char *name)

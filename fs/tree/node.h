@@ -41,7 +41,8 @@ struct node {
 	bool is_unlinked;	 /* this mount has removed its last link */
 	bool hashed;		 /* it can be found by its identity */
 	struct stat attributes;	 /* as last presented */
-	LIST_ENTRY(node) entry;	 /* among all nodes */
+	LIST_HEAD(, kept_directory) kept;
+	LIST_ENTRY(node) entry; /* among all nodes */
 	UT_hash_handle hh;
 
 	LIST_HEAD(, handle) handles; /* the handle table's mutex; the latest first */
@@ -52,8 +53,9 @@ struct finding {
 	struct node *parent;
 	const char *name;
 	struct attributes attributes;
-	uint64_t generation; /* both from before it was asked */
+	uint64_t generation; /* these three: from before it was asked */
 	uint64_t bindings;
+	struct trust trust;
 	const struct walk *walk;  /* NULL if the kernel has the directory locked, which keeps renames out of it */
 	struct node *link_source; /* if the name has just been made by link(2) */
 };
@@ -72,8 +74,13 @@ bool node_matches(const struct tree *tree, const struct node *node, const struct
 bool nodes_surely_differ(struct tree *tree, struct node *a, struct node *b);
 /* Whether this mount has removed its last link. */
 bool node_was_unlinked(struct tree *tree, struct node *node);
+/* Whether the file is open through this very node. */
+bool node_is_open(struct tree *tree, const struct node *node);
 /* By its last known name. */
 bool node_is_below(struct tree *tree, struct node *node, const struct node *ancestor);
+
+/* Whether anybody may search the directory and all above it, by the modes last presented. */
+bool node_is_open_to_all(struct tree *tree, struct node *directory);
 
 /* Each returns a new reference, or NULL. */
 struct node *node_child(struct tree *tree, struct node *parent, const char *name);

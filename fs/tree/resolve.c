@@ -3,6 +3,7 @@
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
 #include "fs/tree/relocate.h"
+#include "fs/tree/steps.h"
 #include "fs/tree/successor.h"
 #include "fs/tree/walk.h"
 
@@ -31,6 +32,15 @@ static int verify(struct tree *tree, struct node *node, int fd, struct attribute
 	if (r < 0)
 		return r;
 	return node_matches(tree, node, ret_attributes ? ret_attributes : &cached) ? 0 : -ESTALE;
+}
+
+/* Takes over the descriptor, and returns it or -errno. */
+static int verified(struct tree *tree, struct node *node, int fd, struct attributes *ret_attributes)
+{
+	int r = fd < 0 ? fd : verify(tree, node, fd, ret_attributes);
+	if (r < 0 && fd >= 0)
+		close(fd);
+	return r < 0 ? r : fd;
 }
 
 /* If the kernel has been checking an old mode or owner of this node, it is told to ask again. */
@@ -92,41 +102,43 @@ static int open_on_loan(struct tree *tree, fuse_req_t request, struct node *node
 		return found;
 	if (r == 0 && caller_hides_groups(request))
 		r = credit_group(tree, request, node, found, &now.stat);
-	int fd = r < 0 ? r : descriptor_open(request, found, "", flags, 0);
+	int fd = r < 0 ? r : descriptor_open(request, found, "", flags & ~RESOLVE_AS_KNOWN, 0);
 	close(found);
 	return fd;
 }
 
-static int open_latest_name(struct tree *tree, fuse_req_t request, struct node *node, int flags,
+static int open_whole_path(struct tree *tree, fuse_req_t request, struct node *node, int root_fd, int flags)
+{
+	char *path;
+	int r = node_backing_path(tree, node, &path);
+	if (r < 0)
+		return r == -ESTALE ? -ENOENT : r;
+	int fd = descriptor_open_path(request, root_fd, path, flags & ~RESOLVE_AS_KNOWN);
+	free(path);
+	return fd;
+}
+
+static int open_latest_name(struct tree *tree, fuse_req_t request, const struct walk *walk, int flags,
 			    struct attributes *ret_attributes)
 {
+	struct node *node = walk->node;
 	AUTO_BACKING_FD(root);
 	int r = backing_fd_of_root(tree, &root);
 	if (r < 0)
 		return r;
-	char *path;
-	r = node_backing_path(tree, node, &path);
-	if (r < 0)
-		return r == -ESTALE ? -ENOENT : r;
 	if (S_ISDIR(node->type))
 		flags |= O_DIRECTORY;
 	AUTO_TURN(turn);
 	successor_take_turn(tree, &turn, node, TURN_BY_NAME);
-	int fd = descriptor_open_path(request, root.fd, path, flags);
-	free(path);
+	int fd;
+	if (tree->setup.policy->recall && node != tree->root)
+		fd = steps_open(tree, request, walk, root.fd, flags, ret_attributes);
+	else
+		fd = verified(tree, node, open_whole_path(tree, request, node, root.fd, flags), ret_attributes);
 	if (fd == -EACCES && !tree->setup.policy->has_identity && caller_relies_on_loans(request))
-		fd = open_on_loan(tree, request, node, root.fd, flags);
+		fd = verified(tree, node, open_on_loan(tree, request, node, root.fd, flags), ret_attributes);
 	bool is_other_type = fd == -ELOOP || fd == -ENOTDIR || fd == -EISDIR || fd == -ENXIO;
-	if (is_other_type)
-		return -ESTALE;
-	if (fd < 0)
-		return fd;
-	r = verify(tree, node, fd, ret_attributes);
-	if (r < 0) {
-		close(fd);
-		return r;
-	}
-	return fd;
+	return is_other_type ? -ESTALE : fd;
 }
 
 /* The same, with an answer that no rename on this mount has spoilt. */
@@ -136,7 +148,7 @@ static int open_past_renames(struct tree *tree, fuse_req_t request, struct node 
 	struct walk walk = walk_begin(tree, node, NULL);
 	int fd;
 	for (;;) {
-		fd = open_latest_name(tree, request, node, flags, ret_attributes);
+		fd = open_latest_name(tree, request, &walk, flags, ret_attributes);
 		bool is_proven = fd >= 0 && tree->setup.policy->has_identity;
 		if (is_proven || !walk_must_repeat(tree, &walk))
 			break;
@@ -215,7 +227,7 @@ static int open_past_ancestors(struct tree *tree, fuse_req_t request, struct nod
 	if (found < 0 || (flags & O_PATH))
 		return found;
 	r = caller_hides_groups(request) ? credit_group(tree, request, node, found, &attributes->stat) : 0;
-	int fd = r < 0 ? r : descriptor_open(request, found, "", flags, 0);
+	int fd = r < 0 ? r : descriptor_open(request, found, "", flags & ~RESOLVE_AS_KNOWN, 0);
 	close(found);
 	return fd;
 }
@@ -278,7 +290,7 @@ static bool prefers_handle(struct tree *tree, fuse_req_t request, const struct h
 typedef int opener(struct tree *tree, fuse_req_t request, struct node *node, int flags,
 		   struct attributes *ret_attributes);
 
-static int find_node(struct tree *tree, fuse_req_t request, struct node *node, opener *open_node,
+static int find_node(struct tree *tree, fuse_req_t request, struct node *node, opener *open_node, int flags,
 		     struct backing_fd *ret_file, struct attributes *ret_attributes)
 {
 	const struct policy *policy = tree->setup.policy;
@@ -290,7 +302,7 @@ static int find_node(struct tree *tree, fuse_req_t request, struct node *node, o
 	if (!prefers_handle(tree, request, handle)) {
 		/* An open file would stand in, and the kernel would never hear that the node has moved. */
 		opener *open_name = handle ? open_as_caller : open_node;
-		int fd = open_name(tree, request, node, PATH_ONLY, ret_attributes);
+		int fd = open_name(tree, request, node, flags, ret_attributes);
 		bool name_is_useless = is_lost(fd) || (fd == -EACCES && !policy->has_identity);
 		/* The backing may know an open directory only by its name too, which is now another's. */
 		bool handle_may_stray = is_lost(fd) && S_ISDIR(node->type) && !policy->has_identity;
@@ -307,12 +319,19 @@ static int find_node(struct tree *tree, fuse_req_t request, struct node *node, o
 int resolve_node(struct tree *tree, fuse_req_t request, struct node *node, struct backing_fd *ret_file,
 		 struct attributes *ret_attributes)
 {
-	return find_node(tree, request, node, resolve_open, ret_file, ret_attributes);
+	return find_node(tree, request, node, resolve_open, PATH_ONLY, ret_file, ret_attributes);
 }
 
 int resolve_node_in_place(struct tree *tree, fuse_req_t request, struct node *node, struct backing_fd *ret_file)
 {
-	return find_node(tree, request, node, open_as_caller, ret_file, NULL);
+	return find_node(tree, request, node, open_as_caller, PATH_ONLY, ret_file, NULL);
+}
+
+int resolve_node_as_known(struct tree *tree, fuse_req_t request, struct node *node, bool relocates,
+			  struct backing_fd *ret_file)
+{
+	opener *open_node = relocates ? resolve_open : open_as_caller;
+	return find_node(tree, request, node, open_node, PATH_ONLY | RESOLVE_AS_KNOWN, ret_file, NULL);
 }
 
 struct backing_fd backing_fd_of_handle(struct tree *tree, struct handle *handle)

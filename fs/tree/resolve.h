@@ -27,6 +27,9 @@ struct backing_fd backing_fd_of_handle(struct tree *tree, struct handle *handle)
 int backing_fd_of_root(struct tree *tree, struct backing_fd *ret_file);
 void backing_fd_done(struct backing_fd *file);
 
+/* Among the flags of an open: the backing need not ask its server for the node's own name again. */
+enum { RESOLVE_AS_KNOWN = 1 << 30 };
+
 /* Opens the node by its name. `ret_attributes` may be NULL. Returns a descriptor or -errno. */
 int resolve_open(struct tree *tree, fuse_req_t request, struct node *node, int flags,
 		 struct attributes *ret_attributes);
@@ -38,6 +41,10 @@ int resolve_node(struct tree *tree, fuse_req_t request, struct node *node, struc
 
 /* The same, but it does not look for a directory that has been renamed; see relocate.h. */
 int resolve_node_in_place(struct tree *tree, fuse_req_t request, struct node *node, struct backing_fd *ret_file);
+
+/* The same for a call that only reads what may be as old as attr_timeout, and so with RESOLVE_AS_KNOWN. */
+int resolve_node_as_known(struct tree *tree, fuse_req_t request, struct node *node, bool relocates,
+			  struct backing_fd *ret_file);
 
 /* Before a call on a node that has been found, for a caller whose groups are hidden; see credentials.h. It gets no
  * credit if the kernel has checked attributes that are out of date. Returns 0 or -ENOMEM. */

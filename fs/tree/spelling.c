@@ -58,11 +58,3 @@ int spelling_find_nodes(struct tree *tree, const char *path, struct spelled_node
 		*ret_found = level;
 	return r;
 }
-
-bool spelling_is_open(struct tree *tree, const struct node *node)
-{
-	pthread_mutex_lock(&tree->mutex);
-	bool open = node->open_files > 0;
-	pthread_mutex_unlock(&tree->mutex);
-	return open;
-}

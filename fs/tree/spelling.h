@@ -18,5 +18,3 @@ struct spelled_nodes {
 /* Finds the nodes of a path from the volume's root, in any spelling. Returns 0; or, with none, -E2BIG if there are too
  * many, or -EXDEV if the path is the backing directory or one above it. */
 int spelling_find_nodes(struct tree *tree, const char *path, struct spelled_nodes *ret_found);
-/* Whether the file is open through this very node. */
-bool spelling_is_open(struct tree *tree, const struct node *node);

@@ -5,6 +5,7 @@
 #include "fs/backing/root.h"
 #include "fs/backing/turns.h"
 #include "fs/config.h"
+#include "support/pool.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -21,6 +22,7 @@ enum tree_discovery {
 struct tree_setup {
 	const struct filesystem_config *config;
 	const struct policy *policy;
+	struct pool *pool;
 	bool follows_renames; /* see relocate.h */
 	/* The layers above keep their own state behind each node and handle. It starts zeroed. */
 	size_t node_bytes, handle_bytes;
@@ -33,7 +35,14 @@ struct tree_setup {
 	void *context;
 };
 
-enum { RENAME_BUCKETS = 1024, LOST_NAME_SLOTS = 256 };
+/* From just before the backing is asked. The answer holds until the next refresh, and for attr_timeout at most. */
+struct trust {
+	uint64_t refreshes;
+	unsigned root_epoch;
+	int64_t began_ms;
+};
+
+enum { RENAME_BUCKETS = 1024, LOST_NAME_SLOTS = 256, OPENING_SLOTS = 61 };
 
 struct tree {
 	struct tree_setup setup; /* constant, like the next */
@@ -51,6 +60,24 @@ struct tree {
 		uint64_t hash;
 		int64_t made_by_ms;
 	} lost_names[LOST_NAME_SLOTS]; /* mutex */
+
+	/* See kept.h. */
+	atomic_ullong refreshes;
+	struct kept_directories {
+		TAILQ_HEAD(kept_list, kept_directory) list; /* oldest first; this and the next two: mutex */
+		size_t count;
+		bool has_sweep;
+		size_t limit; /* constant */
+		struct job sweep;
+	} kept;
+
+	/* See opening.h. */
+	struct opening {
+		pid_t thread;
+		const struct node *node; /* only compared */
+		int flags;
+		struct trust trust;
+	} openings[OPENING_SLOTS]; /* mutex */
 
 	/* See walk.h. */
 	struct tree_renames {
@@ -73,5 +100,5 @@ struct tree {
 
 /* Reads the root's attributes. Returns 0 or -errno. */
 int tree_init(struct tree *tree, const struct tree_setup *setup);
-/* No handle is left. It accepts a tree that is zeroed. */
+/* No handle is left, and the pool has stopped. It accepts a tree that is zeroed. */
 void tree_free(struct tree *tree);

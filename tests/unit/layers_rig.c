@@ -2,6 +2,7 @@
 
 #include "fs/cache/dirty.h"
 #include "fs/cache/pages.h"
+#include "fs/tree/kept.h"
 #include "fs/tree/resolve.h"
 #include "support/backing.h"
 
@@ -164,6 +165,7 @@ struct finding rig_finding(struct node *parent, const char *name)
 		.name = name,
 		.generation = rig.cache.generation,
 		.bindings = rig.tree.bindings,
+		.trust = trust_begin(&rig.tree),
 	};
 }
 
@@ -295,6 +297,7 @@ void rig_start(enum rig_scheme scheme)
 	struct tree_setup tree_setup = {
 		.config = &rig.config,
 		.policy = &rig.policy,
+		.pool = &rig.pool,
 		.node_bytes = sizeof(struct locked_node),
 		.handle_bytes = sizeof(struct locked_handle),
 		.discovered = on_discovery,
@@ -334,6 +337,7 @@ void rig_stop(void)
 		rig_close(handle);
 	}
 	cache_free(&rig.cache);
+	kept_free(&rig.tree);
 	while (own.node_count > 0)
 		node_unref(&rig.tree, own.nodes[--own.node_count]);
 	bool only_root_is_left = LIST_FIRST(&rig.tree.all) == rig.tree.root;

@@ -72,9 +72,10 @@ static void each_kind_is_asked_for_the_options_that_it_lacks(void **state)
 		enum backing_fitness fitness;
 		const char *lacks;
 	} cases[] = {
-		{ "nfs", "vers=3,nolock,mountvers=4,lookupcache=pos", FITNESS_BAD, "lookupcache=none" },
+		{ "nfs", "vers=3,nolock,mountvers=4", FITNESS_BAD, "lookupcache=positive" },
+		{ "nfs", "vers=3,lookupcache=pos", FITNESS_GOOD, "" },
 		{ "nfs", "vers=3,lookupcache=none", FITNESS_GOOD, "" },
-		{ "nfs4", "vers=4.2", FITNESS_UNSURE, "lookupcache=none" },
+		{ "nfs4", "vers=4.2", FITNESS_UNSURE, "lookupcache=positive" },
 		{ "nfs4", "vers=4.2,lookupcache=none", FITNESS_GOOD, "" },
 		{ "cifs", "cache=strict,nobrl", FITNESS_BAD, "cache=none,nolease,nohandlecache" },
 		{ "smb3", "cache=none,nolease", FITNESS_BAD, "nohandlecache" },

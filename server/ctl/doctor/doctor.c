@@ -123,6 +123,8 @@ static void examine_options(struct report *report, const struct backing *backing
 	report_fact(report, "options_to_add", options);
 	report_finding(report, "options", finding_of[advice.fitness], "%s",
 		       advice.text[0] ? advice.text : "no cache option needs to change");
+	if (advice.speedup)
+		report_finding(report, "speed", FINDING_OK, "latchfs would send fewer requests %s", advice.speedup);
 	examine_users(report, backing, users);
 }
 

@@ -25,7 +25,7 @@ from .process import Process
 from .proxy import Proxy
 from .relay import Relay
 
-SSHFS_OPTIONS = "dir_cache=no,attr_timeout=0,entry_timeout=0"
+SSHFS_OPTIONS = "dir_cache=no,attr_timeout=0,direct_io"
 
 _CRASHES = {-signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE, -signal.SIGILL, -signal.SIGPIPE, -signal.SIGSEGV}
 

@@ -1,0 +1,165 @@
+#include "fs/tree/steps.h"
+
+#include "fs/backing/credentials.h"
+#include "fs/backing/descriptor.h"
+#include "fs/tree/kept.h"
+#include "fs/tree/resolve.h"
+#include "support/syscall.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+enum { DIRECTORY_ONLY = O_PATH | O_DIRECTORY | O_CLOEXEC };
+
+struct steps {
+	struct tree *tree;
+	const struct policy *policy;
+	fuse_req_t request;
+	const struct walk *walk;
+	int flags; /* as the backing takes them */
+	bool is_known;
+	struct attributes *attributes; /* NULL if they are not wanted */
+	struct trust trust;
+};
+
+static int open_name(const struct steps *steps, int directory_fd, const char *name, int flags, bool refreshes)
+{
+	if (refreshes) {
+		int r = caller_assume(steps->request);
+		if (r < 0)
+			return r;
+		r = steps->policy->refresh_name(steps->policy, directory_fd, name);
+		caller_resume();
+		if (r < 0)
+			return r;
+	}
+	return descriptor_open(steps->request, directory_fd, name, flags, 0);
+}
+
+/* With the attributes that the backing has cached. Returns 0, -ESTALE or -errno. */
+static int identify(const struct steps *steps, struct node *node, int fd)
+{
+	struct attributes cached;
+	int r = policy_identify(steps->policy, fd, &cached);
+	if (r < 0)
+		return r;
+	return node_matches(steps->tree, node, &cached) ? 0 : -ESTALE;
+}
+
+/* The reply to a write also makes FUSE drop that to a lookup; see policy_stat_refreshed. */
+static int verify(const struct steps *steps, int fd, bool was_refreshed)
+{
+	const struct policy *policy = steps->policy;
+	struct node *node = steps->walk->node;
+	if (!steps->attributes)
+		return identify(steps, node, fd);
+	bool may_be_written = policy->shares_inodes && node_is_open(steps->tree, node);
+	int r = was_refreshed && !may_be_written ? policy_stat_refreshed(policy, fd, steps->attributes)
+						 : policy->stat(policy, fd, "", steps->attributes);
+	if (r < 0)
+		return r;
+	return node_matches(steps->tree, node, steps->attributes) ? 0 : -ESTALE;
+}
+
+/* These three return a descriptor or -errno. The first takes one over. */
+
+static int verified(const struct steps *steps, int fd, bool was_refreshed)
+{
+	int r = fd < 0 ? fd : verify(steps, fd, was_refreshed);
+	if (r < 0 && fd >= 0)
+		close(fd);
+	return r < 0 ? r : fd;
+}
+
+/* Opened by its name, an NFS directory would cost a GETATTR. A listing asks the server anyway. */
+static int open_directory(const struct steps *steps, int parent_fd, const char *name, bool refreshes)
+{
+	int found = verified(steps, open_name(steps, parent_fd, name, DIRECTORY_ONLY, refreshes), refreshes);
+	if (found < 0)
+		return found;
+	if (!steps->is_known)
+		kept_add(steps->tree, steps->request, steps->walk->node, found, steps->trust, steps->walk);
+	if (steps->flags & O_PATH)
+		return found;
+	int fd = descriptor_open(steps->request, found, ".", steps->flags, 0);
+	close(found);
+	bool may_be_unsearchable = fd == -EACCES;
+	if (may_be_unsearchable)
+		return verified(steps, open_name(steps, parent_fd, name, steps->flags, false), false);
+	return fd;
+}
+
+static int open_last_name(const struct steps *steps, int parent_fd, const char *name)
+{
+	bool refreshes = !steps->is_known && (steps->attributes || !steps->policy->asks_by_path);
+	if (S_ISDIR(steps->walk->node->type))
+		return open_directory(steps, parent_fd, name, refreshes);
+	int fd = open_name(steps, parent_fd, name, steps->flags, refreshes);
+	/* SFTP has no errors for a name that has come to be of another type. */
+	bool may_be_other_type = fd < 0 && fd != -ENOENT && !refreshes;
+	if (may_be_other_type)
+		fd = open_name(steps, parent_fd, name, steps->flags, true);
+	return verified(steps, fd, refreshes || steps->is_known);
+}
+
+/* It overwrites the route's path. */
+static int follow(const struct steps *steps, struct route *route, int root_fd)
+{
+	int start_fd = route->start_fd >= 0 ? route->start_fd : root_fd;
+	char *rest = route->path;
+	strsep(&rest, "/");
+	if (!rest)
+		return verified(steps, or_errno(fcntl(start_fd, F_DUPFD_CLOEXEC, 0)), false);
+
+	int parent_fd = start_fd;
+	const char *name = strsep(&rest, "/");
+	for (; rest; name = strsep(&rest, "/")) {
+		int next = open_name(steps, parent_fd, name, DIRECTORY_ONLY, !steps->policy->asks_by_path);
+		if (parent_fd != start_fd)
+			close(parent_fd);
+		if (next < 0)
+			return next;
+		parent_fd = next;
+	}
+	int fd = open_last_name(steps, parent_fd, name);
+	if (parent_fd != start_fd) {
+		if (identify(steps, route->parent, parent_fd) == 0)
+			kept_add(steps->tree, steps->request, route->parent, parent_fd, steps->trust, steps->walk);
+		close(parent_fd);
+	}
+	return fd;
+}
+
+static int open_from(const struct steps *steps, enum route_start nearest, int root_fd, bool *ret_from_kept)
+{
+	struct route route;
+	int r = kept_find_route(steps->tree, steps->request, steps->walk->node, nearest, &route);
+	int fd = r < 0 ? r : follow(steps, &route, root_fd);
+	*ret_from_kept = route.start_fd >= 0;
+	route_done(steps->tree, &route);
+	return fd;
+}
+
+int steps_open(struct tree *tree, fuse_req_t request, const struct walk *walk, int root_fd, int flags,
+	       struct attributes *ret_attributes)
+{
+	struct steps steps = {
+		.tree = tree,
+		.policy = tree->setup.policy,
+		.request = request,
+		.walk = walk,
+		.flags = flags & ~RESOLVE_AS_KNOWN,
+		.is_known = flags & RESOLVE_AS_KNOWN,
+		.attributes = ret_attributes,
+		.trust = trust_begin(tree),
+	};
+	bool from_kept;
+	int fd = open_from(&steps, flags & O_PATH ? FROM_KEPT_NODE : FROM_KEPT_ANCESTOR, root_fd, &from_kept);
+	/* EIO is FUSE's word for an inode that has been found to be of another type. */
+	bool may_be_out_of_date = (fd == -ESTALE || fd == -EIO) && (from_kept || steps.is_known);
+	if (!may_be_out_of_date)
+		return fd;
+	kept_drop(tree, walk->node);
+	steps.is_known = false;
+	return open_from(&steps, FROM_ROOT, root_fd, &from_kept);
+}
