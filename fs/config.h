@@ -25,6 +25,7 @@ struct filesystem_config {
 	dev_t marker_device;
 
 	int64_t attr_timeout_ms; /* how old attributes and removed names may be outside a lock; may be 0 */
+	int64_t write_delay_ms;	 /* how long small writes may be gathered; 0 for not at all */
 
 	enum onlost onlost;
 	const char *onehost; /* globs, separated by colons */

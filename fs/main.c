@@ -210,6 +210,7 @@ static int configure(struct program *program)
 	config->keys = program->found.marker.path_keys ? KEYS_PATH : KEYS_INODE;
 	config->marker_device = program->found.device;
 	config->attr_timeout_ms = options->attr_timeout_ms;
+	config->write_delay_ms = options->write_delay_ms;
 	config->onlost = options->onlost;
 	config->onehost = options->onehost;
 	config->allow_other = options->allow_other;

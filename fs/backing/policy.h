@@ -56,6 +56,12 @@ struct policy {
 	bool creates_only_exclusively;
 };
 
+/* Whether a write can return before the server has it, and so can fail later. */
+static inline bool policy_writes_late(const struct policy *policy)
+{
+	return policy->publish || policy->gathers_writes;
+}
+
 /* `inode_keys`: the volume's hosts agree on inode numbers. */
 struct policy policy_for(const struct backing *backing, bool inode_keys);
 /* Whether the policy for one mount of a backing is safe for a later one. */

@@ -2,6 +2,7 @@
 
 #include "fs/cache/dentries.h"
 #include "fs/cache/dirty.h"
+#include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/pages.h"
 #include "fs/tree/resolve.h"
@@ -19,6 +20,8 @@ void cache_init(struct cache *cache, const struct cache_setup *setup)
 		.access.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.pages.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.dirty.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.gather.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.gather.sent = PTHREAD_COND_INITIALIZER,
 		.aliases.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.overwrites.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.late_errors.mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -47,6 +50,7 @@ void cache_start(struct cache *cache)
 void cache_free(struct cache *cache)
 {
 	dentries_free(cache);
+	gather_free(cache);
 }
 
 void cache_on_discovery(void *context, struct node *node, enum tree_discovery what)

@@ -10,6 +10,8 @@
 #include "fs/tree/handle.h"
 #include "support/pool.h"
 
+struct fence_caller;
+
 struct cache_setup {
 	const struct filesystem_config *config;
 	const struct policy *policy;
@@ -22,6 +24,8 @@ struct cache_setup {
 	uint64_t (*hash_file)(void *context, struct node *node);
 	/* A change to the file has been made, or has been published. */
 	void (*changed)(void *context, struct node *node);
+	/* Whether writes that were gathered earlier may be sent now: 0 or -EIO. Its wait has an end. */
+	int (*check_fence)(void *context, struct handle *handle, const struct fence_caller *writer);
 	void *context;
 };
 
@@ -63,6 +67,7 @@ struct cache {
 		STAILQ_HEAD(entry_list, cached_entry) lists[TERMS]; /* oldest first */
 		size_t counts[TERMS];
 		uint64_t revocations;
+		int64_t revoked_ms;
 		LIST_HEAD(, revocation) in_progress;
 		TAILQ_HEAD(, directory_request) requests; /* oldest first */
 		pthread_cond_t request_ended;
@@ -123,6 +128,34 @@ struct cache {
 		pthread_mutex_t mutex;
 		LIST_HEAD(, cached_handle) list; /* mutex */
 	} dirty;
+
+	struct cache_gather {
+		atomic_bool has_run, has_failure; /* changed under the mutex */
+		pthread_mutex_t mutex;		  /* guards the rest */
+		pthread_cond_t sent;
+		struct gathered_run {
+			struct handle *handle;	     /* a reference */
+			struct fence_caller *writer; /* to free */
+			pid_t thread;
+			uid_t uid;
+			gid_t gid;
+			bool is_append;
+			off_t offset;
+			size_t size;
+			int64_t due_ms;
+		} run;
+		char *data; /* the sender reads it with no mutex, as a run that is being sent does not grow */
+		bool is_sending, has_timer;
+		uint64_t runs_ended;
+		int64_t paused_until_ms;
+		struct gather_failure {
+			int error;
+			uint64_t handle;
+			pid_t thread;
+			uid_t uid;
+		} failure;
+		struct job timer;
+	} gather;
 
 	struct cache_overwrites {
 		pthread_mutex_t mutex;

@@ -1,5 +1,6 @@
 #include "fs/cache/check.h"
 
+#include "fs/cache/gather.h"
 #include "fs/cache/notices.h"
 #include "fs/cache/pages.h"
 #include "fs/cache/size.h"
@@ -60,6 +61,7 @@ static int check_through(struct check *check, struct handle *handle)
 	bool checks_name = check->doubts_names && !node_was_unlinked(cache->setup.tree, node);
 	if (checks_name && !successor_check_name(cache->setup.tree, handle))
 		notices_mark_astray(cache, node);
+	gather_send_file(cache, node);
 	struct attributes attributes;
 	int measured = successor_stat(cache->setup.tree, handle, &attributes);
 	int dropped = pages_drop_unless_proven(cache, node, measured == 0 ? &attributes.stat : NULL);

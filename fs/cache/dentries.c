@@ -6,12 +6,14 @@
 #include "fs/tree/resolve.h"
 #include "fs/tree/successor.h"
 #include "support/clock.h"
+#include "support/parallel.h"
 #include "support/syscall.h"
 #include "support/task.h"
 
 #include <assert.h>
 
 enum { MOST_FULL_TERMS = 4096, STUCK_MS = 250, BRIEF_MS = 100, LONGEST_EXPIRY_MS = 3000 };
+enum { MOST_RECHECKED_FULL_TERMS = 512, MOST_RECHECKING_THREADS = 32, QUIET_MS = 250 };
 
 /* The kernel starts a time-out only when the asking thread next runs, so an entry is kept for longer than that. Its
  * time-outs stand still in a suspend, so all times here are on CLOCK_MONOTONIC, which does too. */
@@ -25,7 +27,14 @@ static int64_t cached_ms(const struct cache *cache, enum cache_term term)
 
 static bool caches_names(const struct cache *cache)
 {
-	return cache->kernel.can_expire && cached_ms(cache, TERM_FULL) > 0;
+	return cached_ms(cache, TERM_FULL) > 0;
+}
+
+/* Before Linux 6.2 a name cannot be expired, only detached. That makes open files look deleted, fails getcwd(3) and
+ * removes mounts. So there a refresh looks each name up again, and detaches those that have changed. */
+bool dentries_are_rechecked(const struct cache *cache)
+{
+	return !cache->kernel.can_expire;
 }
 
 /* A name or, if that is "", a file's attributes. */
@@ -33,9 +42,11 @@ struct cached_entry {
 	STAILQ_ENTRY(cached_entry) link;
 	enum cache_term term;
 	int64_t kept_until_ms;
-	fuse_ino_t id;		    /* of the directory, or of the file; the kernel may have forgotten it */
-	struct revalidation *slot;  /* only for a revalidation, like the next two */
-	struct node *parent, *node; /* references */
+	fuse_ino_t id;		   /* of the directory, or of the file; the kernel may have forgotten it */
+	struct revalidation *slot; /* only for a revalidation, like the next */
+	struct node *node;	   /* a reference */
+	struct node *parent;	   /* a reference, for a revalidation or a name that is rechecked */
+	bool has_changed;	   /* by its last recheck */
 	char name[];
 };
 
@@ -104,6 +115,10 @@ static struct cached_entry *add(struct cache *cache, struct node *node, const ch
 		.id = node_id(cache->setup.tree, node),
 	};
 	memcpy(entry->name, name, size);
+	if (*name && dentries_are_rechecked(cache)) {
+		node_ref(cache->setup.tree, node);
+		entry->parent = node;
+	}
 	enlist(cache, entry);
 	return entry;
 }
@@ -111,7 +126,9 @@ static struct cached_entry *add(struct cache *cache, struct node *node, const ch
 static enum cache_term choose_term(struct cache *cache, int64_t now_ms)
 {
 	forget_lapsed(cache, now_ms);
-	return cache->dentries.counts[TERM_FULL] < MOST_FULL_TERMS ? TERM_FULL : TERM_BRIEF;
+	bool each_costs_a_request = dentries_are_rechecked(cache) && cache->setup.policy->is_remote;
+	size_t most = each_costs_a_request ? MOST_RECHECKED_FULL_TERMS : MOST_FULL_TERMS;
+	return cache->dentries.counts[TERM_FULL] < most ? TERM_FULL : TERM_BRIEF;
 }
 
 static bool has_request_from(struct cache *cache, fuse_ino_t directory, int64_t latest_ms)
@@ -179,14 +196,23 @@ static bool is_unsettled(const struct cached_entry *entry)
 	return entry->slot && entry->slot->entry == entry && entry->slot->thread != 0;
 }
 
+/* A name that proves unchanged stays cached, and each refresh until it lapses would look it up again. */
+static bool would_be_rechecked_often(struct cache *cache, int64_t now_ms)
+{
+	int64_t revoked_ms = cache->dentries.revoked_ms;
+	return dentries_are_rechecked(cache) && revoked_ms != 0 && now_ms - revoked_ms < QUIET_MS;
+}
+
 static double allow_name(struct cache *cache, const struct finding *finding, struct node *node, pid_t revalidator)
 {
 	int64_t now_ms = clock_awake_ms();
 	if (finding->generation != cache->generation || may_be_stuck(cache, finding->parent, now_ms))
 		return 0;
+	if (node && would_be_rechecked_often(cache, now_ms))
+		return 0;
 	enum cache_term term = choose_term(cache, now_ms);
 	struct revalidation *slot = NULL;
-	if (revalidator != NO_REVALIDATOR)
+	if (revalidator != NO_REVALIDATOR && !dentries_are_rechecked(cache))
 		slot = &cache->dentries.revalidations[revalidator % REVALIDATION_SLOTS];
 	if (slot && slot->thread != 0)
 		return 0;
@@ -279,7 +305,9 @@ void dentries_end_request(struct cache *cache, struct directory_request *request
 	pthread_mutex_unlock(&cache->dentries.mutex);
 }
 
-static bool leads_elsewhere_now(struct cache *cache, const struct cached_entry *entry)
+/* `if_refused` is the answer if the backing does not let the daemon look. */
+static bool leads_elsewhere_now(struct cache *cache, const struct cached_entry *entry, struct node *node,
+				bool if_refused)
 {
 	struct tree *tree = cache->setup.tree;
 	AUTO_BACKING_FD(parent);
@@ -291,8 +319,49 @@ static bool leads_elsewhere_now(struct cache *cache, const struct cached_entry *
 		r = policy_look_up(cache->setup.policy, parent.fd, entry->name, &attributes);
 	turn_end(&turn);
 	if (r < 0)
-		return r != -EACCES;
-	return !node_matches(tree, entry->node, &attributes) || !successor_confirm(tree, entry->node, &attributes);
+		return r == -EACCES ? if_refused : true;
+	return !node_matches(tree, node, &attributes) || !successor_confirm(tree, node, &attributes);
+}
+
+struct rechecks {
+	struct cache *cache;
+	struct cached_entry **entries;
+};
+
+/* The tree's node counts, as this host may have removed or renamed the one that the entry was made for. */
+static void recheck(struct cache *cache, struct cached_entry *entry)
+{
+	struct node *node = node_child(cache->setup.tree, entry->parent, entry->name);
+	bool has_lapsed = entry->kept_until_ms < clock_awake_ms();
+	entry->has_changed = !has_lapsed && (!node || leads_elsewhere_now(cache, entry, node, true));
+	node_unref(cache->setup.tree, node);
+}
+
+static void recheck_listed(void *context, size_t index)
+{
+	struct rechecks *rechecks = context;
+	recheck(rechecks->cache, rechecks->entries[index]);
+}
+
+static void recheck_all(struct cache *cache, struct entry_list *names)
+{
+	size_t count = 0;
+	struct cached_entry *entry;
+	STAILQ_FOREACH(entry, names, link)
+		count++;
+	struct rechecks rechecks = { cache, calloc(count + 1, sizeof *rechecks.entries) };
+	count = 0;
+	STAILQ_FOREACH(entry, names, link) {
+		if (!entry->parent)
+			continue;
+		if (rechecks.entries)
+			rechecks.entries[count++] = entry;
+		else
+			recheck(cache, entry);
+	}
+	size_t threads = cache->setup.policy->is_remote ? MOST_RECHECKING_THREADS : 1;
+	parallel_for(cache->setup.pool, count, threads, recheck_listed, &rechecks);
+	free(rechecks.entries);
 }
 
 static int expire(struct fuse_session *session, fuse_ino_t parent, const char *name)
@@ -314,6 +383,8 @@ static int tell_kernel(struct cache *cache, const struct cached_entry *entry, bo
 		r = fuse_lowlevel_notify_inval_inode(session, entry->id, -1, 0);
 	else if (detach)
 		r = fuse_lowlevel_notify_inval_entry(session, entry->id, entry->name, strlen(entry->name));
+	else if (dentries_are_rechecked(cache)) /* no dentry has this name, but the call waits for lookups as well */
+		r = fuse_lowlevel_notify_inval_entry(session, entry->id, ".", 1);
 	else
 		r = expire(session, entry->id, entry->name);
 	kernel_leave(cache);
@@ -326,12 +397,14 @@ static int tell_kernel(struct cache *cache, const struct cached_entry *entry, bo
 static int revoke_entry(struct cache *cache, struct cached_entry *entry, bool unsettled)
 {
 	bool lapsed = entry->kept_until_ms < clock_awake_ms();
-	bool detach = !lapsed && unsettled && leads_elsewhere_now(cache, entry);
+	bool detach =
+		entry->has_changed || (!lapsed && unsettled && leads_elsewhere_now(cache, entry, entry->node, false));
 	int r = lapsed ? 0 : tell_kernel(cache, entry, detach);
-	bool may_be_renewed = !lapsed && unsettled && !detach;
+	bool was_left = *entry->name && dentries_are_rechecked(cache);
+	bool may_stay_cached = !lapsed && !detach && (unsettled || was_left);
 
 	pthread_mutex_lock(&cache->dentries.mutex);
-	if (r < 0 || may_be_renewed)
+	if (r < 0 || may_stay_cached)
 		enlist(cache, entry);
 	else
 		destroy(cache, entry);
@@ -344,6 +417,8 @@ static void revoke_names(struct task *task)
 	struct revocation *revocation = CONTAINER_OF(task, struct revocation, task);
 	struct cache *cache = revocation->cache;
 	int64_t began_ms = clock_awake_ms();
+	if (dentries_are_rechecked(cache))
+		recheck_all(cache, &revocation->names);
 	for (struct cached_entry *entry; (entry = STAILQ_FIRST(&revocation->names));) {
 		STAILQ_REMOVE_HEAD(&revocation->names, link);
 		pthread_mutex_lock(&cache->dentries.mutex);
@@ -364,6 +439,7 @@ static int64_t take_all(struct cache *cache, struct entry_list *names, struct en
 	struct cache_dentries *dentries = &cache->dentries;
 	int64_t last_ms = 0;
 	dentries->revocations++;
+	dentries->revoked_ms = clock_awake_ms();
 	for (int term = 0; term < TERMS; term++) {
 		for (struct cached_entry *entry; (entry = STAILQ_FIRST(&dentries->lists[term]));) {
 			STAILQ_REMOVE_HEAD(&dentries->lists[term], link);
@@ -455,6 +531,7 @@ static struct revocation *start_expiry(struct cache *cache, fuse_ino_t directory
 		return NULL;
 	}
 	*entry = (struct cached_entry){ .term = TERM_FULL, .kept_until_ms = lapse_ms, .id = directory };
+	entry->has_changed = dentries_are_rechecked(cache);
 	memcpy(entry->name, name, size);
 	*revocation = (struct revocation){ .cache = cache };
 	STAILQ_INIT(&revocation->names);

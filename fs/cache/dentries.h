@@ -7,6 +7,9 @@
 void dentries_init(struct cache *cache);
 void dentries_free(struct cache *cache);
 
+/* Whether the daemon must itself be able to look a name up, if the kernel is to cache it. */
+bool dentries_are_rechecked(const struct cache *cache);
+
 /* These two return for how many seconds the kernel may cache the answer; 0 if a refresh has overtaken it. */
 
 enum { NO_REVALIDATOR = -1 };

@@ -1,5 +1,6 @@
 #include "fs/cache/dirty.h"
 
+#include "fs/cache/gather.h"
 #include "fs/cache/late_error.h"
 #include "support/syscall.h"
 
@@ -27,7 +28,7 @@ void dirty_open(struct handle *handle)
 
 void dirty_note_write(struct cache *cache, struct handle *handle)
 {
-	if (!cache->setup.policy->publish)
+	if (!policy_writes_late(cache->setup.policy))
 		return;
 	struct cached_handle *cached = cached_handle_of(handle);
 	cached->writes.done++;
@@ -63,11 +64,14 @@ static void unlist_if_clean(struct cache_dirty *dirty, struct cached_handle *cac
 /* A handle stays listed until its publish has ended, so whoever needs it too waits here. */
 int dirty_publish(struct cache *cache, struct handle *handle)
 {
+	const struct policy *policy = cache->setup.policy;
 	struct handle_writes *writes = &cached_handle_of(handle)->writes;
 	pthread_mutex_lock(&writes->publishing);
 	uint64_t done = writes->done;
 	bool is_published = done == writes->published;
-	int r = is_published ? 0 : cache->setup.policy->publish(handle->fd);
+	if (!is_published)
+		gather_send_file(cache, handle->node);
+	int r = is_published || !policy->publish ? 0 : policy->publish(handle->fd);
 	if (r < 0)
 		late_error_record(cache, handle, r);
 	/* Another lock's release may have sent the write's notice before its data had left. */
@@ -84,6 +88,7 @@ int dirty_publish_and_report(struct cache *cache, struct handle *handle)
 {
 	bool was_written = cached_handle_of(handle)->writes.done > 0;
 	int r = was_written ? dirty_publish(cache, handle) : 0;
+	gather_note_reported(cache, handle);
 	return first_error(r, late_error_peek(handle));
 }
 

@@ -21,7 +21,7 @@ void kernel_run(struct cache *cache, struct job *job)
 }
 
 struct node_task {
-	struct task task; /* kernel_run_on uses only its job */
+	struct task task; /* only kernel_try_on uses more than its job */
 	struct cache *cache;
 	struct node *node;
 	node_action *action;
@@ -54,6 +54,16 @@ int kernel_run_on(struct cache *cache, struct node *node, node_action *action, o
 		return -ENOMEM;
 	work->task.job.run = act_and_free;
 	kernel_run(cache, &work->task.job);
+	return 0;
+}
+
+int kernel_queue_on(struct cache *cache, struct node *node, node_action *action, off_t end)
+{
+	struct node_task *work = node_task_new(cache, node, action, end);
+	if (!work)
+		return -ENOMEM;
+	work->task.job.run = act_and_free;
+	pool_add(cache->setup.pool, &work->task.job);
 	return 0;
 }
 

@@ -20,6 +20,8 @@ void kernel_run(struct cache *cache, struct job *job);
 typedef void node_action(struct cache *cache, struct node *node, off_t end);
 /* As kernel_run. Returns 0, or -ENOMEM with nothing done. */
 int kernel_run_on(struct cache *cache, struct node *node, node_action *action, off_t end);
+/* The same, but always in the pool. */
+int kernel_queue_on(struct cache *cache, struct node *node, node_action *action, off_t end);
 /* Runs it in the pool, and waits at most that long for its end. Returns whether that came. It does nothing if memory
  * is short, or if so many earlier ones for the file are overdue that it probably hangs. */
 bool kernel_try_on(struct cache *cache, struct node *node, node_action *action, off_t end, int64_t patience_ms);

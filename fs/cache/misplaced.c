@@ -54,3 +54,17 @@ void misplaced_after_reply(struct cache *cache, struct node *node)
 	if (kernel_run_on(cache, node, drop_and_resize, 0) < 0)
 		drop_and_resize(cache, node, 0);
 }
+
+static void drop_after_send(struct cache *cache, struct node *node, off_t unused)
+{
+	misplaced_after_reply(cache, node);
+}
+
+/* The sender's own request may have the file's pages or its directory locked. */
+void misplaced_after_send(struct cache *cache, struct node *node)
+{
+	cache->suspicions++; /* the next holder must not see those bytes, however slow the drop is */
+	kernel_drop_attributes(cache, node);
+	if (*cache->setup.phase < MOUNT_RELEASING)
+		(void)kernel_queue_on(cache, node, drop_after_send, 0);
+}

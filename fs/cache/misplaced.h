@@ -16,3 +16,5 @@ struct misplaced_write {
  * The caller keeps a reference to the node across the reply. */
 void misplaced_before_reply(struct cache *cache, const struct misplaced_write *write);
 void misplaced_after_reply(struct cache *cache, struct node *node);
+/* For writes that were gathered, and have been answered long since. It does not block. */
+void misplaced_after_send(struct cache *cache, struct node *node);

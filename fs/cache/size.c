@@ -2,6 +2,7 @@
 
 #include "fs/backing/descriptor.h"
 #include "fs/cache/alias.h"
+#include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
 #include "fs/tree/successor.h"
 
@@ -138,6 +139,7 @@ int size_check(struct cache *cache, struct handle *handle)
 	uint64_t generation = cache->generation;
 	if (cached_node_of(handle->node)->sized == generation)
 		return 0;
+	gather_send_file(cache, handle->node);
 	struct attributes attributes;
 	int measured = successor_stat(cache->setup.tree, handle, &attributes);
 	return size_settle(cache, handle->node, measured, &attributes.stat, generation);

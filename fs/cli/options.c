@@ -31,6 +31,8 @@ static const struct option_rule {
 	  0 },
 	{ "attr_timeout", "SECONDS", SECONDS, FIELD(attr_timeout_ms),
 	  "how old attributes and names may be outside a lock (1)", 0, DAY_MS },
+	{ "write_delay", "SECONDS", SECONDS, FIELD(write_delay_ms), "how long small writes to NFS are gathered (0.5)",
+	  0, MINUTE_MS },
 	{ "connect", "now|background", CHOICE, FIELD(connects_in_background),
 	  "whether a mount needs its server at once (now)", 0, 0 },
 	{ "startwait", "SECONDS", SECONDS, FIELD(startwait_ms), "wait this long for a late server (0)", 0, DAY_MS },
@@ -84,6 +86,7 @@ static const char *const ignored[] = {
 static const struct options defaults = {
 	.onehost = "*-shm:lock.mdb:*.mdb-lock",
 	.attr_timeout_ms = 1000,
+	.write_delay_ms = 500,
 	.timeout_ms = 5000,
 	.backoff_min_ms = 5,
 	.backoff_max_ms = 200,

@@ -10,6 +10,7 @@
 #include "fs/fuse/stop.h"
 #include "fs/fuse/translate.h"
 #include "fs/locks/census.h"
+#include "fs/locks/fence.h"
 #include "fs/ops/operations.h"
 #include "fs/watchdog/protocol.h"
 #include "support/backing.h"
@@ -138,6 +139,12 @@ static void note_changed_file(void *context, struct node *node)
 	locks_note_changed_file(mount->filesystem.locks, node);
 }
 
+static int check_fence(void *context, struct handle *handle, const struct fence_caller *writer)
+{
+	struct mount *mount = context;
+	return fence_check_gathered(mount->filesystem.locks, handle, writer);
+}
+
 static bool is_detached(void *context)
 {
 	struct mount *mount = context;
@@ -224,6 +231,7 @@ static void init_layers(struct mount *mount, const struct filesystem_config *con
 		.expect_wait = expect_wait,
 		.hash_file = hash_file,
 		.changed = note_changed_file,
+		.check_fence = check_fence,
 		.context = mount,
 	};
 	cache_init(&filesystem->cache, &cache);

@@ -2,6 +2,7 @@
 
 #include "core/timing.h"
 #include "fs/cache/dirty.h"
+#include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/pages.h"
 #include "fs/fuse/ending.h"
@@ -50,6 +51,7 @@ static void publish(struct mount *mount)
 {
 	struct filesystem *filesystem = &mount->filesystem;
 	await_changes(filesystem);
+	gather_send(&filesystem->cache);
 	int r = pages_each(&filesystem->cache, pages_write_back);
 	enter_phase(mount, MOUNT_RELEASING);
 	await_changes(filesystem);

@@ -208,12 +208,36 @@ int fence_check_read(struct locks *locks, fuse_req_t request, struct handle *han
 	return counted(locks, await_request(locks, request, &(struct fence_subject){ .handle = handle }));
 }
 
+void fence_identify_for_later(struct locks *locks, fuse_req_t request, struct fence_caller *ret_caller)
+{
+	identify(locks, fuse_req_ctx(request)->pid, ret_caller);
+}
+
+/* Doubt sends them before the cut-off, unless the daemon was paused. Every change on the mount then waits behind them,
+ * so the wait has an end. Their writer must not carry on without them, and so loses its locks. */
+int fence_check_gathered(struct locks *locks, struct handle *handle, const struct fence_caller *writer)
+{
+	if (verdict_all_is_well(locks))
+		return 0;
+	struct fence_subject subject = subject_of(writer, handle);
+	subject.is_publish = true;
+	int64_t deadline_ms = clock_now_ms() + locks->config->session.timeout_ms;
+	int result = await_verdict(&(struct wait){ .locks = locks, .subject = &subject, .deadline_ms = deadline_ms });
+	if (result == -EAGAIN) {
+		verdict_give_up(locks, &subject, "its writes could not be sent while the lock server was away");
+		fence_wake(locks);
+	}
+	return counted(locks, result < 0 ? -EIO : 0);
+}
+
 int fence_check_writeback(struct locks *locks, struct node *node)
 {
 	struct node_locks *marks = node_locks_of(node);
 	if (verdict_all_is_well(locks) && marks->lost_marks == 0)
 		return 0;
-	struct fence_subject subject = { .mapped = node, .covered_by_all = locks->config->onlost == ONLOST_MOUNT };
+	struct fence_subject subject = { .mapped = node,
+					 .is_publish = true,
+					 .covered_by_all = locks->config->onlost == ONLOST_MOUNT };
 	struct wait wait = { .locks = locks, .subject = &subject, .deadline_ms = clock_now_ms() };
 	bool in_burst = wait.deadline_ms - marks->gave_up_ms < WRITEBACK_BURST_MS;
 	if (!in_burst)

@@ -30,6 +30,11 @@ void fence_identify(struct locks *locks, fuse_req_t request, struct fence_caller
 /* Never sleeps. Returns 0, -EIO, or -EAGAIN if only fence_check_change can tell. */
 int fence_peek_change(struct locks *locks, const struct fence_caller *caller);
 
+/* For writes that are gathered: the first when they are made, and the second when they are sent. That one may be
+ * called from FLUSH and RELEASE, and returns 0 or -EIO. It waits no longer than `timeout`. */
+void fence_identify_for_later(struct locks *locks, fuse_req_t request, struct fence_caller *ret_caller);
+int fence_check_gathered(struct locks *locks, struct handle *handle, const struct fence_caller *writer);
+
 /* Whether any lock is in doubt, so that a change may have to wait. It takes no mutex. */
 bool fence_has_doubt(struct locks *locks);
 

@@ -3,6 +3,7 @@
 #include "core/timing.h"
 #include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
+#include "fs/locks/loss.h"
 #include "support/clock.h"
 
 enum { LOST_CLOSE_GRACE_MS = 500 }; /* waiting too long for a RELEASE only delays an error */
@@ -28,10 +29,10 @@ struct search {
 	bool found;
 };
 
-/* The publish on entering doubt must be able to write pages back, until the cut-off. */
+/* The publish on entering doubt must be able to write, until the cut-off. */
 static bool stops_now(const struct fence_subject *subject, int64_t cutoff_ms)
 {
-	return !subject->mapped || clock_now_ms() >= cutoff_ms;
+	return !subject->is_publish || clock_now_ms() >= cutoff_ms;
 }
 
 static void visit_doubt(void *context, const struct held_lock *held)
@@ -55,6 +56,26 @@ static bool search_all_doubt(struct locks *locks, const struct fence_subject *su
 	struct search search = { .locks = locks, .subject = subject };
 	lock_client_each_in_doubt(locks->client, visit_doubt, &search);
 	return search.found;
+}
+
+struct surrender {
+	struct locks *locks;
+	const struct fence_subject *subject;
+	const char *cause;
+};
+
+static void give_up_if_covering(void *context, const struct held_lock *held)
+{
+	struct surrender *surrender = context;
+	struct search search = { .locks = surrender->locks, .subject = surrender->subject };
+	visit_doubt(&search, held);
+	if (search.found)
+		loss_record(surrender->locks, held, surrender->cause);
+}
+
+void verdict_give_up(struct locks *locks, const struct fence_subject *subject, const char *cause)
+{
+	lock_client_each_in_doubt(locks->client, give_up_if_covering, &(struct surrender){ locks, subject, cause });
 }
 
 /* Doubt, the quick way: the client is asked only about the few handles that cover the subject. The client's mutex

@@ -8,6 +8,7 @@ struct fence_subject {
 	struct handle *handle;	       /* that it goes through */
 	const struct lineage *lineage; /* of the process that asks for a change */
 	struct node *mapped;	       /* whose pages are being written back */
+	bool is_publish;	       /* the writes were made before the doubt began */
 	bool covered_by_all;
 };
 
@@ -27,3 +28,5 @@ bool verdict_all_is_well(struct locks *locks);
 
 /* Hold no lock. Unless the subject is covered by all, other processes' locks add nothing to the cost. */
 struct verdict verdict_for(struct locks *locks, const struct fence_subject *subject);
+/* Takes the locks in doubt that cover the subject for lost. Hold no lock. */
+void verdict_give_up(struct locks *locks, const struct fence_subject *subject, const char *cause);

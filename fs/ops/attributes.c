@@ -4,6 +4,7 @@
 #include "fs/cache/access.h"
 #include "fs/cache/blocks.h"
 #include "fs/cache/dentries.h"
+#include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/size.h"
 #include "fs/ops/change.h"
@@ -73,6 +74,7 @@ static double present_reading(fuse_req_t request, struct node *node, bool for_io
 static int present_attributes(fuse_req_t request, struct node *node, bool for_io, struct stat *ret_attributes,
 			      double *ret_timeout)
 {
+	gather_send_file(&filesystem_of(request)->cache, node);
 	struct reading reading = reading_begin(filesystem_of(request));
 	int r = find_attributes(request, node, &reading.attributes, &reading.is_fresh);
 	if (r < 0)

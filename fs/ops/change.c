@@ -1,6 +1,7 @@
 #include "fs/ops/change.h"
 
 #include "fs/backing/credentials.h"
+#include "fs/cache/gather.h"
 #include "fs/ops/filesystem.h"
 
 #include <assert.h>
@@ -24,9 +25,17 @@ static int end_unless_begun(fuse_req_t request, int result)
 	return result;
 }
 
+/* The send may take long, so the fence comes after it. */
+static int send_and_check(struct locks *locks, fuse_req_t request, struct handle *handle)
+{
+	const struct fuse_ctx *caller = fuse_req_ctx(request);
+	int r = gather_send_before_change(&filesystem_of(request)->cache, caller->pid, caller->uid);
+	return r < 0 ? r : fence_check_change(locks, request, handle);
+}
+
 int change_begin(fuse_req_t request, struct handle *handle)
 {
-	int r = fence_check_change(take_in_hand(request), request, handle);
+	int r = send_and_check(take_in_hand(request), request, handle);
 	return end_unless_begun(request, r < 0 ? r : caller_assume(request));
 }
 
@@ -36,19 +45,31 @@ int change_begin_write(fuse_req_t request, struct handle *handle)
 	if (handle->node->privileged)
 		return change_begin(request, handle);
 	const struct fuse_ctx *caller = fuse_req_ctx(request);
-	int r = fence_check_change(take_in_hand(request), request, handle);
+	int r = send_and_check(take_in_hand(request), request, handle);
 	return end_unless_begun(request, r < 0 ? r : caller_assume_writer(caller->uid, caller->gid));
+}
+
+int change_begin_gathered(fuse_req_t request, struct handle *handle)
+{
+	return end_unless_begun(request, fence_check_change(take_in_hand(request), request, handle));
 }
 
 int change_begin_writeback(fuse_req_t request, struct handle *handle)
 {
-	int r = fence_check_writeback(take_in_hand(request), handle->node);
+	struct locks *locks = take_in_hand(request);
+	gather_send(&filesystem_of(request)->cache);
+	int r = fence_check_writeback(locks, handle->node);
 	return end_unless_begun(request, r < 0 ? r : caller_assume_opener(handle->uid));
 }
 
 int change_begin_own(fuse_req_t request)
 {
-	return end_unless_begun(request, fence_check_change(take_in_hand(request), request, NULL));
+	return end_unless_begun(request, send_and_check(take_in_hand(request), request, NULL));
+}
+
+int change_prepare(fuse_req_t request)
+{
+	return send_and_check(filesystem_of(request)->locks, request, NULL);
 }
 
 int change_begin_now(fuse_req_t request, const struct fence_caller *caller)

@@ -10,6 +10,7 @@
 #include "fs/ops/change.h"
 #include "fs/ops/operations.h"
 #include "fs/ops/request.h"
+#include "fs/ops/small_write.h"
 #include "fs/tree/successor.h"
 
 #include <fcntl.h>
@@ -26,6 +27,7 @@ static off_t end_of(off_t offset, size_t size)
 static int prepare_read(fuse_req_t request, struct handle *handle)
 {
 	struct filesystem *filesystem = filesystem_of(request);
+	gather_send_file(&filesystem->cache, handle->node);
 	int r = fence_check_read(filesystem->locks, request, handle);
 	if (r < 0)
 		return r;
@@ -75,7 +77,7 @@ static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offse
 static void note_writer(fuse_req_t request, struct handle *handle, bool is_write_back)
 {
 	struct filesystem *filesystem = filesystem_of(request);
-	bool may_fail_late = is_write_back || filesystem->policy.publish;
+	bool may_fail_late = is_write_back || policy_writes_late(&filesystem->policy);
 	int32_t thread = is_write_back ? handle_locks_of(handle)->opener.pid : fuse_req_ctx(request)->pid;
 	uid_t uid = is_write_back ? handle->uid : fuse_req_ctx(request)->uid;
 	if (may_fail_late && late_error_writer_changed(handle, thread))
@@ -217,6 +219,31 @@ static void reply_misplaced(fuse_req_t request, const struct misplaced_write *mi
 	node_unref(&filesystem->tree, misplaced->node);
 }
 
+/* As small_write_gather. */
+static int try_to_gather(fuse_req_t request, const struct write *write, int flags)
+{
+	if (!filesystem_of(request)->policy.gathers_writes)
+		return 0;
+	note_writer(request, write->handle, false);
+	struct small_write small = {
+		.handle = write->handle,
+		.data = write->data,
+		.size = write->size,
+		.offset = write->offset,
+		.is_append = flags & O_APPEND,
+	};
+	return small_write_gather(request, &small, flags);
+}
+
+/* An append that goes through the kernel's cache is not gathered, as its bytes may be in the wrong place there. */
+static ssize_t write_or_gather(fuse_req_t request, const struct write *write, int flags)
+{
+	int gathered = try_to_gather(request, write, flags);
+	if (gathered == 0)
+		return write_in_place(request, write);
+	return gathered < 0 ? gathered : (ssize_t)write->size;
+}
+
 /* `flags` are the descriptor's as they are now, after any F_SETFL. */
 static void write_cached(fuse_req_t request, const struct write *write, int flags)
 {
@@ -224,7 +251,7 @@ static void write_cached(fuse_req_t request, const struct write *write, int flag
 	bool had_pages = pages_of(node)->listed && pages_of(node)->was_read;
 	uncached_note_pages(node, end_of(write->offset, write->size));
 	off_t landed = write->offset;
-	ssize_t r = flags & O_APPEND ? append(request, write, &landed) : write_in_place(request, write);
+	ssize_t r = flags & O_APPEND ? append(request, write, &landed) : write_or_gather(request, write, flags);
 	if (landed == write->offset && r == (ssize_t)write->size)
 		fuse_reply_write(request, write->size);
 	else
@@ -234,6 +261,7 @@ static void write_cached(fuse_req_t request, const struct write *write, int flag
 static int sync_handle(fuse_req_t request, struct handle *handle, bool data_only)
 {
 	struct cache *cache = &filesystem_of(request)->cache;
+	gather_send(cache);
 	int synced = or_errno(data_only ? fdatasync(handle->fd) : fsync(handle->fd));
 	if (dirty_publish_and_report(cache, handle) == 0)
 		return synced;
@@ -247,9 +275,18 @@ static int sync_if_asked(fuse_req_t request, struct handle *handle, int flags)
 	return wanted ? sync_handle(request, handle, wanted == O_DSYNC) : 0;
 }
 
-static ssize_t append_and_drop(fuse_req_t request, const struct write *write, off_t *landed)
+static ssize_t append_or_gather(fuse_req_t request, const struct write *write, int flags, off_t *landed)
 {
-	ssize_t count = append(request, write, landed);
+	int gathered = try_to_gather(request, write, flags);
+	if (gathered == 0)
+		return append(request, write, landed);
+	pages_note_append(&filesystem_of(request)->cache, write->handle);
+	return gathered < 0 ? gathered : (ssize_t)write->size;
+}
+
+static ssize_t append_and_drop(fuse_req_t request, const struct write *write, int flags, off_t *landed)
+{
+	ssize_t count = append_or_gather(request, write, flags, landed);
 	off_t first = *landed < write->offset ? *landed : write->offset;
 	if (count > 0)
 		uncached_drop_from(&filesystem_of(request)->cache, write->handle->node, first);
@@ -275,7 +312,8 @@ static void write_uncached(fuse_req_t request, const struct write *write, int fl
 	if (pages_may_be_dirty(node)) /* or a dirty page would be written back over these bytes */
 		uncached_drop_from(&filesystem->cache, node, write->offset);
 	off_t landed = write->offset;
-	ssize_t r = flags & O_APPEND ? append_and_drop(request, write, &landed) : overwrite_and_drop(request, write);
+	ssize_t r =
+		flags & O_APPEND ? append_and_drop(request, write, flags, &landed) : overwrite_and_drop(request, write);
 	if (r <= 0) {
 		reply_count(request, r);
 		return;
@@ -369,6 +407,7 @@ static off_t seek(struct filesystem *filesystem, struct handle *handle, off_t of
 	bool is_written_back = !pages_may_be_dirty(handle->node);
 	if (!is_written_back)
 		is_written_back = kernel_try_on(&filesystem->cache, handle->node, drop_pages, 0, SEEK_WRITE_BACK_MS);
+	gather_send_file(&filesystem->cache, handle->node);
 	AUTO_TURN(turn);
 	successor_take_turn(&filesystem->tree, &turn, handle->node, handle->node);
 	if (!is_written_back)

@@ -7,6 +7,7 @@
 #include "fs/cache/alias.h"
 #include "fs/cache/blocks.h"
 #include "fs/cache/dentries.h"
+#include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
 #include "fs/ops/operations.h"
 #include "fs/tree/kept.h"
@@ -65,6 +66,16 @@ static void retire_if_replaced(struct filesystem *filesystem, struct finding *fi
 	node_unref(&filesystem->tree, node);
 }
 
+/* A server may keep root out of a directory that it lets the caller into. */
+static bool can_be_revoked(fuse_req_t request, const struct finding *finding)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	bool may_squash_root = filesystem->policy.is_remote && !filesystem->policy.asks_by_path;
+	if (!dentries_are_rechecked(&filesystem->cache) || !may_squash_root || !caller_is_foreign(request))
+		return true;
+	return node_is_open_to_all(&filesystem->tree, finding->parent);
+}
+
 int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_param *ret_entry)
 {
 	struct filesystem *filesystem = filesystem_of(request);
@@ -85,7 +96,7 @@ int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_
 
 	/* An open does not say by which name it came, so it could not notice that one of several is out of date. */
 	bool has_several_names = !S_ISDIR(node->type) && ret_entry->attr.st_nlink > 1;
-	if (has_several_names)
+	if (has_several_names || !can_be_revoked(request, finding))
 		return 0;
 	bool may_be_revalidation = known && finding->walk;
 	pid_t revalidator = may_be_revalidation ? fuse_req_ctx(request)->pid : NO_REVALIDATOR;
@@ -260,6 +271,22 @@ static int open_ahead(fuse_req_t request, int directory_fd, struct finding *find
 	return r == -ENOENT ? r : 0;
 }
 
+/* The size must count the writes that have been gathered, but only the answer tells whose name it is. */
+static int stat_with_writes(fuse_req_t request, int directory_fd, struct finding *finding, int *ret_fd)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct node *unsent = gather_file(&filesystem->cache);
+	int r = stat_as_caller(request, directory_fd, finding->name, &finding->attributes, ret_fd);
+	if (r == 0 && unsent && node_matches(&filesystem->tree, unsent, &finding->attributes)) {
+		gather_send_file(&filesystem->cache, unsent);
+		r = stat_as_caller(request, directory_fd, finding->name, &finding->attributes, NULL);
+		close_if_open(ret_fd);
+		*ret_fd = -1;
+	}
+	node_unref(&filesystem->tree, unsent);
+	return r;
+}
+
 static int look_up_once(fuse_req_t request, const struct finding *start, int directory_fd,
 			struct fuse_entry_param *ret_entry)
 {
@@ -271,7 +298,7 @@ static int look_up_once(fuse_req_t request, const struct finding *start, int dir
 	AUTO_TURN(turn); /* an open ahead keeps it until its handle is attached */
 	successor_take_turn_on(tree, &turn, finding.parent, finding.name, TURN_BY_NAME);
 	__attribute__((cleanup(close_if_open))) int fd = -1;
-	int r = stat_as_caller(request, directory_fd, finding.name, &finding.attributes, &fd);
+	int r = stat_with_writes(request, directory_fd, &finding, &fd);
 	turn_end(&turn);
 	if (r == 0)
 		r = open_ahead(request, directory_fd, &finding, &turn, &handle);
@@ -328,8 +355,10 @@ static int resolve_directory(fuse_req_t request, struct node *parent, const char
 }
 
 /* It is cached for no time, and takes over the reference. */
-static int look_up_alias(struct tree *tree, struct node *node, struct fuse_entry_param *ret_entry)
+static int look_up_alias(struct filesystem *filesystem, struct node *node, struct fuse_entry_param *ret_entry)
 {
+	struct tree *tree = &filesystem->tree;
+	gather_send_file(&filesystem->cache, node);
 	AUTO_BACKING_FD(file);
 	struct attributes attributes;
 	int r = resolve_node(tree, NULL, node, &file, &attributes);
@@ -388,7 +417,7 @@ static int look_up(fuse_req_t request, struct node *parent, const char *name, st
 	struct filesystem *filesystem = filesystem_of(request);
 	struct node *aliased = parent == filesystem->tree.root ? alias_find(&filesystem->cache, name) : NULL;
 	if (aliased)
-		return look_up_alias(&filesystem->tree, aliased, ret_entry);
+		return look_up_alias(filesystem, aliased, ret_entry);
 	if (entry_is_hidden(filesystem, parent, name))
 		return -ENOENT;
 	int r = detour_wait(request, parent, name);

@@ -4,6 +4,7 @@
 #include "fs/backing/descriptor.h"
 #include "fs/cache/blocks.h"
 #include "fs/cache/dirty.h"
+#include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/pages.h"
 #include "fs/ops/change.h"
@@ -43,6 +44,8 @@ static void begin_use(fuse_req_t request, struct handle *handle, const struct st
 
 static void end_use(struct filesystem *filesystem, struct handle *handle, bool opened)
 {
+	if (handle_locks_of(handle)->holder)
+		gather_send(&filesystem->cache); /* while the fence still knows of a lock that it has lost */
 	locks_release(filesystem->locks, handle);
 	int r = dirty_publish_and_report(&filesystem->cache, handle);
 	if (r < 0)
@@ -175,6 +178,7 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *i
 	struct node *node = request_node(request, ino);
 	struct handle *handle;
 	struct attributes attributes;
+	gather_send_file(&filesystem->cache, node);
 	uint64_t generation = filesystem->cache.generation;
 	int r = obtain_handle(request, node, info->flags, &handle, &attributes);
 	if (r == 0 && (info->flags & O_TRUNC))

@@ -209,7 +209,7 @@ static int note_moved_names(struct cache *cache, const struct move *move)
 static int attempt_move(struct filesystem *filesystem, struct move *move)
 {
 	move->again = false;
-	int r = fence_check_change(filesystem->locks, move->request, NULL);
+	int r = change_prepare(move->request);
 	if (r < 0)
 		return r;
 	fence_identify(filesystem->locks, move->request, &move->caller);

@@ -7,8 +7,8 @@ from harness.shares import LEASE, Limits, Share, assert_checks_pass, doctor_find
 
 pytestmark = slow
 
-NFS3 = "vers=3,nolock,lookupcache=none"
-NFS4 = "vers=4.2,lookupcache=none"
+NFS3 = "vers=3,nolock,lookupcache=positive"
+NFS4 = "vers=4.2,lookupcache=positive"
 USER = 1000
 CANNOT = ["removed-elsewhere", "lost-names", "clean-listings", "link-counts"]
 
@@ -40,11 +40,11 @@ def test_btrfs_subvolumes_in_an_export_stay_apart(world):
 
 
 def test_version_3_with_cached_names_is_refused(world):
-    Share(world, "nfs", "-o", "vers=3,nolock").assert_is_refused("lookupcache=none")
+    Share(world, "nfs", "-o", "vers=3,nolock").assert_is_refused("lookupcache=positive")
 
 
 def test_version_4_with_cached_names_gets_a_warning(world):
     mounts = Share(world, "nfs", "-o", "vers=4.2").pair()
-    mounts[0].wait_for_log("lookupcache=none")
+    mounts[0].wait_for_log("lookupcache=positive")
     found = doctor_finds(world, *mounts)
     assert list(found) == ["options"] and found["options"].startswith("warning")

@@ -1,0 +1,67 @@
+#include "fs/ops/small_write.h"
+
+#include "fs/ops/change.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+static void end_gathered(fuse_req_t request, const struct small_write *write)
+{
+	cache_after_write(&filesystem_of(request)->cache, write->handle, write->offset + (off_t)write->size);
+	change_end(request);
+}
+
+static int extend_run(fuse_req_t request, const struct small_write *write)
+{
+	int r = change_begin_gathered(request, write->handle);
+	if (r < 0)
+		return r;
+	if (!gather_extend(&filesystem_of(request)->cache, write)) {
+		change_end(request);
+		return 0;
+	}
+	end_gathered(request, write);
+	return 1;
+}
+
+/* The writer's descent is read now, as whoever sends the run may not be able to; see lineage_read. */
+static int begin_run(fuse_req_t request, const struct small_write *write)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct fence_caller *writer = malloc(sizeof *writer);
+	if (!writer)
+		return 0;
+	fence_identify_for_later(filesystem->locks, request, writer);
+	int r = change_begin_write(request, write->handle);
+	if (r < 0) {
+		free(writer);
+		return r;
+	}
+	if (!gather_begin(&filesystem->cache, write, writer)) {
+		change_end(request);
+		return 0;
+	}
+	end_gathered(request, write);
+	return 1;
+}
+
+int small_write_gather(fuse_req_t request, struct small_write *write, int flags)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	const struct fuse_ctx *caller = fuse_req_ctx(request);
+	write->thread = caller->pid;
+	write->uid = caller->uid;
+	write->gid = caller->gid;
+	bool wants_backing = flags & (O_SYNC | O_DSYNC | O_DIRECT);
+	if (wants_backing || !gather_suits(&filesystem->cache, write) || fence_has_doubt(filesystem->locks))
+		return 0;
+	int r = cache_before_io(&filesystem->cache, write->handle);
+	if (r == 0)
+		r = extend_run(request, write);
+	if (r == 0)
+		r = begin_run(request, write);
+	/* The publish on entering doubt may have come too early for it. */
+	if (r > 0 && fence_has_doubt(filesystem->locks))
+		gather_send(&filesystem->cache);
+	return r;
+}
