@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { LINE_BYTES = 256, TRIES = 4, ARGUMENTS = 3 };
+enum { LINE_BYTES = 256, TRIES = 4 };
 
 static atomic_bool may_trace;
 
@@ -21,7 +21,7 @@ void intent_init(void)
 	may_trace = rights_can_be_read();
 }
 
-/* The line has the call's number and its arguments. Returns 0, -EAGAIN if the thread is not asleep yet, or -errno. */
+/* The line starts with the call's number. Returns 0, -EAGAIN if the thread is not asleep yet, or -errno. */
 static int read_line(pid_t thread, char ret_line[LINE_BYTES])
 {
 	char path[sizeof "/proc/2147483647/syscall"];
@@ -38,14 +38,11 @@ static int read_line(pid_t thread, char ret_line[LINE_BYTES])
 }
 
 /* A 32-bit program has other numbers, but none of these is one of its calls that stat a file. */
-static struct intent classify(long number, const unsigned long arguments[ARGUMENTS])
+static bool opens_or_changes(long number)
 {
 	switch (number) {
-	case SYS_openat:
-		return (struct intent){ INTENT_OPEN, (int)arguments[2] };
 #ifdef SYS_open
 	case SYS_open:
-		return (struct intent){ INTENT_OPEN, (int)arguments[1] };
 	case SYS_link:
 	case SYS_mkdir:
 	case SYS_rename:
@@ -60,17 +57,18 @@ static struct intent classify(long number, const unsigned long arguments[ARGUMEN
 	case SYS_fchownat:
 	case SYS_linkat:
 	case SYS_mkdirat:
+	case SYS_openat:
 	case SYS_renameat2:
 	case SYS_symlinkat:
 	case SYS_unlinkat:
 	case SYS_utimensat:
-		return (struct intent){ INTENT_CHANGE, 0 };
+		return true;
 	default:
-		return (struct intent){ INTENT_UNKNOWN, 0 };
+		return false;
 	}
 }
 
-struct intent intent_of(pid_t thread)
+bool intent_shows_no_attributes(pid_t thread)
 {
 	char line[LINE_BYTES];
 	int r = thread > 0 && may_trace ? read_line(thread, line) : -ESRCH;
@@ -80,13 +78,5 @@ struct intent intent_of(pid_t thread)
 	}
 	if (r == -EPERM || r == -EACCES)
 		may_trace = false; /* a security module would log each refusal */
-	if (r < 0)
-		return (struct intent){ INTENT_UNKNOWN, 0 };
-
-	char *rest;
-	long number = strtol(line, &rest, 10);
-	unsigned long arguments[ARGUMENTS];
-	for (int i = 0; i < ARGUMENTS; i++)
-		arguments[i] = strtoul(rest, &rest, 16);
-	return classify(number, arguments);
+	return r == 0 && opens_or_changes(strtol(line, NULL, 10));
 }

@@ -1,21 +1,13 @@
-/* Which system call a request is for. FUSE does not say, so a lookup for an open looks like one for a stat, and so does
- * the GETATTR of a permission check. /proc/TID/syscall tells, to a daemon that may trace the caller. Knowing it only
- * saves requests to the backing. */
+/* Which system call a request is for. FUSE does not say, so the GETATTR of a permission check looks like that of a
+ * stat. /proc/TID/syscall tells, to a daemon that may trace the caller. Knowing it only saves requests. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
-struct intent {
-	enum intent_kind {
-		INTENT_UNKNOWN,
-		INTENT_OPEN,
-		INTENT_CHANGE, /* of a name or of attributes; like an open, it shows its caller no attributes */
-	} kind;
-	int open_flags;
-};
-
-/* Once for the process, before it has threads that serve. Until then every intent is unknown. */
+/* Once for the process, before it has threads that serve. Until then nothing is known. */
 void intent_init(void);
 
-/* The thread must be waiting for a LOOKUP or a GETATTR. Call it as the daemon. */
-struct intent intent_of(pid_t thread);
+/* Whether the thread is known to be in a call that shows it no attributes. It must be waiting for a GETATTR. Call it
+ * as the daemon. */
+bool intent_shows_no_attributes(pid_t thread);

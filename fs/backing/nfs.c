@@ -28,6 +28,8 @@ struct policy nfs_policy(const struct backing *backing)
 {
 	struct policy policy = generic_policy();
 	policy.gathers_writes = true;
+	policy.checks_opens = !backing_has_option(backing, "nocto");
+	policy.has_attribute_cache = true;
 	policy.recall = stat_unless_cached;
 	policy.kept_open_flags = O_SYNC; /* it refuses O_APPEND with O_DIRECT */
 	policy.added_open_flags = O_DIRECT;

@@ -16,8 +16,10 @@ struct policy {
 	bool counts_links;
 	bool shares_inodes; /* between a file and its successor, so calls take turns; see turns.h */
 	bool asks_by_path;  /* each call sends a whole path, so a name in the backing's cache cannot lead it astray */
-	bool keeps_directories; /* see fs/tree/kept.h */
-	bool gathers_writes;	/* see fs/cache/gather.h */
+	bool checks_opens;  /* an open of a directory finds out if it has been removed */
+	bool has_attribute_cache; /* `recall` also knows of this host's later changes */
+	bool keeps_directories;	  /* see fs/tree/kept.h */
+	bool gathers_writes;	  /* see fs/cache/gather.h */
 	int kept_open_flags, added_open_flags;
 
 	/* Fresh attributes of a name in a directory or, if it is "", of the descriptor. Follows no symbolic link. */

@@ -74,6 +74,7 @@ struct policy sshfs_policy(const struct backing *backing)
 	policy.hides_eexist = true;
 	policy.shares_inodes = true;
 	policy.asks_by_path = true;
+	policy.checks_opens = true;
 	policy.kept_open_flags = O_APPEND; /* with direct_io it ignores O_SYNC, so such a write gets an fsync */
 	policy.added_open_flags = O_DIRECT;
 	policy.recall = policy_identify;

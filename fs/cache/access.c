@@ -2,6 +2,7 @@
 
 #include "fs/backing/intent.h"
 #include "fs/tree/kept.h"
+#include "fs/tree/resolve.h"
 #include "support/clock.h"
 
 static bool is_worth_it(const struct cache *cache, const struct node *node)
@@ -41,7 +42,23 @@ void access_forget(struct cache *cache, const struct node *node)
 	pthread_mutex_unlock(&cache->access.mutex);
 }
 
-bool access_recall(struct cache *cache, struct node *node, pid_t thread, struct stat *ret_attributes)
+static bool recall_from_backing(struct cache *cache, fuse_req_t request, struct node *node, struct stat *ret_attributes)
+{
+	const struct policy *policy = cache->setup.policy;
+	if (!policy->has_attribute_cache)
+		return false;
+	AUTO_BACKING_FD(directory);
+	struct attributes attributes;
+	if (resolve_node_as_known(cache->setup.tree, request, node, false, &directory) < 0)
+		return false;
+	if (policy->recall(policy, directory.fd, &attributes) < 0)
+		return false;
+	*ret_attributes = attributes.stat;
+	node_present(cache->setup.tree, node, ret_attributes);
+	return true;
+}
+
+bool access_recall(struct cache *cache, fuse_req_t request, struct node *node, struct stat *ret_attributes)
 {
 	if (!is_worth_it(cache, node))
 		return false;
@@ -51,8 +68,8 @@ bool access_recall(struct cache *cache, struct node *node, pid_t thread, struct 
 	bool is_this_nodes = known.node == node && known.found_ms == node->found_ms;
 	if (!is_this_nodes || !trust_holds(cache->setup.tree, known.trust))
 		return false;
-	if (intent_of(thread).kind == INTENT_UNKNOWN)
-		return false;
+	if (!intent_shows_no_attributes(fuse_req_ctx(request)->pid))
+		return recall_from_backing(cache, request, node, ret_attributes);
 	node_recall(cache->setup.tree, node, ret_attributes);
 	ret_attributes->st_mode = known.mode;
 	ret_attributes->st_uid = known.uid;

@@ -4,7 +4,8 @@
  *   unlink 1   fuse_dir_changed invalidates all of the directory's attributes
  *   unlink 2   fuse_permission sends GETATTR for the mode
  *
- * That GETATTR need not cost a request, while the kernel would otherwise still have trusted the mode. */
+ * That GETATTR need not cost a request, while the kernel would otherwise still have trusted the mode. Either it is
+ * known to be for such a check, or the backing has cached the attributes that came with the change. */
 #pragma once
 
 #include "fs/cache/cache.h"
@@ -14,6 +15,5 @@ void access_remember(struct cache *cache, const struct node *node, struct trust 
 /* After anything that may have changed the mode or the owner of the node. It never blocks. */
 void access_forget(struct cache *cache, const struct node *node);
 
-/* Whether the thread's GETATTR is only such a check, and can be answered. The kernel must not cache that answer, as its
- * times may be old. */
-bool access_recall(struct cache *cache, struct node *node, pid_t thread, struct stat *ret_attributes);
+/* Whether a GETATTR can be answered so. The kernel must not cache that answer. It may block. */
+bool access_recall(struct cache *cache, fuse_req_t request, struct node *node, struct stat *ret_attributes);

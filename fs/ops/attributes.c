@@ -144,7 +144,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 		reply_status(request, r);
 	else if (request_origin() == ORIGIN_STATX)
 		reply_with_birth(request, node);
-	else if (access_recall(&filesystem_of(request)->cache, node, fuse_req_ctx(request)->pid, &known))
+	else if (access_recall(&filesystem_of(request)->cache, request, node, &known))
 		fuse_reply_attr(request, &known, 0);
 	else
 		reply_attributes(request, node, info != NULL);

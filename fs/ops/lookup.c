@@ -98,7 +98,11 @@ int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_
 	bool has_several_names = !S_ISDIR(node->type) && ret_entry->attr.st_nlink > 1;
 	if (has_several_names || !can_be_revoked(request, finding))
 		return 0;
-	bool may_be_revalidation = known && finding->walk;
+	bool is_lookup = finding->walk;
+	if (is_lookup && !opening_note_lookup(tree, request, node, finding->trust))
+		return 0;
+	opening_note_cached(node);
+	bool may_be_revalidation = known && is_lookup;
 	pid_t revalidator = may_be_revalidation ? fuse_req_ctx(request)->pid : NO_REVALIDATOR;
 	ret_entry->entry_timeout = dentries_allow_name(&filesystem->cache, finding, node, revalidator);
 	return 0;
@@ -312,7 +316,6 @@ static int look_up_once(fuse_req_t request, const struct finding *start, int dir
 		return r;
 	}
 	prepare_for_use(request, &finding, node_of(tree, ret_entry->ino), directory_fd, fd);
-	opening_note_lookup(tree, request, node_of(tree, ret_entry->ino), finding.trust);
 	if (handle) {
 		if (fuse_req_ctx(request)->pid == 0)
 			ret_entry->entry_timeout = 0; /* see estale_retry.h */

@@ -109,7 +109,7 @@ static int open_and_attach(fuse_req_t request, struct node *node, int flags, boo
 	const struct policy *policy = &filesystem->policy;
 	struct tree *tree = &filesystem->tree;
 	handle->flags = policy_open_flags(policy, flags);
-	int resolving = handle->flags | opening_take(tree, request, node, flags);
+	int resolving = handle->flags | opening_take(tree, request, node);
 	handle->fd = resolve_open(tree, request, node, resolving, policy->shares_inodes ? NULL : ret_attributes);
 	bool has_attributes = handle->fd >= 0;
 	if (handle->fd == -EACCES && (flags & OPEN_TO_EXECUTE) && caller_is_foreign(request))

@@ -3,7 +3,6 @@
 #include "fs/backing/descriptor.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
-#include "fs/tree/opening.h"
 #include "fs/tree/relocate.h"
 
 #include <dirent.h>
@@ -20,14 +19,14 @@ struct listing {
 	alignas(struct dirent64) char batch[BATCH_BYTES];
 };
 
-static int open_directory(fuse_req_t request, struct node *node, int flags, struct handle **ret_handle)
+static int open_directory(fuse_req_t request, struct node *node, struct handle **ret_handle)
 {
 	struct tree *tree = &filesystem_of(request)->tree;
 	struct handle *handle;
 	int r = handle_reserve(tree, fuse_req_ctx(request)->uid, &handle);
 	if (r < 0)
 		return r;
-	int fd = resolve_open(tree, request, node, LISTING_FLAGS | opening_take(tree, request, node, flags), NULL);
+	int fd = resolve_open(tree, request, node, LISTING_FLAGS, NULL);
 	if (fd < 0) {
 		handle_unref(tree, handle);
 		/* With no identity, the node may have lost a name that the kernel still has. */
@@ -44,7 +43,7 @@ static void on_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 {
 	struct tree *tree = &filesystem_of(request)->tree;
 	struct handle *handle = NULL;
-	int r = open_directory(request, request_node(request, ino), info->flags, &handle);
+	int r = open_directory(request, request_node(request, ino), &handle);
 	if (r < 0) {
 		reply_status(request, r);
 		return;

@@ -1,17 +1,16 @@
 #include "fs/tree/opening.h"
 
-#include "fs/backing/intent.h"
 #include "fs/tree/kept.h"
 #include "fs/tree/resolve.h"
+#include "support/clock.h"
 
-#include <fcntl.h>
+enum { LOOKUPS_BEFORE_AN_OPEN = 2 /* the first may be for a stat */, REPLY_MARGIN_MS = 1000 };
 
-/* An open may be refused for these between its two requests. A second one that differs in none would fail again. */
-enum { DECISIVE_FLAGS = O_ACCMODE | O_APPEND | O_DIRECTORY | O_NOATIME | O_TRUNC };
-
-static bool saves_a_request(const struct tree *tree)
+static bool saves_a_request(const struct tree *tree, fuse_req_t request, const struct node *node)
 {
-	return tree->setup.policy->keeps_directories && !tree->setup.policy->asks_by_path;
+	const struct policy *policy = tree->setup.policy;
+	bool is_anonymous = fuse_req_ctx(request)->pid == 0; /* outside the daemon's pid namespace */
+	return policy->keeps_directories && !policy->asks_by_path && S_ISREG(node->type) && !is_anonymous;
 }
 
 static struct opening *slot_of(struct tree *tree, pid_t thread)
@@ -19,28 +18,49 @@ static struct opening *slot_of(struct tree *tree, pid_t thread)
 	return &tree->openings[(unsigned)thread % OPENING_SLOTS];
 }
 
-void opening_note_lookup(struct tree *tree, fuse_req_t request, struct node *node, struct trust trust)
+bool opening_note_lookup(struct tree *tree, fuse_req_t request, struct node *node, struct trust trust)
 {
-	if (!saves_a_request(tree))
-		return;
-	pid_t thread = fuse_req_ctx(request)->pid;
-	struct intent intent = intent_of(thread);
-	bool will_open = intent.kind == INTENT_OPEN && !(intent.open_flags & (O_PATH | O_EXCL));
+	if (!saves_a_request(tree, request, node))
+		return true;
+	struct opening now = { .thread = fuse_req_ctx(request)->pid, .node = node, .lookups = 1, .trust = trust };
 	pthread_mutex_lock(&tree->mutex);
-	*slot_of(tree, thread) = (struct opening){ thread, will_open ? node : NULL, intent.open_flags, trust };
+	struct opening *last = slot_of(tree, now.thread);
+	if (last->thread == now.thread && last->was_opened) {
+		now.is_expected = true;
+	} else if (last->thread == now.thread && last->node == node) {
+		now.lookups = last->lookups + 1;
+		now.is_expected = last->is_expected && now.lookups <= LOOKUPS_BEFORE_AN_OPEN;
+	}
+	*last = now;
 	pthread_mutex_unlock(&tree->mutex);
+	return !now.is_expected;
 }
 
-int opening_take(struct tree *tree, fuse_req_t request, const struct node *node, int flags)
+void opening_note_cached(struct node *node)
 {
-	if (!saves_a_request(tree))
+	node->cached_ms = clock_now_ms();
+}
+
+/* Another thread can get the name cached after all, even by an earlier reply that it is slow to take:
+ *
+ *   thread 1   stat: looks the name up, for no time
+ *   thread 2   looks it up, for a second
+ *   host B     renames the file
+ *   thread 1   open: finds the name cached
+ */
+int opening_take(struct tree *tree, fuse_req_t request, const struct node *node)
+{
+	if (!saves_a_request(tree, request, node))
 		return 0;
 	pid_t thread = fuse_req_ctx(request)->pid;
 	pthread_mutex_lock(&tree->mutex);
-	struct opening opening = *slot_of(tree, thread);
-	*slot_of(tree, thread) = (struct opening){ 0 };
+	struct opening *slot = slot_of(tree, thread);
+	struct opening last = *slot;
+	bool follows_lookup = last.thread == thread && last.node == node && !last.was_opened;
+	if (follows_lookup)
+		slot->was_opened = true;
 	pthread_mutex_unlock(&tree->mutex);
-	bool is_same_call = opening.thread == thread && opening.node == node;
-	bool has_same_flags = ((opening.flags ^ flags) & DECISIVE_FLAGS) == 0;
-	return is_same_call && has_same_flags && trust_holds(tree, opening.trust) ? RESOLVE_AS_KNOWN : 0;
+	bool may_be_cached = node->cached_ms > last.trust.began_ms - REPLY_MARGIN_MS;
+	bool is_same_call = follows_lookup && last.is_expected && !may_be_cached;
+	return is_same_call && trust_holds(tree, last.trust) ? RESOLVE_AS_KNOWN : 0;
 }

@@ -61,7 +61,7 @@ static int verify(const struct steps *steps, int fd, bool was_refreshed)
 	return node_matches(steps->tree, node, steps->attributes) ? 0 : -ESTALE;
 }
 
-/* These three return a descriptor or -errno. The first takes one over. */
+/* These four return a descriptor or -errno. The first takes one over. */
 
 static int verified(const struct steps *steps, int fd, bool was_refreshed)
 {
@@ -71,22 +71,19 @@ static int verified(const struct steps *steps, int fd, bool was_refreshed)
 	return r < 0 ? r : fd;
 }
 
-/* Opened by its name, an NFS directory would cost a GETATTR. A listing asks the server anyway. */
 static int open_directory(const struct steps *steps, int parent_fd, const char *name, bool refreshes)
 {
-	int found = verified(steps, open_name(steps, parent_fd, name, DIRECTORY_ONLY, refreshes), refreshes);
-	if (found < 0)
-		return found;
-	if (!steps->is_known)
-		kept_add(steps->tree, steps->request, steps->walk->node, found, steps->trust, steps->walk);
-	if (steps->flags & O_PATH)
-		return found;
-	int fd = descriptor_open(steps->request, found, ".", steps->flags, 0);
-	close(found);
-	bool may_be_unsearchable = fd == -EACCES;
-	if (may_be_unsearchable)
-		return verified(steps, open_name(steps, parent_fd, name, steps->flags, false), false);
+	int fd = verified(steps, open_name(steps, parent_fd, name, steps->flags, refreshes), refreshes);
+	if (fd >= 0 && (steps->flags & O_PATH) && !steps->is_known)
+		kept_add(steps->tree, steps->request, steps->walk->node, fd, steps->trust, steps->walk);
 	return fd;
+}
+
+static int open_kept_directory(const struct steps *steps, int kept_fd)
+{
+	if (steps->flags & O_PATH)
+		return verified(steps, or_errno(fcntl(kept_fd, F_DUPFD_CLOEXEC, 0)), false);
+	return verified(steps, descriptor_open(steps->request, kept_fd, "", steps->flags, 0), false);
 }
 
 static int open_last_name(const struct steps *steps, int parent_fd, const char *name)
@@ -109,7 +106,7 @@ static int follow(const struct steps *steps, struct route *route, int root_fd)
 	char *rest = route->path;
 	strsep(&rest, "/");
 	if (!rest)
-		return verified(steps, or_errno(fcntl(start_fd, F_DUPFD_CLOEXEC, 0)), false);
+		return open_kept_directory(steps, start_fd);
 
 	int parent_fd = start_fd;
 	const char *name = strsep(&rest, "/");
@@ -154,7 +151,8 @@ int steps_open(struct tree *tree, fuse_req_t request, const struct walk *walk, i
 		.trust = trust_begin(tree),
 	};
 	bool from_kept;
-	int fd = open_from(&steps, flags & O_PATH ? FROM_KEPT_NODE : FROM_KEPT_ANCESTOR, root_fd, &from_kept);
+	bool may_use_own = (flags & O_PATH) || steps.policy->checks_opens;
+	int fd = open_from(&steps, may_use_own ? FROM_KEPT_NODE : FROM_KEPT_ANCESTOR, root_fd, &from_kept);
 	/* EIO is FUSE's word for an inode that has been found to be of another type. */
 	bool may_be_out_of_date = (fd == -ESTALE || fd == -EIO) && (from_kept || steps.is_known);
 	if (!may_be_out_of_date)

@@ -75,7 +75,8 @@ struct tree {
 	struct opening {
 		pid_t thread;
 		const struct node *node; /* only compared */
-		int flags;
+		unsigned lookups;	 /* of that node, in a row */
+		bool is_expected, was_opened;
 		struct trust trust;
 	} openings[OPENING_SLOTS]; /* mutex */
 
