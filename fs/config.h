@@ -26,6 +26,7 @@ struct filesystem_config {
 
 	int64_t attr_timeout_ms; /* how old attributes and removed names may be outside a lock; may be 0 */
 	int64_t write_delay_ms;	 /* how long small writes may be gathered; 0 for not at all */
+	int64_t cache_files;	 /* how many the kernel may remember */
 
 	enum onlost onlost;
 	const char *onehost; /* globs, separated by colons */

@@ -211,6 +211,7 @@ static int configure(struct program *program)
 	config->marker_device = program->found.device;
 	config->attr_timeout_ms = options->attr_timeout_ms;
 	config->write_delay_ms = options->write_delay_ms;
+	config->cache_files = options->cache_files;
 	config->onlost = options->onlost;
 	config->onehost = options->onehost;
 	config->allow_other = options->allow_other;

@@ -9,7 +9,7 @@
 
 enum { DAY_MS = 86400 * 1000, MINUTE_MS = 60 * 1000, NAME_BYTES = 32 };
 
-enum value_kind { SET, CLEAR, TEXT, SERVER, VOLUME, CHOICE, SECONDS, MILLISECONDS };
+enum value_kind { SET, CLEAR, TEXT, SERVER, VOLUME, CHOICE, SECONDS, MILLISECONDS, COUNT };
 
 #define FIELD(name) offsetof(struct options, name)
 
@@ -19,7 +19,7 @@ static const struct option_rule {
 	enum value_kind kind;
 	size_t field;
 	const char *help;
-	int64_t least_ms, most_ms;
+	int64_t least, most; /* a duration's are in milliseconds */
 } rules[] = {
 	{ "server", "HOST:PORT", SERVER, 0, "the lock server, or its URL; repeat it for a cluster", 0, 0 },
 	{ "local", NULL, SET, FIELD(local), "no server: locks hold within this mount alone", 0, 0 },
@@ -33,6 +33,8 @@ static const struct option_rule {
 	  "how old attributes and names may be outside a lock (1)", 0, DAY_MS },
 	{ "write_delay", "SECONDS", SECONDS, FIELD(write_delay_ms), "how long small writes to NFS are gathered (0.5)",
 	  0, MINUTE_MS },
+	{ "cache_files", "COUNT", COUNT, FIELD(cache_files), "how many unused files stay cached (150000)", 100,
+	  INT32_MAX },
 	{ "connect", "now|background", CHOICE, FIELD(connects_in_background),
 	  "whether a mount needs its server at once (now)", 0, 0 },
 	{ "startwait", "SECONDS", SECONDS, FIELD(startwait_ms), "wait this long for a late server (0)", 0, DAY_MS },
@@ -87,6 +89,7 @@ static const struct options defaults = {
 	.onehost = "*-shm:lock.mdb:*.mdb-lock",
 	.attr_timeout_ms = 1000,
 	.write_delay_ms = 500,
+	.cache_files = 150000,
 	.timeout_ms = 5000,
 	.backoff_min_ms = 5,
 	.backoff_max_ms = 200,
@@ -156,12 +159,22 @@ static int set_duration(const struct option_rule *rule, const char *value, int64
 	double unit = rule->kind == SECONDS ? 1000 : 1;
 	char *end;
 	double ms = strtod(value, &end) * unit;
-	if (*end || value[strspn(value, "0123456789.")] || ms < rule->least_ms || ms > rule->most_ms)
+	if (*end || value[strspn(value, "0123456789.")] || ms < rule->least || ms > rule->most)
 		return explain(error, -EINVAL, "%s=%.100s is not valid; give a number of %s from %.10g to %.10g",
 			       rule->name, value, rule->kind == SECONDS ? "seconds" : "milliseconds",
-			       rule->least_ms / unit, rule->most_ms / unit);
+			       rule->least / unit, rule->most / unit);
 	/* Nothing rounds down to 0, which can mean no limit. */
 	*field = ms > 0 && ms < 1 ? 1 : (int64_t)(ms + 0.5);
+	return 0;
+}
+
+static int set_count(const struct option_rule *rule, const char *value, int64_t *field, char *error)
+{
+	long long count = strtoll(value, NULL, 10);
+	if (value[strspn(value, "0123456789")] || count < rule->least || count > rule->most)
+		return explain(error, -EINVAL, "%s=%.100s is not valid; give a whole number from %lld to %lld",
+			       rule->name, value, (long long)rule->least, (long long)rule->most);
+	*field = count;
 	return 0;
 }
 
@@ -199,6 +212,8 @@ static int apply_rule(const struct option_rule *rule, char *value, struct option
 	case SECONDS:
 	case MILLISECONDS:
 		return set_duration(rule, value, field, error);
+	case COUNT:
+		return set_count(rule, value, field, error);
 	default:
 		*(const char **)field = value;
 		return 0;

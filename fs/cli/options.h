@@ -17,7 +17,7 @@ struct options {
 	const char *onehost;
 	const char *contexts[SELINUX_OPTIONS]; /* context=, fscontext=, defcontext=, rootcontext=; NULL unless given */
 	int64_t startwait_ms, timeout_ms, maxwait_ms, backoff_min_ms, backoff_max_ms;
-	int64_t attr_timeout_ms, write_delay_ms;
+	int64_t attr_timeout_ms, write_delay_ms, cache_files;
 	unsigned keys;	    /* enum key_scheme */
 	unsigned onlost;    /* enum onlost */
 	unsigned log_level; /* enum log_level */

@@ -21,6 +21,10 @@ void connection_close(struct connection *connection);
  * just after mounting, as it does walk to the mount point. */
 int connection_forbid_symlinks(const struct connection *connection);
 
+/* Has the kernel forget every name and file that is not in use. It needs CAP_SYS_ADMIN, walks to the mount point, and
+ * waits for the write-back of mapped pages. Returns 0 or -errno. */
+int connection_drop_unused_names(const struct connection *connection);
+
 /* Returns a descriptor, to which any write aborts the connection, or -errno. */
 int connection_open_abort_file(const struct connection *connection);
 

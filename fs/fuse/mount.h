@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/container_of.h"
+#include "fs/fuse/prune.h"
 #include "fs/fuse/watchdog.h"
 #include "fs/fuse/workers.h"
 #include "fs/ops/filesystem.h"
@@ -11,6 +12,7 @@ struct mount {
 	struct fuse_session *session;
 	struct connection connection;
 	struct workers workers;
+	struct pruner pruner;
 	struct watchdog watchdog;
 
 	/* See ending.h. A stop that hangs before it has counted the holders must assume that there are some. */

@@ -119,6 +119,7 @@ static void serve(void *context, const struct fuse_buf *request)
 	else
 		fuse_session_process_buf(mount->session, request);
 	retries_sweep(&mount->filesystem, false);
+	prune_if_needed(mount);
 }
 
 static void expect_wait(void *context)

@@ -9,9 +9,12 @@
 #include "fs/ops/dirsync.h"
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
+#include "support/clock.h"
 
 #include <fcntl.h>
 #include <unistd.h>
+
+enum { RELEASE_MS = 100 };
 
 struct creation {
 	mode_t mode; /* with the type; 0 for a hard link */
@@ -124,14 +127,31 @@ static void on_link(fuse_req_t request, fuse_ino_t ino, fuse_ino_t parent, const
 	create(request, parent, name, &(struct creation){ .source = request_node(request, ino) });
 }
 
+/* sshfs in its turn hears of a close late. With libfuse 3.14, a file that it hides just then stays for good:
+ *
+ *   UNLINK    finds the file open, and begins to rename it to .fuse_hidden
+ *   RELEASE   finds it not hidden, and so leaves it
+ *
+ * A round trip to the server lets the RELEASE get there first. */
+static void let_backing_close(struct tree *tree, struct node *node)
+{
+	if (!tree->setup.policy->shares_inodes || clock_now_ms() - node->closed_ms > RELEASE_MS)
+		return;
+	AUTO_BACKING_FD(file);
+	struct attributes unwanted;
+	(void)resolve_node(tree, NULL, node, &file, &unwanted); /* the removal meets any error */
+}
+
 bool namespace_prepare_removal(struct filesystem *filesystem, struct node *parent, const char *name)
 {
 	struct tree *tree = &filesystem->tree;
 	struct node *node = node_child(tree, parent, name);
 	if (!node)
 		return false;
-	if (filesystem->policy.is_remote && S_ISREG(node->type))
+	if (filesystem->policy.is_remote && S_ISREG(node->type)) {
 		handles_await_closing(tree, node);
+		let_backing_close(tree, node);
+	}
 	struct stat known;
 	node_recall(tree, node, &known);
 	bool is_last = S_ISDIR(node->type) || known.st_nlink <= 1;

@@ -199,6 +199,8 @@ void handle_unref(struct tree *tree, struct handle *handle)
 		close(handle->in_place_fd);
 	if (handle->fd >= 0)
 		close(handle->fd); /* what was written has been published, with its errors */
+	if (handle->node)
+		handle->node->closed_ms = clock_now_ms();
 	pthread_mutex_lock(&table->mutex);
 	if (handle->node) {
 		LIST_REMOVE(handle, node_entry);

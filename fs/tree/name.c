@@ -147,6 +147,7 @@ void name_release_node(struct tree *tree, struct node *node, uint64_t references
 		name_release_node(tree, node->origin, 1);
 		name_unhash_node(tree, node);
 		LIST_REMOVE(node, entry);
+		tree->node_count--;
 		free(node->file_handle);
 		free(node);
 		node = parent;

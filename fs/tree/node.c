@@ -64,6 +64,7 @@ static struct node *create(struct tree *tree, struct file_identity identity, con
 		}
 	}
 	LIST_INSERT_HEAD(&tree->all, node, entry);
+	tree->node_count++;
 	return node;
 }
 

@@ -26,6 +26,7 @@ struct node {
 	mode_t type;
 	atomic_llong old_name_until_ms;		 /* the kernel may lead to it by a name that another host has moved */
 	atomic_llong cached_ms;			 /* when the kernel was last allowed to cache a name of it */
+	atomic_llong closed_ms;			 /* when a descriptor of it was last closed */
 	int64_t found_ms;			 /* constant */
 	atomic_int numbering;			 /* see fs/locks/numbering.h */
 	struct file_handle *_Atomic file_handle; /* set once, or never; to free; see relocate.h */

@@ -13,7 +13,7 @@ static bool saves_a_request(const struct tree *tree, fuse_req_t request, const s
 	return policy->keeps_directories && !policy->asks_by_path && S_ISREG(node->type) && !is_anonymous;
 }
 
-static struct opening *slot_of(struct tree *tree, pid_t thread)
+static struct last_lookup *slot_of(struct tree *tree, pid_t thread)
 {
 	return &tree->openings[(unsigned)thread % OPENING_SLOTS];
 }
@@ -22,9 +22,9 @@ bool opening_note_lookup(struct tree *tree, fuse_req_t request, struct node *nod
 {
 	if (!saves_a_request(tree, request, node))
 		return true;
-	struct opening now = { .thread = fuse_req_ctx(request)->pid, .node = node, .lookups = 1, .trust = trust };
+	struct last_lookup now = { .thread = fuse_req_ctx(request)->pid, .node = node, .lookups = 1, .trust = trust };
 	pthread_mutex_lock(&tree->mutex);
-	struct opening *last = slot_of(tree, now.thread);
+	struct last_lookup *last = slot_of(tree, now.thread);
 	if (last->thread == now.thread && last->was_opened) {
 		now.is_expected = true;
 	} else if (last->thread == now.thread && last->node == node) {
@@ -54,8 +54,8 @@ int opening_take(struct tree *tree, fuse_req_t request, const struct node *node)
 		return 0;
 	pid_t thread = fuse_req_ctx(request)->pid;
 	pthread_mutex_lock(&tree->mutex);
-	struct opening *slot = slot_of(tree, thread);
-	struct opening last = *slot;
+	struct last_lookup *slot = slot_of(tree, thread);
+	struct last_lookup last = *slot;
 	bool follows_lookup = last.thread == thread && last.node == node && !last.was_opened;
 	if (follows_lookup)
 		slot->was_opened = true;

@@ -63,8 +63,25 @@ static void what_could_not_be_revoked_is_not_cached(void **state)
 	assert_int_equal(to_ms(dentries_allow_name(&rig.cache, &overtaken, file, NO_REVALIDATOR)), 0);
 	assert_int_equal(to_ms(dentries_allow_attributes(&rig.cache, file, overtaken.generation)), 0);
 	assert_int_equal(revalidate(0), 0);
+}
+
+static void an_old_kernel_keeps_a_name_until_it_has_changed(void **state)
+{
 	rig.cache.kernel.can_expire = false;
-	assert_int_equal(allow_name(root, "f"), 0);
+	assert_int_equal(revalidate(THREAD), FULL_MS);
+	assert_int_equal(allow_name(root, "missing"), FULL_MS);
+	assert_int_equal(revoke_all(), 0);
+	assert_int_equal(rig_told(NAME_DETACHED, root, "f"), 0);
+	assert_int_equal(rig_told(NAME_DETACHED, root, "missing"), 1);
+	assert_int_equal(revalidate(THREAD), 0); /* while locks change hands */
+
+	rig_write("new", "");
+	rig_move("new", "f");
+	for (int round = 0; round < 2; round++) {
+		assert_int_equal(revoke_all(), 0);
+		assert_int_equal(rig_told(NAME_DETACHED, root, "f"), 1);
+	}
+	assert_int_equal(rig.notices[NAME_EXPIRED].count, 0);
 }
 
 static void attributes_share_an_entry_but_never_outlast_it(void **state)
@@ -208,6 +225,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		PLANTED_TEST(what_was_allowed_is_revoked_once),
 		PLANTED_TEST(what_could_not_be_revoked_is_not_cached),
+		PLANTED_TEST(an_old_kernel_keeps_a_name_until_it_has_changed),
 		PLANTED_TEST(attributes_share_an_entry_but_never_outlast_it),
 		PLANTED_TEST(a_scan_gets_brief_terms),
 		PLANTED_TEST(entries_lapse_while_awake_and_not_in_a_suspend),

@@ -1,0 +1,50 @@
+#include "fs/fuse/prune.h"
+
+#include "core/container_of.h"
+#include "fs/cache/kernel.h"
+#include "fs/fuse/mount.h"
+#include "fs/tree/idle.h"
+
+#include <errno.h>
+#include <string.h>
+
+static void detach_name(void *context, fuse_ino_t directory, const char *name)
+{
+	struct mount *mount = context;
+	if (kernel_enter(&mount->filesystem.cache) < 0)
+		return;
+	/* If it fails, the kernel has forgotten the name already. */
+	(void)fuse_lowlevel_notify_inval_entry(mount->session, directory, name, strlen(name));
+	kernel_leave(&mount->filesystem.cache);
+}
+
+/* Detaching a name also removes any mount on it, as a container may have. So it is the way only for a daemon that is
+ * not root, and only for files. */
+static void prune(struct job *job)
+{
+	struct mount *mount = CONTAINER_OF(job, struct mount, pruner.job);
+	struct filesystem *filesystem = &mount->filesystem;
+	int r = kernel_enter(&filesystem->cache);
+	if (r == 0) {
+		workers_expect_wait(&mount->workers);
+		r = connection_drop_unused_names(&mount->connection);
+		kernel_leave(&filesystem->cache);
+	}
+	if (r == -EPERM)
+		idle_each_name(&filesystem->tree, (size_t)filesystem->config->cache_files / 2, detach_name, mount);
+	mount->pruner.bindings = filesystem->tree.bindings;
+	mount->pruner.is_running = false;
+}
+
+/* The kernel's FORGETs come later, and files in use stay. So the next time waits for enough new names. */
+void prune_if_needed(struct mount *mount)
+{
+	struct filesystem *filesystem = &mount->filesystem;
+	uint64_t limit = filesystem->config->cache_files;
+	if (filesystem->tree.node_count <= limit || filesystem->tree.bindings - mount->pruner.bindings < limit / 4)
+		return;
+	if (filesystem->phase != MOUNT_SERVING || atomic_exchange(&mount->pruner.is_running, true))
+		return;
+	mount->pruner.job.run = prune;
+	pool_add(&filesystem->pool, &mount->pruner.job);
+}
