@@ -75,6 +75,7 @@ static int add_counters(json_t *status, const struct locks *locks, const struct 
 	};
 	json_t *object = json_object();
 	int failed = add_counts(object, counts);
+	failed |= json_object_set_new(status, "cached_files", json_integer((json_int_t)locks->tree->node_count));
 	return failed | json_object_set_new(status, "counters", object);
 }
 

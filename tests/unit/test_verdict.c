@@ -312,8 +312,8 @@ static void judge_all(char ret_letters[SUBJECTS + 1])
 		verdict_on_process(CHILD).kind,
 		verdict_on_process(STRANGER).kind,
 		judge((struct fence_subject){ .lineage = &reused_pid }),
-		judge((struct fence_subject){ .mapped = scene.file }),
-		judge((struct fence_subject){ .mapped = scene.other_file }),
+		judge((struct fence_subject){ .mapped = scene.file, .is_publish = true }),
+		judge((struct fence_subject){ .mapped = scene.other_file, .is_publish = true }),
 		judge((struct fence_subject){ .covered_by_all = true }),
 	};
 	for (int i = 0; i < SUBJECTS; i++)
@@ -372,7 +372,7 @@ static void the_grace_says_when_to_ask_again_and_a_release_lifts_the_fence(void 
 	release(scene.handle);
 	assert_true(verdict_all_is_well(&locks));
 	assert_int_equal(verdict_on_process(CHILD).kind, VERDICT_PASS);
-	assert_int_equal(judge((struct fence_subject){ .mapped = scene.file }), VERDICT_PASS);
+	assert_int_equal(judge((struct fence_subject){ .mapped = scene.file, .is_publish = true }), VERDICT_PASS);
 }
 
 static void closing_one_lost_file_does_not_excuse_another(void **state)
@@ -386,7 +386,7 @@ static void closing_one_lost_file_does_not_excuse_another(void **state)
 
 static void a_lost_delegations_pages_are_refused_until_they_are_dropped(void **state)
 {
-	const struct fence_subject pages = { .mapped = scene.file };
+	const struct fence_subject pages = { .mapped = scene.file, .is_publish = true };
 	scene.lock->held.handle = 0;
 	rig.notices[PAGES_DROPPED].stuck = true;
 	loss_record(&locks, &scene.lock->held, "a test");
@@ -447,6 +447,7 @@ static struct fence_subject pick_subject(uint64_t *seed, struct handle *const *h
 		subject.handle = handles[seeded_below(seed, HANDLES)];
 	if (seeded_below(seed, 3) == 0)
 		subject.mapped = handles[seeded_below(seed, HANDLES)]->node;
+	subject.is_publish = subject.mapped;
 	*lineage = (struct lineage){ .complete = true, .count = 1 + seeded_below(seed, 3) };
 	for (size_t i = 0; i < lineage->count; i++) {
 		lineage->ancestors[i].pid = CROWD + seeded_below(seed, PIDS);

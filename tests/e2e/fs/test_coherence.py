@@ -29,6 +29,14 @@ def test_freshcheck_passes(world, sshfs, option, prefixes, count):
 
 
 @plain_only
+def test_freshcheck_passes_on_sshfs_with_no_cache_of_names(world, server):
+    """Release 0.1.0 asked for these options."""
+    mounts = [world.mount(server, backing=world.sshfs("dir_cache=no,attr_timeout=0,entry_timeout=0")) for _ in "ab"]
+    result = world.run(TOOLS / "freshcheck", *mounts, "held_size", "held_modes", "habit_a_new", "habit_names")
+    assert_passed(result.stdout + result.stderr, 4)
+
+
+@plain_only
 @pytest.mark.timeout(300)
 def test_lockcheck_passes_over_sshfs(world):
     """The programs are in test_programs.py."""

@@ -17,10 +17,11 @@ class Rivals:
     """`a` reaches the server through `link`, and has the options. A process on `b` takes its lock on "f" away."""
 
     def __init__(self, world: World, *options: str, lease: float = 1,
-                 backing: os.PathLike[str] | None = None) -> None:
+                 backing: os.PathLike[str] | None = None, other_backing: os.PathLike[str] | None = None) -> None:
         server = world.server(lease=lease)
         self.link = world.proxy(server)
-        self.a, self.b = world.mount(self.link, *options, backing=backing), world.mount(server)
+        self.a = world.mount(self.link, *options, backing=backing)
+        self.b = world.mount(server, backing=other_backing)
 
     def take(self, flock: bool = False) -> None:
         self.rival, self.fd = opened(self.b / "f")
