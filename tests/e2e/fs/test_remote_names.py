@@ -59,7 +59,7 @@ def test_a_directory_shows_this_hosts_changes_at_once(mount):
 def test_a_mode_that_is_taken_away_keeps_a_user_out_at_once(world, mount):
     (mount / "d").mkdir()
     os.chmod(mount / "d", 0o777)
-    assert world.run("touch", mount / "d/a", user=60001).stderr.count("denied") == 0
+    world.run("mkdir", mount / "d/a", user=60001, check=True)
     os.chmod(mount / "d", 0o755)
     (mount / "d/b").touch()
     assert "Permission denied" in world.run("rm", "-f", mount / "d/b", user=60001).stderr
