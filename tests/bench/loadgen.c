@@ -5,6 +5,7 @@
  * A cost is the server's CPU time, user and system, so the speed of this program does not enter into it.
  */
 #include "lockclient/http/transport.h"
+#include "tests/bench/player.h"
 #include "tests/bench/speaker.h"
 
 #include <err.h>
@@ -17,13 +18,12 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { RUN_US = 1000000, CALLERS = 8, BATCH = 1000, SESSIONS = 1000, PARK_MS = 2500, NAME_BYTES = 64 };
+enum { RUN_US = 1000000, BATCH = 1000, SESSIONS = 1000, PARK_MS = 2500, NAME_BYTES = 64 };
 
 static char address[32];
 static pid_t server_pid;
 static clockid_t server_clock;
 static bool one_file; /* locks are ranges of one file, and not whole files */
-static atomic_bool stopping;
 
 static double read_us(clockid_t clock)
 {
@@ -69,55 +69,53 @@ static void expect_grants(const struct speaker *speaker, uint64_t count)
 		errx(1, "%" PRIu64 " locks were granted, and not %" PRIu64, speaker->grants, count);
 }
 
-/* Held locks have the multiples of 16 as numbers, and each worker has numbers of its own between them. */
-struct worker {
-	pthread_t thread;
-	struct speaker speaker;
-	int64_t index, spread;
-};
-
-static void start(struct worker *worker, void *(*work)(void *))
+/* Held locks have the multiples of 16 as numbers, and each caller has numbers of its own between them. */
+static void record_requests(struct speaker *caller, unsigned index, int64_t spread, struct recording *row)
 {
-	if (pthread_create(&worker->thread, NULL, work, worker))
-		errx(1, "cannot start a thread");
+	struct speaker ahead = *caller; /* as it will be if every lock is granted at once */
+	unsigned seed = index;
+	struct names names;
+	struct op op;
+	for (int i = 0; i < PLAYER_REQUESTS; i++) {
+		if (i % 2 == 0)
+			op = numbered_lock(rand_r(&seed) % spread * 16 + 1 + index, &names);
+		else
+			op = (struct op){ OP_UNLOCK, op.key, .lock = op.lock };
+		row[i] = (struct recording){ 0 };
+		row[i].request = speaker_encode(&ahead, &op, 1, 0, &row[i].request_length);
+		ahead.request.first_op++;
+		ahead.request.seen += op.kind == OP_LOCK;
+	}
+	caller->request.serial = ahead.request.serial;
 }
 
-static void *lock_and_unlock(void *context)
+static void check_replies(struct speaker *caller, struct recording *row)
 {
-	struct worker *worker = context;
-	unsigned seed = worker->index;
-	for (uint64_t pairs = 1; !atomic_load(&stopping); pairs++) {
-		struct names names;
-		struct op op = numbered_lock(rand_r(&seed) % worker->spread * 16 + 1 + worker->index, &names);
-		speaker_send(&worker->speaker, &op, 1, 0);
-		expect_grants(&worker->speaker, pairs);
-		speaker_send(&worker->speaker, &(struct op){ OP_UNLOCK, op.key, .lock = op.lock }, 1, 0);
+	for (int i = 0; i < PLAYER_REQUESTS; i++) {
+		speaker_take_reply(caller, 1, row[i].reply, row[i].reply_length);
+		expect_grants(caller, i / 2 + 1);
+		free(row[i].request);
 	}
-	return NULL;
 }
 
 /* Each request carries one lock or one unlock, at a random one of `spread` places. */
 static void measure_requests(const char *name, int64_t spread)
 {
-	struct worker callers[CALLERS];
-	for (int i = 0; i < CALLERS; i++) {
-		callers[i] = (struct worker){ .index = i, .spread = spread };
-		speaker_join(&callers[i].speaker, address);
+	static struct recording rows[PLAYER_CONNECTIONS][PLAYER_REQUESTS];
+	struct speaker callers[PLAYER_CONNECTIONS];
+	for (int i = 0; i < PLAYER_CONNECTIONS; i++) {
+		speaker_join(&callers[i], address);
+		record_requests(&callers[i], i, spread, rows[i]);
 	}
-	double began = read_us(CLOCK_MONOTONIC), cpu_before = read_us(server_clock), requests = 0;
-	for (int i = 0; i < CALLERS; i++)
-		start(&callers[i], lock_and_unlock);
-	usleep(RUN_US);
-	atomic_store(&stopping, true);
-	for (int i = 0; i < CALLERS; i++) {
-		pthread_join(callers[i].thread, NULL);
-		requests += 2.0 * callers[i].speaker.grants;
-	}
+	double began = read_us(CLOCK_MONOTONIC), cpu_before = read_us(server_clock);
+	player_run(address, rows);
+	double requests = PLAYER_CONNECTIONS * PLAYER_REQUESTS;
 	printf("%s_per_s %.0f\n", name, requests * 1e6 / (read_us(CLOCK_MONOTONIC) - began));
 	printf("%s_cost_us %.2f\n", name, (read_us(server_clock) - cpu_before) / requests);
-	atomic_store(&stopping, false);
-	for (int i = 0; i < CALLERS; i++)
-		speaker_leave(&callers[i].speaker);
+	for (int i = 0; i < PLAYER_CONNECTIONS; i++) {
+		check_replies(&callers[i], rows[i]);
+		speaker_leave(&callers[i]);
+	}
 }
 
 static void rate(void)
@@ -155,6 +153,12 @@ static void ranges(void)
 	files();
 }
 
+struct worker {
+	pthread_t thread;
+	struct speaker speaker;
+	int64_t index;
+};
+
 static atomic_int holding;
 static atomic_bool leaving;
 
@@ -179,7 +183,8 @@ static void sessions(void)
 	static struct worker idlers[SESSIONS];
 	for (int i = 0; i < SESSIONS; i++) {
 		idlers[i].index = i;
-		start(&idlers[i], hold_and_idle);
+		if (pthread_create(&idlers[i].thread, NULL, hold_and_idle, &idlers[i]))
+			errx(1, "cannot start a thread");
 	}
 	while (atomic_load(&holding) < SESSIONS)
 		usleep(10000);

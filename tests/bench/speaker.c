@@ -9,22 +9,40 @@
 
 enum { TIMEOUT_MS = 60000, JOIN_TRIES = 100 };
 
-static struct reply *exchange(struct speaker *speaker)
+static char *encode(struct speaker *speaker, size_t *ret_length)
 {
 	speaker->request.serial++;
-	struct transport_request post = { speaker->address, WIRE_EXCHANGE_PATH, .timeout_ms = TIMEOUT_MS };
-	struct transport_reply answer;
-	char error[WIRE_ERROR_BYTES], *body = wire_encode_request(&speaker->request, &post.length);
+	char *body = wire_encode_request(&speaker->request, ret_length);
 	if (!body)
 		errx(1, "out of memory");
-	post.body = body;
-	if (transport_post(speaker->transport, &post, &answer) < 0)
-		errx(1, "%s", answer.error);
-	free(body);
+	return body;
+}
+
+static struct reply *decode(const char *body, size_t length)
+{
+	char error[WIRE_ERROR_BYTES];
 	struct reply *reply;
-	if (wire_decode_reply(answer.body, answer.length, &reply, error) < 0)
+	if (wire_decode_reply(body, length, &reply, error) < 0)
 		errx(1, "%s", error);
 	return reply;
+}
+
+/* Frees `body`. */
+static void post(struct speaker *speaker, char *body, size_t length, struct transport_reply *ret_answer)
+{
+	struct transport_request request = { speaker->address, WIRE_EXCHANGE_PATH, body, length, TIMEOUT_MS, NULL };
+	if (transport_post(speaker->transport, &request, ret_answer) < 0)
+		errx(1, "%s", ret_answer->error);
+	free(body);
+}
+
+static struct reply *exchange(struct speaker *speaker)
+{
+	size_t length;
+	struct transport_reply answer;
+	char *body = encode(speaker, &length);
+	post(speaker, body, length, &answer);
+	return decode(answer.body, answer.length);
 }
 
 static void take_events(struct speaker *speaker, const struct reply *reply)
@@ -40,18 +58,33 @@ static void take_events(struct speaker *speaker, const struct reply *reply)
 	speaker->request.seen += reply->event_count;
 }
 
-void speaker_send(struct speaker *speaker, const struct op *ops, size_t count, int64_t park_ms)
+char *speaker_encode(struct speaker *speaker, const struct op *ops, size_t count, int64_t park_ms, size_t *ret_length)
 {
 	struct request *request = &speaker->request;
 	request->ops = ops;
 	request->op_count = count;
 	request->park_ms = park_ms;
-	struct reply *reply = exchange(speaker);
-	request->first_op += count;
+	return encode(speaker, ret_length);
+}
+
+void speaker_take_reply(struct speaker *speaker, size_t op_count, const char *body, size_t length)
+{
+	struct request *request = &speaker->request;
+	struct reply *reply = decode(body, length);
+	request->first_op += op_count;
 	if (reply->status != STATUS_OK || reply->applied != request->first_op - 1)
 		errx(1, "the server did not serve a request: %s", reply->reason ? reply->reason : "ops were left");
 	take_events(speaker, reply);
 	wire_free_reply(reply);
+}
+
+void speaker_send(struct speaker *speaker, const struct op *ops, size_t count, int64_t park_ms)
+{
+	size_t length;
+	struct transport_reply answer;
+	char *body = speaker_encode(speaker, ops, count, park_ms, &length);
+	post(speaker, body, length, &answer);
+	speaker_take_reply(speaker, count, answer.body, answer.length);
 }
 
 static bool try_to_join(struct speaker *speaker)
