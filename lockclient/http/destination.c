@@ -111,8 +111,10 @@ int destination_prepare(struct destination *destination, CURL *easy, int64_t wai
 	if (r < 0)
 		return r;
 	bool is_news = !is_pinned(destination, &list);
-	/* A refusal leaves its connection open, and may be from whoever has the server's old address now. */
-	if (curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)(is_news && destination->failed)))
+	destination->is_outdated |= is_news;
+	/* A refusal leaves its connection open, and may be from whoever has the server's old address now. libcurl keeps
+	 * that connection until another has been made, which can take many tries if the server has yet to start. */
+	if (curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)(destination->is_outdated && destination->failed)))
 		return -ENOMEM;
 	return is_news ? pin(destination, easy, &list) : 0;
 }
@@ -130,9 +132,21 @@ bool destination_has_moved(struct destination *destination)
 	return !resolver_lists(destination->host, destination->pinned.addresses[0]);
 }
 
+/* Whether the request had a reply on a new connection, which libcurl then keeps in place of the last. */
+static bool has_reconnected(CURL *easy)
+{
+	long new_connections = 0, status = 0;
+	if (curl_easy_getinfo(easy, CURLINFO_NUM_CONNECTS, &new_connections) || !new_connections)
+		return false;
+	return curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status) == CURLE_OK && status != 0;
+}
+
 void destination_learn(struct destination *destination, CURL *easy, bool succeeded)
 {
 	assert(destination->host);
+	bool is_new_connection = has_reconnected(easy);
+	if (is_new_connection)
+		destination->is_outdated = false;
 	destination->failed = !succeeded;
 	if (!succeeded) {
 		if (destination->pinned.count)
@@ -140,10 +154,7 @@ void destination_learn(struct destination *destination, CURL *easy, bool succeed
 		resolver_refresh(destination->host);
 		return;
 	}
-	long new_connections = 0;
 	char *address = NULL;
-	if (curl_easy_getinfo(easy, CURLINFO_NUM_CONNECTS, &new_connections) || !new_connections)
-		return;
-	if (curl_easy_getinfo(easy, CURLINFO_PRIMARY_IP, &address) == CURLE_OK && address)
+	if (is_new_connection && curl_easy_getinfo(easy, CURLINFO_PRIMARY_IP, &address) == CURLE_OK && address)
 		resolver_prefer(destination->host, address);
 }

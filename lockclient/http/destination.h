@@ -13,6 +13,7 @@ struct destination {
 	struct address_list pinned; /* what the handle has been given */
 	struct curl_slist *entry;   /* the same, as libcurl reads it */
 	bool failed;		    /* the last request did */
+	bool is_outdated;	    /* a kept connection was made before `pinned` last changed */
 };
 
 void destination_done(struct destination *destination);

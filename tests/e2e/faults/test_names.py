@@ -107,6 +107,7 @@ def test_a_server_moves_while_another_answers_at_its_old_address(world):
     stranger.wait_for_log("--adopt")
     time.sleep(0.5)  # the lookups that the outage began have ended
     names.point_at(new.ip)
+    time.sleep(2)  # each connection has tried the new address in vain, and the stranger's are still open
     new.start()
     assert_kept(world, new, holder, fd)
 
