@@ -22,6 +22,9 @@ enum feature {
 	ALL_FEATURES = FEATURE_QUESTIONS | FEATURE_MARKERS | FEATURE_CHANGES | FEATURE_PERMITS,
 };
 
+/* Under overload a server serves a request of up to this size first, if it has no ops or asks to be parked. */
+enum { KEEPALIVE_BYTES = 4096 };
+
 enum change_kind {
 	CHANGE_EVERYTHING, /* with no key: any file or name may have changed */
 	CHANGE_FILE,	   /* its data or attributes */

@@ -40,7 +40,7 @@ static bool is_release_by(const struct op *op, const struct lock *lock)
 	return is_release && op->lock.class == lock->class && op->lock.owner == lock->owner;
 }
 
-/* For no longer than the release itself would have waited. */
+/* Not once that server has been away for `timeout`, as the release itself would then not have waited. */
 static bool awaits_release_by(const struct session *session, const struct link *link, const struct lock *lock)
 {
 	const struct queued_op *queued;

@@ -84,7 +84,8 @@ static void fill_request(struct session *session, struct link *link, enum lane l
 		request->introduction = own_introduction(session);
 	link->stream.batches[lane] = (struct batch){ 0 };
 	if (lane == LANE_PARK && rest_ends_with_ops(link)) {
-		request->park_ms = earlier(park_time(session, link), WAITING_PARK_MS);
+		/* With ops, only its `park_ms` shows that it is a keepalive. */
+		request->park_ms = later(1, earlier(park_time(session, link), WAITING_PARK_MS));
 		ops_fill_request(session, link, lane, request);
 	} else if (lane == LANE_PARK) {
 		request->park_ms = link->in_touch ? park_time(session, link) : 0;

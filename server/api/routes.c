@@ -6,6 +6,7 @@
 #include "support/clock.h"
 #include "support/log.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <microhttpd.h>
 #include <string.h>
@@ -162,10 +163,14 @@ static bool authorize(struct api *api, enum access access, struct call *call)
 /* Keepalives and probes. This only orders the work, so a glance at the body will do. */
 bool route_is_urgent(const struct call *call)
 {
-	static const char ops[] = "\"ops\"";
+	static_assert((int)KEEPALIVE_BYTES <= (int)SMALL_BODY_BYTES, "a keepalive must not compete for the budget");
+	static const char ops[] = "\"ops\"", park[] = "\"park_ms\"";
 	if (strcmp(call->path, WIRE_EXCHANGE_PATH) != 0)
 		return strcmp(call->path, "/healthz") == 0;
-	return call->length <= SMALL_BODY_BYTES && !memmem(call->body, call->length, ops, sizeof ops - 1);
+	if (call->length > KEEPALIVE_BYTES)
+		return false;
+	return !memmem(call->body, call->length, ops, sizeof ops - 1) ||
+	       memmem(call->body, call->length, park, sizeof park - 1);
 }
 
 void route_request(void *context, struct call *call)

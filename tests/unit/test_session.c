@@ -6,6 +6,7 @@
 #include "tests/unit/unit.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { LEASE_MS = 1000, TIMEOUT_MS = 500 };
@@ -540,6 +541,32 @@ static void an_unlock_and_the_next_wait_ride_on_the_park_after_a_grant(void **st
 	session_free(script.session);
 }
 
+/* A server would not take such a request for a keepalive, and under overload would make it wait its turn. */
+static void no_park_carries_many_ops_or_any_to_an_older_server(void **state)
+{
+	for (int is_older = 0; is_older < 2; is_older++) {
+		start_with_a_lock();
+		script.config.withheld_features = is_older ? FEATURE_PERMITS : 0;
+		struct lock_call lock = call_on("v:path:/y", CALL_LOCK, CLASS_FCNTL);
+		struct lock_call unlock = call_on(lock.key, CALL_UNLOCK, CLASS_FCNTL);
+		take_after_waiting(&lock);
+		size_t notices = is_older ? 0 : 100;
+		for (size_t i = 0; i < notices; i++) {
+			char key[32];
+			(void)snprintf(key, sizeof key, "v:path:/%zu", i);
+			session_note_change(script.session, CHANGE_FILE, key, script.now);
+		}
+		unlock.published = PUBLISHED_ALL;
+		submit(&unlock);
+		struct ticket ticket;
+		assert_int_equal(next_request(&ticket).op_count, notices + 1);
+		assert_int_equal(ticket.lane, LANE_OPS);
+		assert_int_equal(next_request(&ticket).op_count, 0);
+		assert_int_equal(ticket.lane, LANE_PARK);
+		session_free(script.session);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -558,6 +585,7 @@ int main(void)
 		cmocka_unit_test(an_unlock_returns_early_until_a_question_ends_its_permit),
 		cmocka_unit_test(a_suspect_wait_follows_its_owners_unlock_at_another_server),
 		cmocka_unit_test(an_unlock_and_the_next_wait_ride_on_the_park_after_a_grant),
+		cmocka_unit_test(no_park_carries_many_ops_or_any_to_an_older_server),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -103,7 +103,8 @@ def test_unfinished_bodies_share_a_budget_that_a_mounts_requests_win(server, con
     assert mount.answer() == "granted"
 
 
-def test_under_overload_a_keepalive_overtakes_the_work_that_came_before_it(world):
+@pytest.mark.parametrize("ops", [[], [lock_op("f")]], ids=["bare", "with an op"])
+def test_under_overload_a_keepalive_overtakes_the_work_that_came_before_it(world, ops):
     server = world.server(lease=600)
     mount = Speaker(server).join()
     costly = json.dumps({"version": 1, "ops": [], "padding": [0.5] * 1500}, separators=(",", ":"))
@@ -115,7 +116,7 @@ def test_under_overload_a_keepalive_overtakes_the_work_that_came_before_it(world
     server.pause()
     for other in others:
         other.request("POST", EXCHANGE, costly.encode())
-    mount.send()
+    mount.send(*ops, park_ms=100 if ops else 0)  # a grant ends the park at once
     others.pop().close()  # a peer may leave while its request waits
     server.resume()
     renewed = mount.receive()["clock"]
