@@ -205,12 +205,16 @@ def test_the_server_changes_its_version_and_back_with_locks_held(world, versions
     for age in ages[1:]:
         q.begin("flock", g, EXCLUSIVE, wait=True)
         assert q.blocked(0)
+        failed_before = new.status()["counters"]["failed_requests"]
         assert site.server.stop() == 0
         versions[age].start(site.server)
         for each in holders:
             each.check()
+        # Until the new mount has met an old successor, it may repeat new ops that were meant for the last server.
+        strays = site.server.metric('http_responses_total{code="4xx"}') if age == "old" else 0
+        assert strays <= new.status()["counters"]["failed_requests"] - failed_before
         assert [q.blocked(0), p.flock(f, RELEASE), q.result(), p.flock(f, SHARED)] == [True, OK, OK, BUSY]
-        assert site.server.metric('http_responses_total{code="4xx"}') == 0
+        assert site.server.metric('http_responses_total{code="4xx"}') == strays
         (p, f), (q, g) = (q, g), (p, f)
 
     traffic.finish()
