@@ -309,7 +309,10 @@ static void a_head_is_written_anew_when_it_changes(void **state)
 	assert_reply_text(&reply, "{\"version\":1,\"status\":\"ok\",\"epoch\":1}");
 	reply.clock = 5;
 	assert_reply_text(&reply, "{\"version\":1,\"status\":\"ok\",\"epoch\":1,\"clock\":5}");
-	reply.epoch = 0;
+	reply.slots = 1;
+	assert_reply_text(&reply,
+			  "{\"version\":1,\"status\":\"ok\",\"epoch\":1,\"slots\":\"0000000000000001\",\"clock\":5}");
+	reply.epoch = reply.slots = 0;
 	assert_reply_text(&reply, "{\"version\":1,\"status\":\"ok\",\"clock\":5}");
 	reply.status = STATUS_LOST;
 	assert_reply_text(&reply, "{\"version\":1,\"status\":\"lost\",\"clock\":5}");
