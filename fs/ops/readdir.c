@@ -4,13 +4,14 @@
 #include "fs/ops/lookup.h"
 #include "fs/ops/operations.h"
 #include "fs/tree/relocate.h"
+#include "support/clock.h"
 
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdalign.h>
 #include <unistd.h>
 
-enum { LISTING_FLAGS = O_RDONLY | O_DIRECTORY | O_CLOEXEC, BATCH_BYTES = 16 * 1024 };
+enum { LISTING_FLAGS = O_RDONLY | O_DIRECTORY | O_CLOEXEC, BATCH_BYTES = 16 * 1024, JUST_LISTED_MS = 20 };
 
 /* The kernel sends one request at a time for an open directory. */
 struct listing {
@@ -121,11 +122,22 @@ struct page {
 	size_t size, used;
 };
 
+/* rm(1) lists each directory twice, the first time to see if it is empty. */
+static bool was_just_cached(struct tree *tree, struct node *parent, const char *name)
+{
+	struct node *node = node_child(tree, parent, name);
+	bool is_cached = node && clock_now_ms() - node->cached_ms < JUST_LISTED_MS;
+	node_unref(tree, node);
+	return is_cached;
+}
+
 /* An entry that cannot be looked up is listed without attributes. */
 static void look_up(const struct page *page, const char *name, struct fuse_entry_param *entry)
 {
 	struct filesystem *filesystem = filesystem_of(page->request);
 	if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+		return;
+	if (was_just_cached(&filesystem->tree, page->handle->node, name))
 		return;
 	struct finding finding = entry_begin(filesystem, page->handle->node, name);
 	if (caller_assume(page->request) < 0)

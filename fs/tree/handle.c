@@ -1,6 +1,7 @@
 #include "fs/tree/handle.h"
 
 #include "core/timing.h"
+#include "fs/tree/kept.h"
 #include "support/clock.h"
 
 #include <assert.h>
@@ -80,7 +81,8 @@ int handle_reserve(struct tree *tree, uid_t uid, struct handle **ret_handle)
 	*handle = (struct handle){
 		.fd = -1, .in_place_fd = -1, .epoch = tree->setup.config->root->epoch, .uid = uid, .references = 1
 	};
-	handle->opened_ms = clock_now_ms();
+	handle->trust = trust_begin(tree);
+	handle->opened_ms = handle->trust.began_ms;
 	bool is_rationed = tree->setup.config->allow_other && uid != 0;
 
 	pthread_mutex_lock(&table->mutex);

@@ -8,10 +8,11 @@ struct handle {
 	uint64_t id; /* never 0 and never reused; constant once it is attached, like all down to `uid` */
 	struct node *node;
 	int fd;
-	int in_place_fd;   /* the same file without O_APPEND, or -1; set before the reply to the open */
-	int flags;	   /* that the backing was opened with */
-	unsigned epoch;	   /* the backing root's, from before it was opened */
-	int64_t opened_ms; /* likewise */
+	int in_place_fd;    /* the same file without O_APPEND, or -1; set before the reply to the open */
+	int flags;	    /* that the backing was opened with */
+	unsigned epoch;	    /* the backing root's, from before it was opened */
+	int64_t opened_ms;  /* likewise */
+	struct trust trust; /* likewise */
 	uid_t uid;
 
 	atomic_llong seen_size, seen_time; /* as last read through it; see successor.c */

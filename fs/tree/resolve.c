@@ -2,6 +2,7 @@
 
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/tree/kept.h"
 #include "fs/tree/relocate.h"
 #include "fs/tree/steps.h"
 #include "fs/tree/successor.h"
@@ -287,6 +288,17 @@ static bool prefers_handle(struct tree *tree, fuse_req_t request, const struct h
 	return !caller_is_foreign(request) || fuse_req_ctx(request)->uid == handle->uid;
 }
 
+/* An open has shown that the name was this file's, and a name may be as old as attr_timeout. So the descriptor alone
+ * is asked, in place of the name and then the descriptor. */
+static bool stat_lately_opened(struct tree *tree, struct handle *handle, struct attributes *ret_attributes)
+{
+	if (!handle || !tree->setup.policy->shares_inodes || !S_ISREG(handle->node->type))
+		return false;
+	if (!trust_holds(tree, handle->trust) || !node_has_name(tree, handle->node))
+		return false;
+	return successor_stat(tree, handle, ret_attributes) == 0;
+}
+
 typedef int opener(struct tree *tree, fuse_req_t request, struct node *node, int flags,
 		   struct attributes *ret_attributes);
 
@@ -299,6 +311,10 @@ static int find_node(struct tree *tree, fuse_req_t request, struct node *node, o
 		return r == 0 && ret_attributes ? policy->stat(policy, ret_file->fd, "", ret_attributes) : r;
 	}
 	struct handle *handle = handle_latest(tree, node);
+	if (ret_attributes && stat_lately_opened(tree, handle, ret_attributes)) {
+		*ret_file = (struct backing_fd){ .fd = handle->fd, .tree = tree, .handle = handle };
+		return 0;
+	}
 	if (!prefers_handle(tree, request, handle)) {
 		/* An open file would stand in, and the kernel would never hear that the node has moved. */
 		opener *open_name = handle ? open_as_caller : open_node;

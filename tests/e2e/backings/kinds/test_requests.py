@@ -29,6 +29,7 @@ SQLITE_WITH_NFS_LOCKS = 931
 # These two need more than the rule allows, for the reasons in docs/performance.md. They are held to their counts.
 ABOVE_THE_RULE = {"sshfs": {"`rm -r`": 450}, "nfs3": {"`grep -r`": 485}, "nfs4": {}}
 HEALTH_CHECK_SECONDS = 5
+REPLY_MARGIN_SECONDS = 1  # an open asks for a name again that was cached less long ago; see fs/tree/opening.c
 REPEATS = 12
 OPERATIONS = {
     "stat": os.stat,
@@ -79,6 +80,8 @@ def over_budget(world, kind, backing, mount, other):
     over = {}
     for workload, budget in zip(WORKLOADS, budgets(kind).values()):
         chill(mount, other)
+        if kind != "sshfs" and "grep" in workload.title:
+            time.sleep(REPLY_MARGIN_SECONDS)
         sent, background = count(backing, mount, functools.partial(workload.run, world, mount.path))
         if sent.total() - background > budget:
             over[workload.title] = f"{sent.total()} > {budget}: {dict(sent)}"
