@@ -45,6 +45,7 @@ layer_sources = files(
   'cache/overwrite.c',
   'cache/notices.c',
   'cache/pages.c',
+  'cache/path_proof.c',
   'cache/refresh.c',
   'cache/size.c',
   'cache/stamp.c',

@@ -130,8 +130,8 @@ struct cache {
 	} dirty;
 
 	struct cache_gather {
-		atomic_bool has_run, has_failure; /* changed under the mutex */
-		pthread_mutex_t mutex;		  /* guards the rest */
+		atomic_bool has_run;   /* changed under the mutex */
+		pthread_mutex_t mutex; /* guards the rest */
 		pthread_cond_t sent;
 		struct gathered_run {
 			struct handle *handle;	     /* a reference */
@@ -148,12 +148,6 @@ struct cache {
 		bool is_sending, has_timer;
 		uint64_t runs_ended;
 		int64_t paused_until_ms;
-		struct gather_failure {
-			int error;
-			uint64_t handle;
-			pid_t thread;
-			uid_t uid;
-		} failure;
 		struct job timer;
 	} gather;
 
@@ -178,6 +172,7 @@ struct cached_node {
 	atomic_uint overdue_tasks;    /* of kernel_try_on, that have outlasted their wait and have yet to end */
 	atomic_uint misplaced_writes; /* whose pages have yet to be dropped */
 	_Atomic off_t cached_end;     /* the kernel has no page from here on; see uncached.c */
+	atomic_bool is_below_link;    /* see path_proof.h */
 	atomic_ullong shown_acl;      /* a hash, or 0 for none; see acl.h */
 
 	struct node_attributes {
@@ -221,7 +216,8 @@ struct cached_handle {
 	atomic_ullong appended;	 /* the generation of its last append */
 	unsigned drops_wanted;	 /* node_pages.drops_wanted at its open; constant */
 	atomic_bool has_read;
-	bool is_uncached; /* it was opened with FOPEN_DIRECT_IO; constant */
+	atomic_bool has_proven_path; /* see path_proof.h */
+	bool is_uncached;	     /* it was opened with FOPEN_DIRECT_IO; constant */
 
 	struct handle_writes {
 		atomic_ullong done, published;
@@ -237,6 +233,7 @@ struct cached_handle {
 		int64_t writers[KNOWN_WRITERS]; /* a ring. This and the rest: the late errors' mutex */
 		size_t writer_count;
 		bool listed, closed;
+		int64_t stops_changes_until_ms;
 		LIST_ENTRY(cached_handle) entry;
 	} late;
 };

@@ -43,10 +43,10 @@ struct cached_entry {
 	enum cache_term term;
 	int64_t kept_until_ms;
 	fuse_ino_t id;		   /* of the directory, or of the file; the kernel may have forgotten it */
-	struct revalidation *slot; /* only for a revalidation, like the next */
-	struct node *node;	   /* a reference */
-	struct node *parent;	   /* a reference, for a revalidation or a name that is rechecked */
-	bool has_changed;	   /* by its last recheck */
+	struct revalidation *slot; /* only for a revalidation */
+	struct node *node;	   /* this and the next: references, for a revalidation or a recheck */
+	struct node *parent;
+	bool has_changed; /* by its last recheck */
 	char name[];
 };
 
@@ -222,6 +222,9 @@ static double allow_name(struct cache *cache, const struct finding *finding, str
 	if (slot) {
 		leave_unsettled(cache, entry, slot, finding->parent, node);
 		slot->thread = revalidator;
+	} else if (node && dentries_are_rechecked(cache)) {
+		node_ref(cache->setup.tree, node);
+		entry->node = node;
 	}
 	return cached_ms(cache, term) / 1000.0;
 }
@@ -328,13 +331,18 @@ struct rechecks {
 	struct cached_entry **entries;
 };
 
-/* The tree's node counts, as this host may have removed or renamed the one that the entry was made for. */
+/* The tree's node counts, as this host may have removed or renamed the one that the entry was made for. But the kernel
+ * may be slow to act on a lookup that has found a file replaced, so such a name is detached all the same. */
 static void recheck(struct cache *cache, struct cached_entry *entry)
 {
-	struct node *node = node_child(cache->setup.tree, entry->parent, entry->name);
-	bool has_lapsed = entry->kept_until_ms < clock_awake_ms();
-	entry->has_changed = !has_lapsed && (!node || leads_elsewhere_now(cache, entry, node, true));
-	node_unref(cache->setup.tree, node);
+	if (entry->kept_until_ms < clock_awake_ms())
+		return;
+	struct tree *tree = cache->setup.tree;
+	struct node *node = node_child(tree, entry->parent, entry->name);
+	bool was_replaced = node && entry->node && node != entry->node && !node_was_unlinked(tree, entry->node);
+	entry->has_changed =
+		!node || (was_replaced && !S_ISDIR(node->type)) || leads_elsewhere_now(cache, entry, node, true);
+	node_unref(tree, node);
 }
 
 static void recheck_listed(void *context, size_t index)

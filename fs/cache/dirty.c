@@ -88,7 +88,6 @@ int dirty_publish_and_report(struct cache *cache, struct handle *handle)
 {
 	bool was_written = cached_handle_of(handle)->writes.done > 0;
 	int r = was_written ? dirty_publish(cache, handle) : 0;
-	gather_note_reported(cache, handle);
 	return first_error(r, late_error_peek(handle));
 }
 

@@ -46,14 +46,13 @@ static int write_run(const struct policy *policy, const struct gathered_run *run
 
 static void report_failure(struct cache *cache, const struct gathered_run *run, int error)
 {
-	late_error_record(cache, run->handle, error);
+	late_error_record_gap(cache, run->handle, error);
 	char *path = node_volume_path(cache->setup.tree, run->handle->node);
 	log_error("writes to %s have not reached the backing: %s", path ? path : "a file", strerror(-error));
 	free(path);
 }
 
-/* Returns 0 or -errno. */
-static int deliver(struct cache *cache, const struct gathered_run *run, const char *data)
+static void deliver(struct cache *cache, const struct gathered_run *run, const char *data)
 {
 	off_t landed = run->offset;
 	int r = cache->setup.check_fence(cache->setup.context, run->handle, run->writer);
@@ -67,7 +66,6 @@ static int deliver(struct cache *cache, const struct gathered_run *run, const ch
 		report_failure(cache, run, r);
 	if (r < 0 || landed != run->offset)
 		misplaced_after_send(cache, run->handle->node);
-	return r;
 }
 
 /* Needs the mutex, and lets go of it meanwhile. */
@@ -78,13 +76,10 @@ static void send_run(struct cache *cache)
 	gather->is_sending = true;
 	pthread_mutex_unlock(&gather->mutex);
 
-	int r = deliver(cache, &run, gather->data);
+	deliver(cache, &run, gather->data);
 	free(run.writer);
 
 	pthread_mutex_lock(&gather->mutex);
-	if (r < 0)
-		gather->failure = (struct gather_failure){ r, run.handle->id, run.thread, run.uid };
-	gather->has_failure = gather->failure.error != 0;
 	gather->run = (struct gathered_run){ 0 };
 	gather->has_run = gather->is_sending = false;
 	gather->runs_ended++;
@@ -127,43 +122,15 @@ void gather_send_file(struct cache *cache, const struct node *node)
 	pthread_mutex_unlock(&gather->mutex);
 }
 
-/* This and the next need the mutex. */
-static int take_failure(struct cache_gather *gather)
-{
-	int error = gather->failure.error;
-	gather->failure = (struct gather_failure){ 0 };
-	gather->has_failure = false;
-	return error;
-}
-
-static bool has_failed_for(const struct cache_gather *gather, pid_t thread, uid_t uid)
-{
-	return gather->has_failure && gather->failure.thread == thread && gather->failure.uid == uid;
-}
-
-/* A failure is recorded before its run ends, so one of the two flags shows. */
-int gather_send_before_change(struct cache *cache, pid_t thread, uid_t uid)
+void gather_send_before_change(struct cache *cache, pid_t thread)
 {
 	struct cache_gather *gather = &cache->gather;
-	if (!gather->has_run && !gather->has_failure)
-		return 0;
+	if (!gather->has_run)
+		return;
 	pthread_mutex_lock(&gather->mutex);
 	if (gather->has_run && gather->run.thread != thread)
 		gather->paused_until_ms = clock_awake_ms() + RIVALRY_PAUSE_MS;
 	finish_run(cache);
-	int r = has_failed_for(gather, thread, uid) ? take_failure(gather) : 0;
-	pthread_mutex_unlock(&gather->mutex);
-	return r;
-}
-
-void gather_note_reported(struct cache *cache, const struct handle *handle)
-{
-	struct cache_gather *gather = &cache->gather;
-	if (!gather->has_failure)
-		return;
-	pthread_mutex_lock(&gather->mutex);
-	if (gather->failure.handle == handle->id)
-		(void)take_failure(gather);
 	pthread_mutex_unlock(&gather->mutex);
 }
 
@@ -236,11 +203,10 @@ bool gather_extend(struct cache *cache, const struct small_write *write)
 	return continues;
 }
 
-/* There is room to remember one failure, so no run begins that could push it out. */
 static bool may_begin(struct cache *cache)
 {
 	struct cache_gather *gather = &cache->gather;
-	if (gather->has_run || gather->has_failure || clock_awake_ms() < gather->paused_until_ms)
+	if (gather->has_run || clock_awake_ms() < gather->paused_until_ms)
 		return false;
 	if (!gather->data)
 		gather->data = malloc(RUN_BYTES);

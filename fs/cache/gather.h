@@ -35,11 +35,8 @@ struct node *gather_file(struct cache *cache);
 void gather_send(struct cache *cache);
 /* Only if the run is that file's: before it is read or its attributes are. */
 void gather_send_file(struct cache *cache, const struct node *node);
-/* Before a change. Returns 0, or the failure of the thread's last run if nothing has told it yet. The change must
- * then fail too, as it may rely on those bytes. */
-int gather_send_before_change(struct cache *cache, pid_t thread, uid_t uid);
-/* The handle's writer is about to hear of its failure by fsync or close. */
-void gather_note_reported(struct cache *cache, const struct handle *handle);
+/* Before a change by that thread. */
+void gather_send_before_change(struct cache *cache, pid_t thread);
 
 /* Once the pool has stopped and every handle has been published. */
 void gather_free(struct cache *cache);

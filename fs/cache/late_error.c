@@ -1,8 +1,13 @@
 #include "fs/cache/late_error.h"
 
+#include "core/timing.h"
+#include "support/clock.h"
 #include "support/syscall.h"
 
 #include <assert.h>
+
+/* Another thread may be the first to meet the error, and a program that never closes the file must be able to go on. */
+enum { GAP_MS = 1000 };
 
 static struct handle_late_error *late_of(struct handle *handle)
 {
@@ -46,6 +51,7 @@ static bool is_writer(const struct handle_late_error *late, int64_t writer)
 static int take(struct cache *cache, struct handle *handle)
 {
 	set_listed(cache, handle, false);
+	late_of(handle)->stops_changes_until_ms = 0;
 	return atomic_exchange(&late_of(handle)->error, 0);
 }
 
@@ -71,6 +77,31 @@ void late_error_record(struct cache *cache, struct handle *handle, int error)
 	late_of(handle)->error = error;
 	set_listed(cache, handle, !late_of(handle)->closed);
 	pthread_mutex_unlock(&cache->late_errors.mutex);
+}
+
+void late_error_record_gap(struct cache *cache, struct handle *handle, int error)
+{
+	late_error_record(cache, handle, error);
+	pthread_mutex_lock(&cache->late_errors.mutex);
+	late_of(handle)->stops_changes_until_ms = NEVER;
+	pthread_mutex_unlock(&cache->late_errors.mutex);
+}
+
+int late_error_check_change(struct cache *cache, int64_t writer)
+{
+	int r = 0;
+	int64_t now_ms = clock_awake_ms();
+	pthread_mutex_lock(&cache->late_errors.mutex);
+	struct cached_handle *cached;
+	LIST_FOREACH(cached, &cache->late_errors.list, late.entry) {
+		struct handle_late_error *late = &cached->late;
+		if (now_ms >= late->stops_changes_until_ms || !is_writer(late, writer))
+			continue;
+		late->stops_changes_until_ms = earlier(late->stops_changes_until_ms, now_ms + GAP_MS);
+		r = first_error(r, late->error);
+	}
+	pthread_mutex_unlock(&cache->late_errors.mutex);
+	return r;
 }
 
 void late_error_close(struct cache *cache, struct handle *handle)

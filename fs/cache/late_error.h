@@ -14,6 +14,11 @@ bool late_error_writer_changed(struct handle *handle, int32_t thread);
 /* Before the write. */
 void late_error_note_writer(struct cache *cache, struct handle *handle, int64_t writer);
 void late_error_record(struct cache *cache, struct handle *handle, int error);
+/* The same for gathered writes. Later changes may rely on those bytes, so the writers' changes to any file fail too:
+ * until the error is reported, or for a second from the first that it has failed. */
+void late_error_record_gap(struct cache *cache, struct handle *handle, int error);
+/* Returns 0 or such an error, which does not count as reported. */
+int late_error_check_change(struct cache *cache, int64_t writer);
 /* Before the handle is released. No unlock hears of it from then on. */
 void late_error_close(struct cache *cache, struct handle *handle);
 

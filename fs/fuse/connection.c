@@ -63,27 +63,30 @@ int connection_forbid_symlinks(const struct connection *connection)
 	return or_errno(syscall(SYS_mount_setattr, AT_FDCWD, connection->mountpoint, 0, &change, sizeof change));
 }
 
-/* Even one that changes nothing calls shrink_dcache_sb. */
-static int remount(int root_fd)
-{
-	int context = or_errno(syscall(SYS_fspick, root_fd, "", FSPICK_EMPTY_PATH | FSPICK_CLOEXEC));
-	if (context < 0)
-		return context;
-	int r = or_errno(syscall(SYS_fsconfig, context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0));
-	close(context);
-	return r;
-}
-
-int connection_drop_unused_names(const struct connection *connection)
+/* Returns a descriptor for fsconfig(2), or -errno. Unlike one of the mount, it does not make umount(8) fail. */
+static int pick_filesystem(const struct connection *connection)
 {
 	int root_fd = or_errno(open(connection->mountpoint, O_PATH | O_CLOEXEC));
 	if (root_fd < 0)
 		return root_fd;
 	struct statx root;
 	int r = or_errno(statx(root_fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &root));
+	if (r == 0 && makedev(root.stx_dev_major, root.stx_dev_minor) != connection->device)
+		r = -ESTALE;
 	if (r == 0)
-		r = makedev(root.stx_dev_major, root.stx_dev_minor) == connection->device ? remount(root_fd) : -ESTALE;
+		r = or_errno(syscall(SYS_fspick, root_fd, "", FSPICK_EMPTY_PATH | FSPICK_CLOEXEC));
 	close(root_fd);
+	return r;
+}
+
+/* Even a remount that changes nothing calls shrink_dcache_sb. */
+int connection_drop_unused_names(const struct connection *connection)
+{
+	int context = pick_filesystem(connection);
+	if (context < 0)
+		return context;
+	int r = or_errno(syscall(SYS_fsconfig, context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0));
+	close(context);
 	return r;
 }
 

@@ -3,9 +3,9 @@
 #include "core/container_of.h"
 #include "fs/cache/kernel.h"
 #include "fs/fuse/mount.h"
+#include "fs/locks/fence.h"
 #include "fs/tree/idle.h"
 
-#include <errno.h>
 #include <string.h>
 
 static void detach_name(void *context, fuse_ino_t directory, const char *name)
@@ -18,8 +18,8 @@ static void detach_name(void *context, fuse_ino_t directory, const char *name)
 	kernel_leave(&mount->filesystem.cache);
 }
 
-/* Detaching a name also removes any mount on it, as a container may have. So it is the way only for a daemon that is
- * not root, and only for files. */
+/* Detaching a name also removes any mount on it, as a container may have. So it is the way only for a daemon that
+ * cannot remount, and only for files. */
 static void prune(struct job *job)
 {
 	struct mount *mount = CONTAINER_OF(job, struct mount, pruner.job);
@@ -30,7 +30,7 @@ static void prune(struct job *job)
 		r = connection_drop_unused_names(&mount->connection);
 		kernel_leave(&filesystem->cache);
 	}
-	if (r == -EPERM)
+	if (r < 0)
 		idle_each_name(&filesystem->tree, (size_t)filesystem->config->cache_files / 2, detach_name, mount);
 	mount->pruner.bindings = filesystem->tree.bindings;
 	mount->pruner.is_running = false;
@@ -43,7 +43,10 @@ void prune_if_needed(struct mount *mount)
 	uint64_t limit = filesystem->config->cache_files;
 	if (filesystem->tree.node_count <= limit || filesystem->tree.bindings - mount->pruner.bindings < limit / 4)
 		return;
-	if (filesystem->phase != MOUNT_SERVING || atomic_exchange(&mount->pruner.is_running, true))
+	/* A remount writes mapped pages back, and would keep sync(2) waiting while those wait in the fence. */
+	if (filesystem->phase != MOUNT_SERVING || fence_has_doubt(filesystem->locks))
+		return;
+	if (atomic_exchange(&mount->pruner.is_running, true))
 		return;
 	mount->pruner.job.run = prune;
 	pool_add(&filesystem->pool, &mount->pruner.job);

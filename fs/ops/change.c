@@ -2,6 +2,7 @@
 
 #include "fs/backing/credentials.h"
 #include "fs/cache/gather.h"
+#include "fs/cache/late_error.h"
 #include "fs/ops/filesystem.h"
 
 #include <assert.h>
@@ -29,7 +30,11 @@ static int end_unless_begun(fuse_req_t request, int result)
 static int send_and_check(struct locks *locks, fuse_req_t request, struct handle *handle)
 {
 	const struct fuse_ctx *caller = fuse_req_ctx(request);
-	int r = gather_send_before_change(&filesystem_of(request)->cache, caller->pid, caller->uid);
+	struct cache *cache = &filesystem_of(request)->cache;
+	gather_send_before_change(cache, caller->pid);
+	int r = 0;
+	if (late_error_any(cache))
+		r = late_error_check_change(cache, late_error_writer(process_of_thread(caller->pid), caller->uid));
 	return r < 0 ? r : fence_check_change(locks, request, handle);
 }
 

@@ -118,11 +118,8 @@ static int open_and_attach(fuse_req_t request, struct node *node, int flags, boo
 		handle->fd = open_nameless(request, node, handle->flags);
 	if (handle->fd < 0)
 		return handle->fd;
-	if (policy->shares_inodes) {
-		int r = attach_if_same_file(tree, node, handle, ret_attributes);
-		bool may_be_other_type = r == -EIO && !is_retry; /* than the name that the backing had cached */
-		return may_be_other_type ? -ESTALE : r;
-	}
+	if (policy->shares_inodes)
+		return attach_if_same_file(tree, node, handle, ret_attributes);
 	int r = has_attributes ? 0 : policy_identify(policy, handle->fd, ret_attributes);
 	if (r == 0)
 		handle_attach(tree, handle, node);

@@ -10,7 +10,7 @@ static bool saves_a_request(const struct tree *tree, fuse_req_t request, const s
 {
 	const struct policy *policy = tree->setup.policy;
 	bool is_anonymous = fuse_req_ctx(request)->pid == 0; /* outside the daemon's pid namespace */
-	return policy->keeps_directories && !policy->asks_by_path && S_ISREG(node->type) && !is_anonymous;
+	return policy->keeps_directories && S_ISREG(node->type) && !is_anonymous;
 }
 
 static struct last_lookup *slot_of(struct tree *tree, pid_t thread)

@@ -7,6 +7,7 @@
 #include "support/syscall.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 enum { DIRECTORY_ONLY = O_PATH | O_DIRECTORY | O_CLOEXEC };
@@ -61,8 +62,7 @@ static int verify(const struct steps *steps, int fd, bool was_refreshed)
 	return node_matches(steps->tree, node, steps->attributes) ? 0 : -ESTALE;
 }
 
-/* These four return a descriptor or -errno. The first takes one over. */
-
+/* The functions that open return a descriptor or -errno. This one takes one over. */
 static int verified(const struct steps *steps, int fd, bool was_refreshed)
 {
 	int r = fd < 0 ? fd : verify(steps, fd, was_refreshed);
@@ -86,16 +86,32 @@ static int open_kept_directory(const struct steps *steps, int kept_fd)
 	return verified(steps, descriptor_open(steps->request, kept_fd, "", steps->flags, 0), false);
 }
 
+/* An SFTP server would follow a symbolic link that has taken the name. A change to a file that is open here mostly
+ * comes through its descriptor, and is spared the request. */
+static bool must_refresh_last_name(const struct steps *steps)
+{
+	if (steps->is_known)
+		return false;
+	bool is_for_change = (steps->flags & O_PATH) && !steps->attributes;
+	return !(steps->policy->asks_by_path && is_for_change && node_is_open(steps->tree, steps->walk->node));
+}
+
+static bool has_other_type(const struct steps *steps, int parent_fd, const char *name)
+{
+	int fd = verified(steps, open_name(steps, parent_fd, name, O_PATH | O_CLOEXEC, false), false);
+	if (fd >= 0)
+		close(fd);
+	return fd == -ESTALE;
+}
+
 static int open_last_name(const struct steps *steps, int parent_fd, const char *name)
 {
-	bool refreshes = !steps->is_known && (steps->attributes || !steps->policy->asks_by_path);
+	bool refreshes = must_refresh_last_name(steps);
 	if (S_ISDIR(steps->walk->node->type))
 		return open_directory(steps, parent_fd, name, refreshes);
 	int fd = open_name(steps, parent_fd, name, steps->flags, refreshes);
-	/* SFTP has no errors for a name that has come to be of another type. */
-	bool may_be_other_type = fd < 0 && fd != -ENOENT && !refreshes;
-	if (may_be_other_type)
-		fd = open_name(steps, parent_fd, name, steps->flags, true);
+	if (fd == -EINVAL && has_other_type(steps, parent_fd, name)) /* only a regular file takes O_DIRECT */
+		return -ESTALE;
 	return verified(steps, fd, refreshes || steps->is_known);
 }
 
@@ -111,7 +127,7 @@ static int follow(const struct steps *steps, struct route *route, int root_fd)
 	int parent_fd = start_fd;
 	const char *name = strsep(&rest, "/");
 	for (; rest; name = strsep(&rest, "/")) {
-		int next = open_name(steps, parent_fd, name, DIRECTORY_ONLY, !steps->policy->asks_by_path);
+		int next = open_name(steps, parent_fd, name, DIRECTORY_ONLY, true);
 		if (parent_fd != start_fd)
 			close(parent_fd);
 		if (next < 0)
@@ -160,4 +176,33 @@ int steps_open(struct tree *tree, fuse_req_t request, const struct walk *walk, i
 	kept_drop(tree, walk->node);
 	steps.is_known = false;
 	return open_from(&steps, FROM_ROOT, root_fd, &from_kept);
+}
+
+/* It overwrites the path. */
+static bool path_meets_link(const struct policy *policy, int root_fd, char *path)
+{
+	bool is_link = false;
+	int fd = root_fd;
+	for (const char *name = strsep(&path, "/"); path && fd >= 0 && !is_link; name = strsep(&path, "/")) {
+		int r = policy->refresh_name(policy, fd, name);
+		int next = r < 0 ? r : descriptor_open(NULL, fd, name, O_PATH | O_CLOEXEC, 0);
+		struct attributes found;
+		is_link = next >= 0 && policy_identify(policy, next, &found) == 0 && S_ISLNK(found.stat.st_mode);
+		if (fd != root_fd)
+			close(fd);
+		fd = next;
+	}
+	if (fd >= 0 && fd != root_fd)
+		close(fd);
+	return is_link;
+}
+
+bool steps_meet_link(struct tree *tree, struct node *node)
+{
+	AUTO_BACKING_FD(root);
+	char *path = backing_fd_of_root(tree, &root) == 0 ? node_volume_path(tree, node) : NULL;
+	size_t above = strlen(tree->setup.config->subdirectory) + 1;
+	bool meets = path && path_meets_link(tree->setup.policy, root.fd, path + above);
+	free(path);
+	return meets;
 }

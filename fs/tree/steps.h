@@ -1,5 +1,5 @@
 /* Walks a path on a backing that caches names. It starts at the nearest kept directory, and has the server asked for
- * each name from there on, which is mostly the last alone. For resolve.c. */
+ * each name from there on, which is mostly the last alone. */
 #pragma once
 
 #include "fs/tree/walk.h"
@@ -10,3 +10,6 @@
  * RESOLVE_AS_KNOWN, and `ret_attributes` may be NULL. Returns a descriptor or -errno. */
 int steps_open(struct tree *tree, fuse_req_t request, const struct walk *walk, int root_fd, int flags,
 	       struct attributes *ret_attributes);
+
+/* Whether a directory on the node's last known path is a symbolic link now. It asks the server for each. */
+bool steps_meet_link(struct tree *tree, struct node *node);

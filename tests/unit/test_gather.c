@@ -37,8 +37,10 @@ static bool offer(struct small_write write)
 	if (!gather_suits(&rig.cache, &write))
 		return false;
 	bool taken = gather_extend(&rig.cache, &write);
-	if (!taken && gather_send_before_change(&rig.cache, write.thread, 0) == 0)
+	if (!taken) {
+		gather_send_before_change(&rig.cache, write.thread);
 		taken = gather_begin(&rig.cache, &write, malloc(1));
+	}
 	if (taken)
 		cache_after_write(&rig.cache, write.handle, write.offset + (off_t)write.size);
 	return taken;
@@ -76,7 +78,7 @@ static void the_backing_has_a_prefix_of_the_writes_across_files(void **state)
 	assert_true(has("journal", "ab") && has("database", ""));
 	write_at(database, "P", 0);
 	assert_true(has("database", "page"));
-	assert_int_equal(gather_send_before_change(&rig.cache, RIVAL, 0), 0);
+	gather_send_before_change(&rig.cache, RIVAL);
 	assert_true(has("database", "Page"));
 }
 
@@ -103,24 +105,37 @@ static void an_append_lands_at_the_end_as_it_is_when_it_is_sent(void **state)
 	AWAIT(rig_told(PAGES_DROPPED, journal->node, "") == 1);
 }
 
-static void a_refused_run_is_not_written_and_fails_its_writers_next_change(void **state)
+static void refuse_a_run(void)
 {
+	late_error_note_writer(&rig.cache, journal, WRITER);
 	write_at(journal, "ab", 0);
 	fence_result = -EIO;
-	assert_int_equal(gather_send_before_change(&rig.cache, RIVAL, 0), 0);
+	gather_send(&rig.cache);
 	assert_true(has("journal", ""));
-	assert_int_equal(gather_send_before_change(&rig.cache, WRITER, 0), -EIO);
-	assert_int_equal(gather_send_before_change(&rig.cache, WRITER, 0), 0);
-	assert_int_equal(late_error_peek(journal), -EIO);
-	AWAIT(rig_told(PAGES_DROPPED, journal->node, "") == 1);
 }
 
-static void a_failure_that_close_reports_fails_nothing_else(void **state)
+static void a_refused_run_fails_its_writers_changes_for_a_second_from_the_first(void **state)
 {
-	write_at(journal, "ab", 0);
-	fence_result = -EIO;
+	refuse_a_run();
+	AWAIT(rig_told(PAGES_DROPPED, journal->node, "") == 1);
+	rig.awake_ms += 60 * 1000;
+	assert_int_equal(late_error_check_change(&rig.cache, RIVAL), 0);
+	assert_int_equal(late_error_check_change(&rig.cache, WRITER), -EIO);
+	rig.awake_ms += 999;
+	assert_int_equal(late_error_check_change(&rig.cache, WRITER), -EIO);
+	rig.awake_ms++;
+	assert_int_equal(late_error_check_change(&rig.cache, WRITER), 0);
+	assert_int_equal(late_error_peek(journal), -EIO);
+}
+
+static void only_the_writers_own_close_ends_that(void **state)
+{
+	refuse_a_run();
 	assert_int_equal(dirty_publish_and_report(&rig.cache, journal), -EIO);
-	assert_int_equal(gather_send_before_change(&rig.cache, WRITER, 0), 0);
+	assert_int_equal(late_error_take_for_close(&rig.cache, journal, RIVAL), 0);
+	assert_int_equal(late_error_check_change(&rig.cache, WRITER), -EIO);
+	assert_int_equal(late_error_take_for_close(&rig.cache, journal, WRITER), -EIO);
+	assert_int_equal(late_error_check_change(&rig.cache, WRITER), 0);
 }
 
 static void send_in_background(void *context)
@@ -166,8 +181,8 @@ int main(void)
 		TEST(the_backing_has_a_prefix_of_the_writes_across_files),
 		TEST(a_read_of_the_file_and_a_publish_send_it),
 		TEST(an_append_lands_at_the_end_as_it_is_when_it_is_sent),
-		TEST(a_refused_run_is_not_written_and_fails_its_writers_next_change),
-		TEST(a_failure_that_close_reports_fails_nothing_else),
+		TEST(a_refused_run_fails_its_writers_changes_for_a_second_from_the_first),
+		TEST(only_the_writers_own_close_ends_that),
 		TEST(a_run_that_is_on_its_way_is_waited_for_and_does_not_grow),
 		TEST(writers_side_by_side_are_not_gathered),
 	};

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from actors import EXCLUSIVE, OK, Actor, opened
 from harness import need_root
 from harness.world import SSHFS_OPTIONS
 
@@ -45,6 +46,25 @@ def test_a_directory_that_was_replaced_elsewhere_is_used_at_once(world, mount):
     (world.backing / "d").mkdir()
     (world.backing / "d/new").write_text("new")
     assert (os.listdir(mount / "d"), (mount / "d/new").read_text()) == (["new"], "new")
+
+
+def test_a_file_that_has_become_a_link_is_not_opened_under_its_old_name(world, mount):
+    for name in "f", "target":
+        (mount / name).touch()
+    os.unlink(world.backing / "f")
+    os.symlink("target", world.backing / "f")
+    assert Actor().open(mount / "f", os.O_RDONLY | os.O_NOFOLLOW) == "ELOOP"
+
+
+def test_no_lock_is_taken_through_a_directory_that_has_become_a_link(world, mount):
+    for name in "d", "e":
+        (mount / name).mkdir()
+    holder, held = opened(mount / "e/f")
+    os.rmdir(world.backing / "d")
+    os.symlink("e", world.backing / "d")
+    rival, fd = opened(mount / "d/f")
+    assert (holder.flock(held, EXCLUSIVE), rival.flock(fd, EXCLUSIVE)) == (OK, "ENOLCK")
+    assert rival.flock(rival.open(mount / "d/f"), EXCLUSIVE) == "EAGAIN"
 
 
 def test_a_directory_shows_this_hosts_changes_at_once(mount):

@@ -80,7 +80,7 @@ def over_budget(world, kind, backing, mount, other):
     over = {}
     for workload, budget in zip(WORKLOADS, budgets(kind).values()):
         chill(mount, other)
-        if kind != "sshfs" and "grep" in workload.title:
+        if "grep" in workload.title:
             time.sleep(REPLY_MARGIN_SECONDS)
         sent, background = count(backing, mount, functools.partial(workload.run, world, mount.path))
         if sent.total() - background > budget:
@@ -108,11 +108,14 @@ def cost_of_repeats(backing, mount, directory, name):
 
 
 def dearer_with_depth(backing, mount, shallow, deep):
-    """A late close or a periodic check can add a few requests, but not one for every repeat."""
+    """A late close or a periodic check can add a few requests, and the NFS client an ACCESS for each repeat.
+
+    A walk of the path would add seven for each.
+    """
     dearer = {}
     for name in OPERATIONS:
         near, far = (cost_of_repeats(backing, mount, directory, name) for directory in (shallow, deep))
-        if abs(far.total() - near.total()) >= REPEATS:
+        if abs(far.total() - near.total()) >= 2 * REPEATS:
             dearer[name] = f"{REPEATS} of them: {dict(near)} at depth 1, {dict(far)} at depth 8"
     return dearer
 
