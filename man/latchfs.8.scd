@@ -108,6 +108,17 @@ Seconds may have a fraction, as in *timeout=0.5*.
 	Taking a lock makes both fresh, whatever the value. But a lock may wait this
 	long if a change to a directory hangs on the backing.
 
+*write_delay*=_SECONDS_
+	On NFS, how long small writes may be gathered before they are sent. The default
+	is 0.5, and 0 sends each at once. Another change to any file, *fsync*(2), a
+	close or an unlock sends them sooner.
+
+*cache_files*=_COUNT_
+	How many files the kernel may remember. Each takes about 700 bytes in the
+	daemon, and the default is 150000. Past that, the files that are not in use
+	are forgotten, with their cached data. A mount that root does not run forgets
+	only half of them at a time, and no directory.
+
 ## Locks
 
 *timeout*=_SECONDS_
