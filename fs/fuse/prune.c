@@ -32,16 +32,16 @@ static void prune(struct job *job)
 	}
 	if (r < 0)
 		idle_each_name(&filesystem->tree, (size_t)filesystem->config->cache_files / 2, detach_name, mount);
-	mount->pruner.bindings = filesystem->tree.bindings;
+	mount->pruner.links = filesystem->tree.links_recorded;
 	mount->pruner.is_running = false;
 }
 
-/* The kernel's FORGETs come later, and files in use stay. So the next time waits for enough new names. */
+/* The kernel's FORGETs come later, and files in use stay. So the next time waits for enough lookups. */
 void prune_if_needed(struct mount *mount)
 {
 	struct filesystem *filesystem = &mount->filesystem;
 	uint64_t limit = filesystem->config->cache_files;
-	if (filesystem->tree.node_count <= limit || filesystem->tree.bindings - mount->pruner.bindings < limit / 4)
+	if (filesystem->tree.node_count <= limit || filesystem->tree.links_recorded - mount->pruner.links < limit / 4)
 		return;
 	/* A remount writes mapped pages back, and would keep sync(2) waiting while those wait in the fence. */
 	if (filesystem->phase != MOUNT_SERVING || fence_has_doubt(filesystem->locks))

@@ -11,7 +11,7 @@ struct mount;
 
 struct pruner {
 	atomic_bool is_running; /* whoever sets it has the job */
-	atomic_ullong bindings; /* tree.bindings when it last ended */
+	atomic_ullong links;	/* tree.links_recorded when it last ended */
 	struct job job;
 };
 

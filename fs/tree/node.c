@@ -323,6 +323,7 @@ static int link_locked(struct tree *tree, const struct finding *finding, struct 
 		name_release_node(tree, node, 1);
 		return r;
 	}
+	tree->links_recorded++;
 	node->is_unlinked = false; /* it had a link that this mount did not know of */
 	*ret_node = node;
 	return 0;

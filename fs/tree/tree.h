@@ -47,8 +47,9 @@ enum { RENAME_BUCKETS = 1024, LOST_NAME_SLOTS = 256, OPENING_SLOTS = 61 };
 struct tree {
 	struct tree_setup setup; /* constant, like the next */
 	struct node *root;
-	atomic_ullong bindings;	  /* counts the names recorded so far */
-	atomic_size_t node_count; /* changed under the mutex */
+	atomic_ullong bindings;	      /* counts the names recorded so far */
+	atomic_ullong links_recorded; /* counts each time that a name was found, even a known one */
+	atomic_size_t node_count;     /* changed under the mutex */
 
 	pthread_mutex_t mutex;	  /* no other lock is taken under it */
 	struct node *by_identity; /* this and the next two: mutex */

@@ -25,11 +25,15 @@ def test_a_scan_leaves_few_files_cached_and_disturbs_none_in_use(world, may_remo
     (holder, fd), (rival, other) = opened(mount / "d/0"), opened(mount / "d/0")
     assert holder.lock(fd, WRITE) == OK
 
-    def scan_leaves_few():
-        for name in os.listdir(mount / "d"):
-            os.stat(mount / "d" / name)
-        return mount.status()["cached_files"] < 3 * LIMIT
+    for name in os.listdir(mount / "d"):
+        os.stat(mount / "d" / name)
 
-    wait_until(scan_leaves_few, "the kernel to forget")
+    def few_are_left():
+        """The kernel may remember a new file while it is forgetting the rest, so the scan goes on at a crawl."""
+        for number in range(LIMIT // 2):
+            os.stat(mount / "d" / str(number))
+        return mount.status()["cached_files"] < 2 * LIMIT
+
+    wait_until(few_are_left, "the kernel to forget")
     assert os.readlink(f"/proc/{holder.pid}/fd/{fd}") == str(mount / "d/0")
     assert rival.lock(other, WRITE) == BUSY
