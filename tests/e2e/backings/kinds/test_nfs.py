@@ -3,7 +3,7 @@
 import pytest
 
 from actors import Actor
-from harness.shares import LEASE, Limits, Share, assert_checks_pass, doctor_finds, slow
+from harness.shares import LEASE, LONG, Limits, Share, assert_checks_pass, doctor_finds, slow
 
 pytestmark = slow
 
@@ -11,13 +11,14 @@ NFS3 = "vers=3,nolock,lookupcache=positive"
 NFS4 = "vers=4.2,lookupcache=positive"
 USER = 1000
 CANNOT = ["removed-elsewhere", "lost-names", "clean-listings", "link-counts"]
+V3, V4 = Limits(features=[*CANNOT, "fallocate"]), Limits(features=CANNOT)
+SETUPS = {"v3-root_squash": (NFS3, V3, "root_squash"), "v4.2": (NFS4, V4, "no_root_squash")}
+if LONG:
+    SETUPS |= {"v3": (NFS3, V3, "no_root_squash"), "v4.2-root_squash": (NFS4, V4, "root_squash"),
+               "v3-no-names": ("vers=3,nolock,lookupcache=none", V3, "no_root_squash")}
 
 
-@pytest.mark.parametrize("squash", ["no_root_squash", "root_squash"])
-@pytest.mark.parametrize("options, limits", [
-    pytest.param(NFS3, Limits(features=[*CANNOT, "fallocate"]), id="v3"),
-    pytest.param(NFS4, Limits(features=CANNOT), id="v4.2"),
-])
+@pytest.mark.parametrize("options, limits, squash", SETUPS.values(), ids=SETUPS)
 def test_the_checks_pass_on_nfs(world, options, limits, squash):
     """With root squashed they run as a user, in directories that the daemon itself may not enter."""
     mounts = Share(world, "nfs", "-o", options, "-e", squash).pair("allow_other")
