@@ -18,6 +18,13 @@ struct descriptor_path descriptor_path(int fd)
 	return path;
 }
 
+void descriptor_done(int *fd)
+{
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+}
+
 static int open_once(int fd, const char *path, int flags, mode_t mode)
 {
 	if (!*path)

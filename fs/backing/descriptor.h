@@ -10,6 +10,11 @@ struct descriptor_path {
 
 struct descriptor_path descriptor_path(int fd);
 
+/* Closes one that is not negative, and has nothing to publish. It leaves -1. */
+void descriptor_done(int *fd);
+/* Declares one that is closed at the end of its scope. */
+#define AUTO_DESCRIPTOR(name) __attribute__((cleanup(descriptor_done))) int name = -1
+
 /* These act as the caller of `request`, or as the daemon if that is NULL, and return a descriptor or -errno. */
 
 /* Opens a name in a directory, or with "" the descriptor's own file again. */

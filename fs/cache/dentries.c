@@ -3,17 +3,15 @@
 #include "core/container_of.h"
 #include "core/timing.h"
 #include "fs/cache/kernel.h"
-#include "fs/tree/resolve.h"
-#include "fs/tree/successor.h"
+#include "fs/cache/recheck.h"
 #include "support/clock.h"
-#include "support/parallel.h"
 #include "support/syscall.h"
 #include "support/task.h"
 
 #include <assert.h>
 
 enum { MOST_FULL_TERMS = 4096, STUCK_MS = 250, BRIEF_MS = 100, LONGEST_EXPIRY_MS = 3000 };
-enum { MOST_RECHECKED_FULL_TERMS = 512, MOST_RECHECKING_THREADS = 32, QUIET_MS = 250 };
+enum { MOST_RECHECKED_FULL_TERMS = 512, QUIET_MS = 250 };
 
 /* The kernel starts a time-out only when the asking thread next runs, so an entry is kept for longer than that. Its
  * time-outs stand still in a suspend, so all times here are on CLOCK_MONOTONIC, which does too. */
@@ -36,19 +34,6 @@ bool dentries_are_rechecked(const struct cache *cache)
 {
 	return !cache->kernel.can_expire;
 }
-
-/* A name or, if that is "", a file's attributes. */
-struct cached_entry {
-	STAILQ_ENTRY(cached_entry) link;
-	enum cache_term term;
-	int64_t kept_until_ms;
-	fuse_ino_t id;		   /* of the directory, or of the file; the kernel may have forgotten it */
-	struct revalidation *slot; /* only for a revalidation */
-	struct node *node;	   /* this and the next: references, for a revalidation or a recheck */
-	struct node *parent;
-	bool has_changed; /* by its last recheck */
-	char name[];
-};
 
 /* The names that one refresh takes back. */
 struct revocation {
@@ -308,70 +293,6 @@ void dentries_end_request(struct cache *cache, struct directory_request *request
 	pthread_mutex_unlock(&cache->dentries.mutex);
 }
 
-/* `if_refused` is the answer if the backing does not let the daemon look. */
-static bool leads_elsewhere_now(struct cache *cache, const struct cached_entry *entry, struct node *node,
-				bool if_refused)
-{
-	struct tree *tree = cache->setup.tree;
-	AUTO_BACKING_FD(parent);
-	struct attributes attributes;
-	int r = resolve_node(tree, NULL, entry->parent, &parent, NULL);
-	struct turn turn = { 0 };
-	successor_take_turn_on(tree, &turn, entry->parent, entry->name, TURN_BY_NAME);
-	if (r == 0)
-		r = policy_look_up(cache->setup.policy, parent.fd, entry->name, &attributes);
-	turn_end(&turn);
-	if (r < 0)
-		return r == -EACCES ? if_refused : true;
-	return !node_matches(tree, node, &attributes) || !successor_confirm(tree, node, &attributes);
-}
-
-struct rechecks {
-	struct cache *cache;
-	struct cached_entry **entries;
-};
-
-/* The tree's node counts, as this host may have removed or renamed the one that the entry was made for. But the kernel
- * may be slow to act on a lookup that has found a file replaced, so such a name is detached all the same. */
-static void recheck(struct cache *cache, struct cached_entry *entry)
-{
-	if (entry->kept_until_ms < clock_awake_ms())
-		return;
-	struct tree *tree = cache->setup.tree;
-	struct node *node = node_child(tree, entry->parent, entry->name);
-	bool was_replaced = node && entry->node && node != entry->node && !node_was_unlinked(tree, entry->node);
-	entry->has_changed =
-		!node || (was_replaced && !S_ISDIR(node->type)) || leads_elsewhere_now(cache, entry, node, true);
-	node_unref(tree, node);
-}
-
-static void recheck_listed(void *context, size_t index)
-{
-	struct rechecks *rechecks = context;
-	recheck(rechecks->cache, rechecks->entries[index]);
-}
-
-static void recheck_all(struct cache *cache, struct entry_list *names)
-{
-	size_t count = 0;
-	struct cached_entry *entry;
-	STAILQ_FOREACH(entry, names, link)
-		count++;
-	struct rechecks rechecks = { cache, calloc(count + 1, sizeof *rechecks.entries) };
-	count = 0;
-	STAILQ_FOREACH(entry, names, link) {
-		if (!entry->parent)
-			continue;
-		if (rechecks.entries)
-			rechecks.entries[count++] = entry;
-		else
-			recheck(cache, entry);
-	}
-	size_t threads = cache->setup.policy->is_remote ? MOST_RECHECKING_THREADS : 1;
-	parallel_for(cache->setup.pool, count, threads, recheck_listed, &rechecks);
-	free(rechecks.entries);
-}
-
 static int expire(struct fuse_session *session, fuse_ino_t parent, const char *name)
 {
 #if FUSE_VERSION < FUSE_MAKE_VERSION(3, 16)
@@ -405,8 +326,8 @@ static int tell_kernel(struct cache *cache, const struct cached_entry *entry, bo
 static int revoke_entry(struct cache *cache, struct cached_entry *entry, bool unsettled)
 {
 	bool lapsed = entry->kept_until_ms < clock_awake_ms();
-	bool detach =
-		entry->has_changed || (!lapsed && unsettled && leads_elsewhere_now(cache, entry, entry->node, false));
+	bool detach = entry->has_changed ||
+		      (!lapsed && unsettled && recheck_leads_elsewhere(cache, entry, entry->node, false));
 	int r = lapsed ? 0 : tell_kernel(cache, entry, detach);
 	bool was_left = *entry->name && dentries_are_rechecked(cache);
 	bool may_stay_cached = !lapsed && !detach && (unsettled || was_left);

@@ -7,7 +7,7 @@
 #include "fs/cache/notices.h"
 #include "fs/ops/change.h"
 #include "fs/ops/dirsync.h"
-#include "fs/ops/lookup.h"
+#include "fs/ops/entry.h"
 #include "fs/ops/operations.h"
 #include "support/clock.h"
 

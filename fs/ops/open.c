@@ -9,7 +9,7 @@
 #include "fs/cache/pages.h"
 #include "fs/ops/change.h"
 #include "fs/ops/dirsync.h"
-#include "fs/ops/lookup.h"
+#include "fs/ops/entry.h"
 #include "fs/ops/operations.h"
 #include "fs/tree/opening.h"
 #include "fs/tree/successor.h"

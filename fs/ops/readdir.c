@@ -1,7 +1,7 @@
 /* Reading directories. The kernel caches no listing. */
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
-#include "fs/ops/lookup.h"
+#include "fs/ops/entry.h"
 #include "fs/ops/operations.h"
 #include "fs/tree/relocate.h"
 #include "support/clock.h"

@@ -6,7 +6,7 @@
 #include "fs/cache/notices.h"
 #include "fs/ops/change.h"
 #include "fs/ops/dirsync.h"
-#include "fs/ops/lookup.h"
+#include "fs/ops/entry.h"
 #include "fs/ops/namespace.h"
 #include "fs/ops/operations.h"
 #include "fs/tree/successor.h"

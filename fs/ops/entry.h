@@ -11,8 +11,14 @@ struct finding entry_begin(struct filesystem *filesystem, struct node *parent, c
 /* The same for a name that is being made. Nothing can overtake it, as the kernel has the directory locked. */
 struct finding entry_begin_creation(struct filesystem *filesystem, struct node *parent, const char *name);
 
+/* Asks the backing as the caller. `ret_fd` may be NULL. Otherwise it gets an O_PATH descriptor of the file if one was
+ * needed, and is left negative if not. Returns 0 or -errno. */
+int entry_look_up(fuse_req_t request, int directory_fd, const char *name, struct attributes *ret_attributes,
+		  int *ret_fd);
 /* Records a finding whose attributes are filled in, with one reference for the kernel. Returns what node_link does. */
 int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_param *ret_entry);
+/* After that, with the descriptor from entry_look_up: keeps what later requests on a directory need. */
+void entry_prepare_use(fuse_req_t request, const struct finding *finding, struct node *node, int directory_fd, int fd);
 /* Reads the attributes of a name that the request has just made, and records it. Returns 0 or -errno. */
 int entry_record_made(fuse_req_t request, int directory_fd, struct finding *finding,
 		      struct fuse_entry_param *ret_entry);
