@@ -136,6 +136,7 @@ struct cache {
 		struct gathered_run {
 			struct handle *handle;	     /* a reference */
 			struct fence_caller *writer; /* to free */
+			int64_t process;	     /* see late_error_writer */
 			pid_t thread;
 			uid_t uid;
 			gid_t gid;
@@ -145,10 +146,11 @@ struct cache {
 			int64_t due_ms;
 		} run;
 		char *data; /* the sender reads it with no mutex, as a run that is being sent does not grow */
-		bool is_sending, has_timer;
+		bool is_sending, has_timer, has_errand;
+		int64_t overdue_ms; /* when other processes stop waiting for the run; 0 until one has begun to */
 		uint64_t runs_ended;
 		int64_t paused_until_ms;
-		struct job timer;
+		struct job timer, errand;
 	} gather;
 
 	struct cache_overwrites {
@@ -172,8 +174,8 @@ struct cached_node {
 	atomic_uint overdue_tasks;    /* of kernel_try_on, that have outlasted their wait and have yet to end */
 	atomic_uint misplaced_writes; /* whose pages have yet to be dropped */
 	_Atomic off_t cached_end;     /* the kernel has no page from here on; see uncached.c */
-	atomic_bool is_below_link;    /* see path_proof.h */
-	atomic_ullong shown_acl;      /* a hash, or 0 for none; see acl.h */
+	atomic_bool is_below_link, is_being_proved; /* see fs/ops/path_proof.h */
+	atomic_ullong shown_acl;		    /* a hash, or 0 for none; see acl.h */
 
 	struct node_attributes {
 		uint64_t revocations; /* it has an entry while their count stays this; both: the dentries' mutex */
@@ -216,7 +218,7 @@ struct cached_handle {
 	atomic_ullong appended;	 /* the generation of its last append */
 	unsigned drops_wanted;	 /* node_pages.drops_wanted at its open; constant */
 	atomic_bool has_read;
-	atomic_bool has_proven_path; /* see path_proof.h */
+	atomic_bool has_proven_path; /* see fs/ops/path_proof.h */
 	bool is_uncached;	     /* it was opened with FOPEN_DIRECT_IO; constant */
 
 	struct handle_writes {
@@ -233,7 +235,7 @@ struct cached_handle {
 		int64_t writers[KNOWN_WRITERS]; /* a ring. This and the rest: the late errors' mutex */
 		size_t writer_count;
 		bool listed, closed;
-		int64_t stops_changes_until_ms;
+		int64_t gap_writer, stops_changes_until_ms;
 		LIST_ENTRY(cached_handle) entry;
 	} late;
 };

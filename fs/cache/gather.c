@@ -1,6 +1,7 @@
 #include "fs/cache/gather.h"
 
 #include "core/container_of.h"
+#include "core/timing.h"
 #include "fs/backing/credentials.h"
 #include "fs/cache/late_error.h"
 #include "fs/cache/misplaced.h"
@@ -46,7 +47,7 @@ static int write_run(const struct policy *policy, const struct gathered_run *run
 
 static void report_failure(struct cache *cache, const struct gathered_run *run, int error)
 {
-	late_error_record_gap(cache, run->handle, error);
+	late_error_record_gap(cache, run->handle, error, run->process);
 	char *path = node_volume_path(cache->setup.tree, run->handle->node);
 	log_error("writes to %s have not reached the backing: %s", path ? path : "a file", strerror(-error));
 	free(path);
@@ -82,6 +83,7 @@ static void send_run(struct cache *cache)
 	pthread_mutex_lock(&gather->mutex);
 	gather->run = (struct gathered_run){ 0 };
 	gather->has_run = gather->is_sending = false;
+	gather->overdue_ms = 0;
 	gather->runs_ended++;
 	pthread_cond_broadcast(&gather->sent);
 	pthread_mutex_unlock(&gather->mutex);
@@ -111,27 +113,70 @@ void gather_send(struct cache *cache)
 	pthread_mutex_unlock(&cache->gather.mutex);
 }
 
+/* Needs the mutex. With path keys, each link of a file has a node of its own. */
+static bool is_for_file(const struct cache_gather *gather, const struct node *node)
+{
+	if (!gather->has_run || !node)
+		return false;
+	const struct file_identity *written = &gather->run.handle->node->identity;
+	return written->inode == node->identity.inode && written->device == node->identity.device;
+}
+
 void gather_send_file(struct cache *cache, const struct node *node)
 {
 	struct cache_gather *gather = &cache->gather;
 	if (!gather->has_run)
 		return;
 	pthread_mutex_lock(&gather->mutex);
-	if (gather->has_run && gather->run.handle->node == node)
+	if (is_for_file(gather, node))
 		finish_run(cache);
 	pthread_mutex_unlock(&gather->mutex);
 }
 
-void gather_send_before_change(struct cache *cache, pid_t thread)
+static void run_errand(struct job *job)
+{
+	struct cache *cache = CONTAINER_OF(job, struct cache, gather.errand);
+	pthread_mutex_lock(&cache->gather.mutex);
+	cache->gather.has_errand = false;
+	finish_run(cache);
+	pthread_mutex_unlock(&cache->gather.mutex);
+}
+
+/* Needs the mutex, and lets go of it meanwhile. Another thread sends it, as that call may hang. */
+static void await_strangers_run(struct cache *cache)
 {
 	struct cache_gather *gather = &cache->gather;
-	if (!gather->has_run)
-		return;
+	if (!gather->is_sending && !gather->has_errand) {
+		gather->has_errand = true;
+		gather->errand.run = run_errand;
+		pool_add(cache->setup.pool, &gather->errand);
+	}
+	if (gather->overdue_ms == 0)
+		gather->overdue_ms = clock_awake_ms() + cache->setup.config->session.timeout_ms;
+	uint64_t runs_ended = gather->runs_ended;
+	while (gather->runs_ended == runs_ended && clock_awake_ms() < gather->overdue_ms) {
+		struct timespec overdue =
+			clock_deadline(CLOCK_MONOTONIC, later(gather->overdue_ms - clock_awake_ms(), 0));
+		pthread_cond_clockwait(&gather->sent, &gather->mutex, CLOCK_MONOTONIC, &overdue);
+	}
+}
+
+void gather_send_before_change(struct cache *cache, int64_t process, pid_t thread, const struct node *node)
+{
+	struct cache_gather *gather = &cache->gather;
 	pthread_mutex_lock(&gather->mutex);
 	if (gather->has_run && gather->run.thread != thread)
 		gather->paused_until_ms = clock_awake_ms() + RIVALRY_PAUSE_MS;
-	finish_run(cache);
+	if (gather->has_run && gather->run.process != process && !is_for_file(gather, node))
+		await_strangers_run(cache);
+	else
+		finish_run(cache);
 	pthread_mutex_unlock(&gather->mutex);
+}
+
+bool gather_has_run(struct cache *cache)
+{
+	return cache->gather.has_run;
 }
 
 struct node *gather_file(struct cache *cache)
@@ -223,6 +268,7 @@ bool gather_begin(struct cache *cache, const struct small_write *write, struct f
 		gather->run = (struct gathered_run){
 			.handle = write->handle,
 			.writer = writer,
+			.process = write->process,
 			.thread = write->thread,
 			.uid = write->uid,
 			.gid = write->gid,

@@ -13,6 +13,7 @@ struct small_write {
 	size_t size;
 	off_t offset; /* for an append, where the kernel expects it; the true end is found when it is sent */
 	bool is_append;
+	int64_t process; /* see late_error_writer; only gather_begin reads it */
 	pid_t thread;
 	uid_t uid;
 	gid_t gid;
@@ -35,8 +36,11 @@ struct node *gather_file(struct cache *cache);
 void gather_send(struct cache *cache);
 /* Only if the run is that file's: before it is read or its attributes are. */
 void gather_send_file(struct cache *cache, const struct node *node);
-/* Before a change by that thread. */
-void gather_send_before_change(struct cache *cache, pid_t thread);
+/* Before a change or an fsync. A run that hangs must not stop the whole mount, so if it is neither that process's nor
+ * that file's, the wait ends `timeout` after the first such began. `node` may be NULL. */
+void gather_send_before_change(struct cache *cache, int64_t process, pid_t thread, const struct node *node);
+/* It reads one atomic. */
+bool gather_has_run(struct cache *cache);
 
 /* Once the pool has stopped and every handle has been published. */
 void gather_free(struct cache *cache);

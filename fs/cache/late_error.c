@@ -24,7 +24,7 @@ static bool is_whole_user(int64_t writer)
 	return writer < 0;
 }
 
-/* This and the next two need the mutex. */
+/* This and the next three need the mutex. */
 static void set_listed(struct cache *cache, struct handle *handle, bool listed)
 {
 	struct cached_handle *cached = cached_handle_of(handle);
@@ -48,8 +48,16 @@ static bool is_writer(const struct handle_late_error *late, int64_t writer)
 	return false;
 }
 
-static int take(struct cache *cache, struct handle *handle)
+/* Others who share the descriptor hear of the error without using it up. */
+static bool is_anothers_gap(const struct handle_late_error *late, int64_t writer)
 {
+	return clock_awake_ms() < late->stops_changes_until_ms && late->gap_writer != writer;
+}
+
+static int take(struct cache *cache, struct handle *handle, int64_t writer)
+{
+	if (is_anothers_gap(late_of(handle), writer))
+		return late_of(handle)->error;
 	set_listed(cache, handle, false);
 	late_of(handle)->stops_changes_until_ms = 0;
 	return atomic_exchange(&late_of(handle)->error, 0);
@@ -79,11 +87,15 @@ void late_error_record(struct cache *cache, struct handle *handle, int error)
 	pthread_mutex_unlock(&cache->late_errors.mutex);
 }
 
-void late_error_record_gap(struct cache *cache, struct handle *handle, int error)
+void late_error_record_gap(struct cache *cache, struct handle *handle, int error, int64_t writer)
 {
-	late_error_record(cache, handle, error);
+	assert(error < 0);
+	struct handle_late_error *late = late_of(handle);
 	pthread_mutex_lock(&cache->late_errors.mutex);
-	late_of(handle)->stops_changes_until_ms = NEVER;
+	late->error = error;
+	late->gap_writer = writer;
+	late->stops_changes_until_ms = NEVER;
+	set_listed(cache, handle, !late->closed);
 	pthread_mutex_unlock(&cache->late_errors.mutex);
 }
 
@@ -95,7 +107,7 @@ int late_error_check_change(struct cache *cache, int64_t writer)
 	struct cached_handle *cached;
 	LIST_FOREACH(cached, &cache->late_errors.list, late.entry) {
 		struct handle_late_error *late = &cached->late;
-		if (now_ms >= late->stops_changes_until_ms || !is_writer(late, writer))
+		if (now_ms >= late->stops_changes_until_ms || late->gap_writer != writer)
 			continue;
 		late->stops_changes_until_ms = earlier(late->stops_changes_until_ms, now_ms + GAP_MS);
 		r = first_error(r, late->error);
@@ -122,10 +134,10 @@ int late_error_peek(struct handle *handle)
 	return late_of(handle)->error;
 }
 
-int late_error_take_for_fsync(struct cache *cache, struct handle *handle)
+int late_error_take_for_fsync(struct cache *cache, struct handle *handle, int64_t writer)
 {
 	pthread_mutex_lock(&cache->late_errors.mutex);
-	int r = take(cache, handle);
+	int r = take(cache, handle, writer);
 	pthread_mutex_unlock(&cache->late_errors.mutex);
 	return r;
 }
@@ -137,7 +149,7 @@ int late_error_take_for_close(struct cache *cache, struct handle *handle, int32_
 	struct handle_late_error *late = late_of(handle);
 	pthread_mutex_lock(&cache->late_errors.mutex);
 	bool has_forgotten_writers = late->writer_count > KNOWN_WRITERS;
-	int r = has_forgotten_writers || is_writer(late, process) ? take(cache, handle) : 0;
+	int r = has_forgotten_writers || is_writer(late, process) ? take(cache, handle, process) : 0;
 	pthread_mutex_unlock(&cache->late_errors.mutex);
 	return r;
 }
@@ -151,7 +163,7 @@ int late_error_take_for_unlock(struct cache *cache, uint64_t handle_id, int64_t 
 		if (cached->handle.id != handle_id && !is_writer(&cached->late, writer))
 			continue;
 		r = first_error(r, cached->late.error);
-		if (!is_whole_user(writer))
+		if (!is_whole_user(writer) && !is_anothers_gap(&cached->late, writer))
 			set_listed(cache, &cached->handle, false);
 	}
 	pthread_mutex_unlock(&cache->late_errors.mutex);

@@ -14,9 +14,9 @@ bool late_error_writer_changed(struct handle *handle, int32_t thread);
 /* Before the write. */
 void late_error_note_writer(struct cache *cache, struct handle *handle, int64_t writer);
 void late_error_record(struct cache *cache, struct handle *handle, int error);
-/* The same for gathered writes. Later changes may rely on those bytes, so the writers' changes to any file fail too:
- * until the error is reported, or for a second from the first that it has failed. */
-void late_error_record_gap(struct cache *cache, struct handle *handle, int error);
+/* The same for gathered writes. Later changes may rely on those bytes, so their writer's changes to any file fail too:
+ * until the error is reported to it, or for a second from the first that it has failed. */
+void late_error_record_gap(struct cache *cache, struct handle *handle, int error, int64_t writer);
 /* Returns 0 or such an error, which does not count as reported. */
 int late_error_check_change(struct cache *cache, int64_t writer);
 /* Before the handle is released. No unlock hears of it from then on. */
@@ -28,7 +28,7 @@ int late_error_peek(struct handle *handle);
 
 /* These return 0 or the error, which then counts as reported. */
 
-int late_error_take_for_fsync(struct cache *cache, struct handle *handle);
+int late_error_take_for_fsync(struct cache *cache, struct handle *handle, int64_t writer);
 /* A child that merely inherited the descriptor closes it too, and gets nothing. */
 int late_error_take_for_close(struct cache *cache, struct handle *handle, int32_t process);
 /* Those of all that the writer wrote, and that of the handle with this id, through which it unlocks. */

@@ -226,6 +226,7 @@ static int change_attributes(fuse_req_t request, struct node *node, struct handl
 	r = changes & FUSE_SET_ATTR_GID ? caller_credit_group(request, wanted->st_gid) : 0;
 	if (r < 0)
 		return r;
+	gather_send_file(&filesystem_of(request)->cache, node); /* or a late write could undo it */
 	r = change_begin(request, own);
 	if (r < 0)
 		return r;

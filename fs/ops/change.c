@@ -26,15 +26,30 @@ static int end_unless_begun(fuse_req_t request, int result)
 	return result;
 }
 
+/* Returns 0, or the error of the process's earlier writes, on which the change may rely. `handle` may be NULL. */
+static int send_gathered(struct cache *cache, pid_t thread, uid_t uid, struct handle *handle)
+{
+	if (!gather_has_run(cache) && !late_error_any(cache))
+		return 0;
+	int64_t process = late_error_writer(process_of_thread(thread), uid);
+	gather_send_before_change(cache, process, thread, handle ? handle->node : NULL);
+	return late_error_check_change(cache, process);
+}
+
+void change_send_gathered(fuse_req_t request, struct handle *handle)
+{
+	struct cache *cache = &filesystem_of(request)->cache;
+	const struct fuse_ctx *caller = fuse_req_ctx(request);
+	if (gather_has_run(cache))
+		gather_send_before_change(cache, late_error_writer(process_of_thread(caller->pid), caller->uid),
+					  caller->pid, handle->node);
+}
+
 /* The send may take long, so the fence comes after it. */
 static int send_and_check(struct locks *locks, fuse_req_t request, struct handle *handle)
 {
 	const struct fuse_ctx *caller = fuse_req_ctx(request);
-	struct cache *cache = &filesystem_of(request)->cache;
-	gather_send_before_change(cache, caller->pid);
-	int r = 0;
-	if (late_error_any(cache))
-		r = late_error_check_change(cache, late_error_writer(process_of_thread(caller->pid), caller->uid));
+	int r = send_gathered(&filesystem_of(request)->cache, caller->pid, caller->uid, handle);
 	return r < 0 ? r : fence_check_change(locks, request, handle);
 }
 
@@ -62,8 +77,10 @@ int change_begin_gathered(fuse_req_t request, struct handle *handle)
 int change_begin_writeback(fuse_req_t request, struct handle *handle)
 {
 	struct locks *locks = take_in_hand(request);
-	gather_send(&filesystem_of(request)->cache);
-	int r = fence_check_writeback(locks, handle->node);
+	/* It has no caller, so the opener of the mapped file stands in. */
+	int r = send_gathered(&filesystem_of(request)->cache, handle_locks_of(handle)->opener.pid, handle->uid, handle);
+	if (r == 0)
+		r = fence_check_writeback(locks, handle->node);
 	return end_unless_begun(request, r < 0 ? r : caller_assume_opener(handle->uid));
 }
 

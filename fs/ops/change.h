@@ -22,5 +22,8 @@ int change_begin_own(fuse_req_t request);
 int change_prepare(fuse_req_t request);
 int change_begin_now(fuse_req_t request, const struct fence_caller *caller);
 
+/* For an fsync, which is no change, but comes after those that were gathered. */
+void change_send_gathered(fuse_req_t request, struct handle *handle);
+
 /* Keeps errno. Whatever must be published has been noted by now. */
 void change_end(fuse_req_t request);

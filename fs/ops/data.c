@@ -261,11 +261,13 @@ static void write_cached(fuse_req_t request, const struct write *write, int flag
 static int sync_handle(fuse_req_t request, struct handle *handle, bool data_only)
 {
 	struct cache *cache = &filesystem_of(request)->cache;
-	gather_send(cache);
+	change_send_gathered(request, handle);
 	int synced = or_errno(data_only ? fdatasync(handle->fd) : fsync(handle->fd));
 	if (dirty_publish_and_report(cache, handle) == 0)
 		return synced;
-	return first_error(synced, late_error_take_for_fsync(cache, handle));
+	const struct fuse_ctx *caller = fuse_req_ctx(request);
+	int64_t writer = late_error_writer(process_of_thread(caller->pid), caller->uid);
+	return first_error(synced, late_error_take_for_fsync(cache, handle, writer));
 }
 
 /* No FSYNC follows an uncached write with RWF_DSYNC or RWF_SYNC. Its flags ask for that instead. */

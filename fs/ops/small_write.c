@@ -1,5 +1,6 @@
 #include "fs/ops/small_write.h"
 
+#include "fs/cache/late_error.h"
 #include "fs/ops/change.h"
 
 #include <fcntl.h>
@@ -25,12 +26,13 @@ static int extend_run(fuse_req_t request, const struct small_write *write)
 }
 
 /* The writer's descent is read now, as whoever sends the run may not be able to; see lineage_read. */
-static int begin_run(fuse_req_t request, const struct small_write *write)
+static int begin_run(fuse_req_t request, struct small_write *write)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct fence_caller *writer = malloc(sizeof *writer);
 	if (!writer)
 		return 0;
+	write->process = late_error_writer(process_of_thread(write->thread), write->uid);
 	fence_identify_for_later(filesystem->locks, request, writer);
 	int r = change_begin_write(request, write->handle);
 	if (r < 0) {

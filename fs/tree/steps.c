@@ -178,31 +178,47 @@ int steps_open(struct tree *tree, fuse_req_t request, const struct walk *walk, i
 	return open_from(&steps, FROM_ROOT, root_fd, &from_kept);
 }
 
-/* It overwrites the path. */
-static bool path_meets_link(const struct policy *policy, int root_fd, char *path)
+/* Returns a descriptor, -ELOOP or -errno. */
+static int open_unless_link(const struct policy *policy, int directory_fd, const char *name)
 {
-	bool is_link = false;
+	int r = policy->refresh_name(policy, directory_fd, name);
+	int fd = r < 0 ? r : descriptor_open(NULL, directory_fd, name, O_PATH | O_CLOEXEC, 0);
+	if (fd < 0)
+		return fd;
+	struct attributes found;
+	r = policy_identify(policy, fd, &found);
+	if (r == 0 && !S_ISLNK(found.stat.st_mode))
+		return fd;
+	close(fd);
+	return r < 0 ? r : -ELOOP;
+}
+
+/* It overwrites the path. */
+static int find_link(struct tree *tree, int root_fd, char *path)
+{
 	int fd = root_fd;
-	for (const char *name = strsep(&path, "/"); path && fd >= 0 && !is_link; name = strsep(&path, "/")) {
-		int r = policy->refresh_name(policy, fd, name);
-		int next = r < 0 ? r : descriptor_open(NULL, fd, name, O_PATH | O_CLOEXEC, 0);
-		struct attributes found;
-		is_link = next >= 0 && policy_identify(policy, next, &found) == 0 && S_ISLNK(found.stat.st_mode);
+	for (const char *name = strsep(&path, "/"); path && fd >= 0; name = strsep(&path, "/")) {
+		int next = open_unless_link(tree->setup.policy, fd, name);
 		if (fd != root_fd)
 			close(fd);
 		fd = next;
 	}
 	if (fd >= 0 && fd != root_fd)
 		close(fd);
-	return is_link;
+	bool ends_early = fd == -ENOENT || fd == -ENOTDIR || fd == -EACCES; /* then nobody gets to a file by it */
+	return fd >= 0 || ends_early ? 0 : fd;
 }
 
-bool steps_meet_link(struct tree *tree, struct node *node)
+int steps_find_link(struct tree *tree, struct node *node)
 {
 	AUTO_BACKING_FD(root);
-	char *path = backing_fd_of_root(tree, &root) == 0 ? node_volume_path(tree, node) : NULL;
-	size_t above = strlen(tree->setup.config->subdirectory) + 1;
-	bool meets = path && path_meets_link(tree->setup.policy, root.fd, path + above);
+	int r = backing_fd_of_root(tree, &root);
+	if (r < 0)
+		return r;
+	char *path = node_volume_path(tree, node);
+	if (!path)
+		return -ENOMEM;
+	r = find_link(tree, root.fd, path + strlen(tree->setup.config->subdirectory) + 1);
 	free(path);
-	return meets;
+	return r;
 }

@@ -11,5 +11,6 @@
 int steps_open(struct tree *tree, fuse_req_t request, const struct walk *walk, int root_fd, int flags,
 	       struct attributes *ret_attributes);
 
-/* Whether a directory on the node's last known path is a symbolic link now. It asks the server for each. */
-bool steps_meet_link(struct tree *tree, struct node *node);
+/* Asks the server for each directory on the node's last known path. Returns -ELOOP if one is a symbolic link now, 0 if
+ * none is or the path leads nowhere, or -errno. */
+int steps_find_link(struct tree *tree, struct node *node);

@@ -52,7 +52,7 @@ static void a_failure_stops_no_other_and_is_kept_for_the_close(void **state)
 	backing.result = 0;
 	cache_after_write(&rig.cache, one, 3);
 	assert_int_equal(dirty_publish_and_report(&rig.cache, one), -ENOSPC);
-	assert_int_equal(late_error_take_for_fsync(&rig.cache, one), -ENOSPC);
+	assert_int_equal(late_error_take_for_fsync(&rig.cache, one, 1), -ENOSPC);
 	assert_int_equal(dirty_publish_and_report(&rig.cache, one), 0);
 	assert_int_equal(dirty_publish_and_report(&rig.cache, other), -ENOSPC);
 }

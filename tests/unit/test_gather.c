@@ -4,7 +4,7 @@
 #include "fs/cache/late_error.h"
 #include "tests/unit/layers_rig.h"
 
-enum { DELAY_MS = 500, WRITER = 100, RIVAL = 200 };
+enum { DELAY_MS = 500, TIMEOUT_MS = 5000, WRITER = 100, RIVAL = 200 };
 
 static struct handle *journal, *database;
 static atomic_int fence_result, fence_checks;
@@ -23,6 +23,7 @@ static int open_two_files(void **state)
 	rig_start(INODE_KEYS);
 	rig.policy.gathers_writes = true;
 	rig.config.write_delay_ms = DELAY_MS;
+	rig.config.session.timeout_ms = TIMEOUT_MS;
 	rig.cache.setup.check_fence = check_fence;
 	fence_result = fence_checks = 0;
 	journal = rig_open(rig_file(rig.tree.root, "journal"), O_WRONLY);
@@ -34,11 +35,12 @@ static int open_two_files(void **state)
 static bool offer(struct small_write write)
 {
 	write.size = strlen(write.data);
+	write.process = write.thread;
 	if (!gather_suits(&rig.cache, &write))
 		return false;
 	bool taken = gather_extend(&rig.cache, &write);
 	if (!taken) {
-		gather_send_before_change(&rig.cache, write.thread);
+		gather_send_before_change(&rig.cache, write.process, write.thread, write.handle->node);
 		taken = gather_begin(&rig.cache, &write, malloc(1));
 	}
 	if (taken)
@@ -78,7 +80,7 @@ static void the_backing_has_a_prefix_of_the_writes_across_files(void **state)
 	assert_true(has("journal", "ab") && has("database", ""));
 	write_at(database, "P", 0);
 	assert_true(has("database", "page"));
-	gather_send_before_change(&rig.cache, RIVAL);
+	gather_send_before_change(&rig.cache, RIVAL, RIVAL, NULL);
 	assert_true(has("database", "Page"));
 }
 
@@ -132,7 +134,9 @@ static void only_the_writers_own_close_ends_that(void **state)
 {
 	refuse_a_run();
 	assert_int_equal(dirty_publish_and_report(&rig.cache, journal), -EIO);
-	assert_int_equal(late_error_take_for_close(&rig.cache, journal, RIVAL), 0);
+	late_error_note_writer(&rig.cache, journal, RIVAL);
+	assert_int_equal(late_error_take_for_close(&rig.cache, journal, RIVAL), -EIO);
+	assert_int_equal(late_error_take_for_fsync(&rig.cache, journal, RIVAL), -EIO);
 	assert_int_equal(late_error_check_change(&rig.cache, WRITER), -EIO);
 	assert_int_equal(late_error_take_for_close(&rig.cache, journal, WRITER), -EIO);
 	assert_int_equal(late_error_check_change(&rig.cache, WRITER), 0);
@@ -162,6 +166,29 @@ static void a_run_that_is_on_its_way_is_waited_for_and_does_not_grow(void **stat
 	assert_true(has("journal", "ab"));
 }
 
+static void change_as_rival(void *node)
+{
+	gather_send_before_change(&rig.cache, RIVAL, RIVAL, node);
+}
+
+static void a_run_that_hangs_holds_up_other_processes_and_files_only_for_the_timeout(void **state)
+{
+	write_at(journal, "ab", 0);
+	fence_stuck = true;
+	struct background stranger, same_file;
+	background_start(&stranger, change_as_rival, database->node);
+	AWAIT(fence_checks == 1);
+	background_start(&same_file, change_as_rival, journal->node);
+	bool has_waited = !stranger.ended;
+	rig.awake_ms += TIMEOUT_MS;
+	background_join(&stranger);
+	change_as_rival(NULL);
+	bool still_waits = !same_file.ended;
+	fence_stuck = false;
+	background_join(&same_file);
+	assert_true(has_waited && still_waits);
+}
+
 static void writers_side_by_side_are_not_gathered(void **state)
 {
 	write_at(journal, "ab", 0);
@@ -184,6 +211,7 @@ int main(void)
 		TEST(a_refused_run_fails_its_writers_changes_for_a_second_from_the_first),
 		TEST(only_the_writers_own_close_ends_that),
 		TEST(a_run_that_is_on_its_way_is_waited_for_and_does_not_grow),
+		TEST(a_run_that_hangs_holds_up_other_processes_and_files_only_for_the_timeout),
 		TEST(writers_side_by_side_are_not_gathered),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

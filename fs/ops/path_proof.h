@@ -7,7 +7,8 @@
  * So the directories above an open file are asked for again before its first lock. */
 #pragma once
 
-#include "fs/cache/cache.h"
+#include "fs/ops/request.h"
 
-/* Returns 0, or -ENOLCK if its key may be wrong or the backing has not answered within `timeout`. */
-int path_proof_require(struct cache *cache, struct handle *handle);
+/* It waits for the backing as long as the lock call would wait. Returns 0, -EINTR, or -ENOLCK if the file's key may be
+ * wrong. */
+int path_proof_require(fuse_req_t request, struct handle *handle, bool is_blocking);
