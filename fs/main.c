@@ -11,6 +11,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -369,6 +370,8 @@ static int run(struct program *program)
 int main(int count, char **words)
 {
 	struct program program = { .caller = -1, .places.backing_fd = -1 };
+	/* Workers come and go. With an arena for each, the memory of forgotten files would not be used again. */
+	(void)mallopt(M_ARENA_MAX, 1); /* a sanitizer's allocator has none */
 	log_open_queued("latchfs");
 	int r = arguments_parse(count, words, &program.arguments);
 	int status = r == 0 ? run(&program) : r == ARGUMENTS_ANSWERED ? EXIT_SUCCESS : EXIT_USAGE;

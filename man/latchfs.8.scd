@@ -114,8 +114,8 @@ Seconds may have a fraction, as in *timeout=0.5*.
 	close or an unlock sends them sooner.
 
 *cache_files*=_COUNT_
-	How many files the kernel may remember. Each takes about 700 bytes in the
-	daemon, and the default is 150000. Past that, the files that are not in use
+	How many files the kernel may remember. Each takes about 1 KB in the
+	daemon, and the default is 100000. Past that, the files that are not in use
 	are forgotten, with their cached data. A mount that root does not run forgets
 	only half of them at a time, and no directory.
 
