@@ -9,11 +9,11 @@ from pathlib import Path
 
 import project
 from harness import World, is_mounted, wait_until
-from measure import PAUSE_SECONDS, STEP_SECONDS, Figures, medians, milliseconds
+from measure import PAUSE_SECONDS, STEP_SECONDS, Figures, medians, milliseconds, tmpfs
 from report import Report, number, speedup
 
 RIVALS = ["bindfs", "mergerfs"]
-MODULES = 200
+MODULES = 400
 TITLES = {
     "write_per_s": "sequential write, MB/s",
     "read_per_s": "sequential read, MB/s",
@@ -47,7 +47,7 @@ def _workloads(world: World, mount: Path, archive: Path) -> Figures:
 
 def _rival(world: World, name: str) -> Path:
     path = world.directory(name)
-    world.spawn(name, "-f", world.directory(f"{name}.backing"), path, service=True)
+    world.spawn(name, "-f", tmpfs(world), path, service=True)
     wait_until(lambda: is_mounted(path), f"{name} to mount")
     return path
 
@@ -57,7 +57,8 @@ def data(world: World, runs: int) -> Report:
     project.generate(world.root / "tree", MODULES)
     world.run("tar", "-cf", archive, "-C", world.root, "tree", check=True)
     entries = project.count_names(world.root / "tree")
-    mounts = {"latchfs": world.mount(world.server()).path, **{name: _rival(world, name) for name in RIVALS}}
+    ours = world.mount(world.server(), backing=tmpfs(world))
+    mounts = {"latchfs": ours.path, **{name: _rival(world, name) for name in RIVALS}}
     results = medians(runs, {name: functools.partial(_workloads, world, at, archive) for name, at in mounts.items()})
     rows = [["Workload", *results, "Speed against the better"]]
     for figure, title in TITLES.items():
