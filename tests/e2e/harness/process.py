@@ -110,9 +110,15 @@ class Process:
         self.signal(signal.SIGCONT)
 
     def stop(self) -> int:
-        """SIGTERM. Returns the exit status."""
+        """SIGTERM. Returns the exit status.
+
+        Only a paused one gets SIGCONT. At exit LeakSanitizer stops each thread with a SIGSTOP, and waits for ever if a
+        SIGCONT has discarded that.
+        """
+        is_paused = self.running and "T" in self._thread_states()
         self.signal(signal.SIGTERM)
-        self.resume()
+        if is_paused:
+            self.resume()
         return self.wait()
 
     def kill_group(self) -> None:
