@@ -41,6 +41,7 @@ layer_sources = files(
   'cache/gather.c',
   'cache/kernel.c',
   'cache/late_error.c',
+  'cache/listing.c',
   'cache/misplaced.c',
   'cache/overwrite.c',
   'cache/notices.c',

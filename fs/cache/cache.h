@@ -217,6 +217,7 @@ struct cached_handle {
 	atomic_ullong refreshed; /* the generation in which the backing's cache of it was last refreshed */
 	atomic_ullong appended;	 /* the generation of its last append */
 	unsigned drops_wanted;	 /* node_pages.drops_wanted at its open; constant */
+	int64_t listed_until_ms; /* see listing.h; set before the reply to the open */
 	atomic_bool has_read;
 	atomic_bool has_proven_path; /* see fs/ops/path_proof.h */
 	bool is_uncached;	     /* it was opened with FOPEN_DIRECT_IO; constant */

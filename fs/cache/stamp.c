@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { COARSEST_TICK_MS = 2000, DRIFT_PERCENT = 5 };
+enum { COARSEST_TICK_MS = 2000, COARSEST_FINE_TICK_MS = 500, DRIFT_PERCENT = 5 };
 
 /* A file can be given any time, so this leaves room for sums. */
 static int64_t milliseconds_of(struct timespec time)
@@ -43,8 +43,8 @@ static bool matches(const struct stamp *stamp, const struct stat *attributes)
 
 static bool was_old_when_cached(const struct stamp *stamp, const struct server_clock *clock)
 {
-	return clock->seen_ms &&
-	       least_reading_at(clock, stamp->cached_ms) - milliseconds_of(stamp->changed) > COARSEST_TICK_MS;
+	int64_t tick_ms = stamp->has_fine_clock ? COARSEST_FINE_TICK_MS : COARSEST_TICK_MS;
+	return clock->seen_ms && least_reading_at(clock, stamp->cached_ms) - milliseconds_of(stamp->changed) > tick_ms;
 }
 
 /* The file's own time is a reading too, so one that has stood still for long enough needs no other. */

@@ -19,9 +19,10 @@ struct server_clock {
 struct stamp {
 	struct timespec changed, modified;
 	off_t size;
-	int64_t seen_ms;   /* when these were first seen; 0 if they never were */
-	int64_t cached_ms; /* no cached page is older */
-	bool is_settled;   /* they were known to be old enough by then */
+	int64_t seen_ms;     /* when these were first seen; 0 if they never were */
+	int64_t cached_ms;   /* no cached page is older */
+	bool is_settled;     /* they were known to be old enough by then */
+	bool has_fine_clock; /* the caller knows that the server's ticks are far shorter than a second */
 };
 
 /* `changed` has just been read, and was set by the file server's own clock. */

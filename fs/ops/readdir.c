@@ -1,6 +1,7 @@
 /* Reading directories. The kernel caches no listing. */
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
+#include "fs/cache/listing.h"
 #include "fs/ops/entry.h"
 #include "fs/ops/operations.h"
 #include "fs/tree/relocate.h"
@@ -36,6 +37,7 @@ static int open_directory(fuse_req_t request, struct node *node, struct handle *
 	}
 	handle->fd = fd;
 	handle_attach(tree, handle, node);
+	listing_open(&filesystem_of(request)->cache, handle);
 	*ret_handle = handle;
 	return 0;
 }
@@ -67,6 +69,8 @@ static int restart_remote(fuse_req_t request, struct handle *handle, bool was_re
 	if (!tree->setup.policy->has_identity && !node_has_name(tree, handle->node) &&
 	    !node_was_unlinked(tree, handle->node))
 		return -ESTALE;
+	if (!was_read && listing_is_current(&filesystem_of(request)->cache, handle))
+		return 0;
 	if (was_read) {
 		int r = resolve_credit_group(tree, request, handle->node, handle->fd);
 		int fd = r < 0 ? r : descriptor_open(request, handle->fd, "", LISTING_FLAGS, 0);

@@ -62,6 +62,7 @@ unit_tests = {
   'kernel': [[], [layers_rig]],
   'key': [[], [core]],
   'keyring': [[], [support]],
+  'listing': [[], [layers_rig]],
   'log_queue': [[], [support]],
   'marker': [[], [support]],
   'mount_options': [[], [mount_options]],

@@ -26,10 +26,11 @@ BARE = {
 }
 # The same for SQLite on NFSv4.2 when each lock goes to the server, as with Linux 6.1, which delegates no writes.
 SQLITE_WITH_NFS_LOCKS = 931
-# These two need more than the rule allows, for the reasons in docs/performance.md. They are held to their counts.
-ABOVE_THE_RULE = {"sshfs": {"`rm -r`": 450}, "nfs3": {"`grep -r`": 485}, "nfs4": {}}
+# This needs more than the rule allows, for the reason in docs/performance.md. It is held to its count.
+ABOVE_THE_RULE = {"sshfs": {"`rm -r`": 450}}
 HEALTH_CHECK_SECONDS = 5
-REPLY_MARGIN_SECONDS = 1  # an open asks for a name again that was cached less long ago; see fs/tree/opening.c
+# An open asks for a name again that was cached less long ago, and a listing so soon after a change is not kept.
+MARGIN_SECONDS = 1
 REPEATS = 12
 OPERATIONS = {
     "stat": os.stat,
@@ -55,7 +56,7 @@ def budgets(kind):
     if kind != "sshfs":
         # A delegation proves the database's pages fresh, which NFSv4's own locks cannot.
         allowed[SQLITE] = SQLITE_WITH_NFS_LOCKS // 2
-    return allowed | ABOVE_THE_RULE[kind]
+    return allowed | ABOVE_THE_RULE.get(kind, {})
 
 
 def chill(mount, other):
@@ -80,8 +81,8 @@ def over_budget(world, kind, backing, mount, other):
     over = {}
     for workload, budget in zip(WORKLOADS, budgets(kind).values()):
         chill(mount, other)
-        if "grep" in workload.title:
-            time.sleep(REPLY_MARGIN_SECONDS)
+        if workload.title in ("`ls -lR`", "`grep -r`"):
+            time.sleep(MARGIN_SECONDS)
         sent, background = count(backing, mount, functools.partial(workload.run, world, mount.path))
         if sent.total() - background > budget:
             over[workload.title] = f"{sent.total()} > {budget}: {dict(sent)}"
