@@ -107,18 +107,14 @@ class Process:
             return set()
 
     def resume(self) -> None:
-        self.signal(signal.SIGCONT)
+        """Only if it is paused. At exit LeakSanitizer stops each thread, and hangs if a SIGCONT discards that stop."""
+        if self.running and "T" in self._thread_states():
+            self.signal(signal.SIGCONT)
 
     def stop(self) -> int:
-        """SIGTERM. Returns the exit status.
-
-        Only a paused one gets SIGCONT. At exit LeakSanitizer stops each thread with a SIGSTOP, and waits for ever if a
-        SIGCONT has discarded that.
-        """
-        is_paused = self.running and "T" in self._thread_states()
+        """SIGTERM. Returns the exit status."""
         self.signal(signal.SIGTERM)
-        if is_paused:
-            self.resume()
+        self.resume()
         return self.wait()
 
     def kill_group(self) -> None:
