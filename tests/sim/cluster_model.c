@@ -3,6 +3,7 @@
 #include "server/store/cluster/cluster.h"
 #include "tests/sim/etcd_model.h"
 #include "tests/sim/servers.h"
+#include "tests/sim/verdicts.h"
 #include "tests/sim/weather.h"
 
 #include <errno.h>
@@ -299,6 +300,7 @@ static void break_something(struct member_process *process, int64_t duration)
 	default:
 		TRACE(NULL, "%s is CUT from etcd until %" PRId64, name, (world.now + duration) / MS(1));
 		process->cut_until = world.now + duration;
+		verdicts_note_member_cut_off();
 		etcd_model_end_lease(chance(50) ? process->incarnation : 0);
 	}
 }
@@ -312,6 +314,7 @@ static void disturb(void)
 		drain(process);
 	} else {
 		TRACE(&process->server->machine, "its etcd LEASE ENDS EARLY");
+		verdicts_note_member_cut_off();
 		etcd_model_end_lease(process->incarnation);
 	}
 }

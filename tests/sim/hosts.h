@@ -4,7 +4,7 @@
 #include "lockclient/session/session.h"
 #include "tests/sim/servers.h"
 
-enum { MAX_HOSTS = 4, MAX_LINKS = 16 };
+enum { MAX_HOSTS = 4, MAX_LINKS = 32 };
 
 struct host {
 	struct machine machine;

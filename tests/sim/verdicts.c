@@ -33,10 +33,12 @@ static const struct ghost {
 } * ghosts;
 
 static bool any_session_ended;
+static bool any_member_cut_off;
 
 void verdicts_setup(void)
 {
 	any_session_ended = false;
+	any_member_cut_off = false;
 	ghosts = NULL;
 	all_calls = NULL;
 }
@@ -49,6 +51,11 @@ void verdicts_note_release(const struct hold *hold, const struct call *by)
 void verdicts_note_session_end(void)
 {
 	any_session_ended = true;
+}
+
+void verdicts_note_member_cut_off(void)
+{
+	any_member_cut_off = true;
 }
 
 struct search {
@@ -108,7 +115,7 @@ static bool may_linger(const struct call *other, const struct call *call)
 /* A bad link excuses a release that has given up waiting for its server, but not one that returned under a permit. */
 static bool refusal_has_excuse(const struct call *call)
 {
-	if (any_session_ended || renames_have_happened() || weather_was_short_of_memory(0))
+	if (any_session_ended || any_member_cut_off || renames_have_happened() || weather_was_short_of_memory(0))
 		return true;
 	FOR_EACH_FILE(file)
 		FOR_EACH_HOLD(hold, file)
@@ -254,13 +261,25 @@ static bool met_a_standing_lock(const struct call *call)
 	return false;
 }
 
+/* An owner's calls on one file go to the server one at a time. */
+static int64_t turn_began(const struct call *call)
+{
+	int64_t began = call->began;
+	FOR_EACH_CALL(other)
+		if (other->action == CALL_LOCK && !other->blocking && other->began < call->began &&
+		    other->ended != NEVER && other->claim.file == call->claim.file &&
+		    same_owner(&other->claim, &call->claim))
+			began = later(began, other->ended);
+	return began;
+}
+
 /* It may wait for a RELEASE once on its own host, and once on the holder's. An old server waits for as long as the
  * holder's children keep exiting. */
 static void check_refusal_was_quick(const struct call *call)
 {
 	if (!is_ledger_complete() || servers_any_old() || call->refresh_began || !met_a_standing_lock(call))
 		return;
-	int64_t since = later(later(call->began, call->claim.host->connected_at), servers_last_recovery());
+	int64_t since = later(later(turn_began(call), call->claim.host->connected_at), servers_last_recovery());
 	CHECK(world.now - since <= prompt() + MS(2 * CLOSE_GRACE_MS), "a try against a standing lock on %s was slow",
 	      key_text(call->claim.file->key));
 }

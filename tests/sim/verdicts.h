@@ -8,6 +8,8 @@ void verdicts_setup(void);
 void verdicts_note_release(const struct hold *hold, const struct call *by);
 /* Its locks may stay at a server, though the ledger has forgotten them. */
 void verdicts_note_session_end(void);
+/* It may be struck from the map while it serves. A host that knows stops telling it of unlocks. */
+void verdicts_note_member_cut_off(void);
 /* The call has its result, which the ledger does not know yet. */
 void verdicts_check(const struct call *call);
 /* For a call that has just been submitted. */
