@@ -89,11 +89,19 @@ static void end_round(struct session *session)
 	wait_graph_clear(&in_both);
 }
 
+static bool is_former_session(const struct session *session, uint64_t id)
+{
+	for (size_t i = 0; i < FORMER_SESSIONS; i++)
+		if (session->former_ids[i] == id)
+			return true;
+	return false;
+}
+
 void probe_on_edge(struct session *session, const struct link *link, const struct event *event)
 {
-	/* A server that has yet to learn of the loss still shows the last session's waits, which have moved to this
+	/* A server that has yet to learn of the loss still shows a lost session's waits, which have moved to this
 	 * one. */
-	if (event->edge.session == session->former_id)
+	if (is_former_session(session, event->edge.session))
 		return;
 	if (link->stream.waits_op && event->after == link->stream.waits_op)
 		wait_graph_add(&session->probe.graph, &event->edge);

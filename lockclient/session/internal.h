@@ -124,13 +124,16 @@ struct slot {
 	LIST_HEAD(, key_state) keys;
 };
 
+/* A server shows a lost session for up to a lease, in which the next may be lost too. */
+enum { FORMER_SESSIONS = 8 };
+
 struct session {
 	const struct session_config *config;
 	struct session_hooks hooks;
 	int64_t now; /* of the call in progress */
 
 	struct lock_party party;
-	uint64_t former_id; /* of the session that was lost last, or 0 */
+	uint64_t former_ids[FORMER_SESSIONS]; /* a ring: the sessions that were lost last, or 0 */
 	uint8_t proof[PROOF_BYTES];
 	uint64_t service, epoch, serial;
 	int64_t lease_ms;		 /* the last one heard of */

@@ -130,7 +130,7 @@ static void start_anew(struct session *session)
 	session->counters.lost_sessions++;
 	session->enrolled = false;
 	session->retry_held = true;
-	session->former_id = session->party.id;
+	session->former_ids[session->counters.lost_sessions % FORMER_SESSIONS] = session->party.id;
 	session->hooks.new_identity(session->hooks.context, &session->party.id, session->proof);
 	if (session->call_count)
 		session->probe.due_ms = session->now + DEADLOCK_PROBE_MS;
