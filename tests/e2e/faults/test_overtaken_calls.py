@@ -5,6 +5,7 @@ import errno
 import mmap
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -107,6 +108,7 @@ def test_a_try_is_not_refused_by_a_lock_whose_release_waits_for_a_rename(world, 
     renamer.begin("rename", a / "z", a / "a")
     wait_until(lambda: server.metric("waiters"), "the rename to wait for its guard")
     assert p.call(unmap) == OK
+    time.sleep(0.3)  # no FLUSH announces this RELEASE, so the mount knows of it only once it has read it
     q.begin("flock", g, EXCLUSIVE)
     assert q.blocked()
     hang.lift()
