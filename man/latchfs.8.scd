@@ -314,6 +314,7 @@ getfattr --only-values -n system.latchfs.status /mnt/shared
 - Memory is not shared between hosts. A mapping is written back in whole pages.
 - FUSE does not tell OFD locks from POSIX ones, so an OFD waiter can get EDEADLK.
   It reports a last close late, so a try that races one waits for a moment.
+  If *munmap*(2) was what ended the file's use, that try can be refused.
 - With path keys, no deadlock is found through a file while its host has also
   locked, and keeps open, a removed one of the same name.
 - F_GETLK names the lowest conflicting lock, with pid 0 if another host holds
