@@ -24,13 +24,29 @@ static bool each_of_other_owners(struct interval *tree, struct range range, stru
 	return interval_find_outside(tree, range, search->owner, visit_node, search) != NULL;
 }
 
+static bool is_kept_out_by_onehost(const struct lock_holding *holding, const struct lock *lock)
+{
+	bool share_the_token = lock->coherent && holding->coherent;
+	return (lock->onehost || holding->onehost) && !share_the_token && !class_is_guard(holding->owner->name.class);
+}
+
 static bool each_other_host(const struct lock_file *file, const struct lock *lock, const struct search *search)
 {
 	const struct lock_holding *holding;
 	LIST_FOREACH(holding, &file->holdings, by_file) {
-		if (holding->owner->party != search->party && (lock->onehost || holding->onehost) &&
-		    !class_is_guard(holding->owner->name.class) &&
+		if (holding->owner->party != search->party && is_kept_out_by_onehost(holding, lock) &&
 		    search->visit(search->context, lock_holding_span(holding, WHOLE_FILE, MODE_READ), true))
+			return true;
+	}
+	return false;
+}
+
+static bool each_other_token(const struct lock_file *file, struct search *search)
+{
+	const struct lock_holding *holding;
+	LIST_FOREACH(holding, &file->holdings, by_file) {
+		bool is_rival = holding->owner->name.class == CLASS_TOKEN && holding->owner != search->owner;
+		if (is_rival && visit_node(search, &lock_holding_first(holding)->in_file))
 			return true;
 	}
 	return false;
@@ -45,6 +61,8 @@ bool conflict_each(const struct lock_file *file, const struct lock_party *party,
 				 context };
 	if ((lock->onehost || file->onehost_count) && each_other_host(file, lock, &search))
 		return true;
+	if (lock->class == CLASS_TOKEN)
+		return each_other_token(file, &search);
 	struct interval *const *trees = file->spans[lock->class];
 	return each_of_other_owners(trees[1], lock->range, &search) ||
 	       (lock->mode == MODE_WRITE && each_of_other_owners(trees[0], lock->range, &search));
@@ -86,11 +104,12 @@ enum conflict_kind conflict_find(const struct lock_file *file, const struct lock
 	bool lasting = conflict_each(file, party, lock, is_lasting, &finding);
 	if (!finding.span)
 		return CONFLICT_NONE;
-	if (lasting && !finding.onehost && lock->mode == MODE_WRITE)
+	if (lasting && !finding.onehost && lock->mode == MODE_WRITE && lock->class != CLASS_TOKEN)
 		prefer_lower_reader(file, party, lock, &finding);
 	ret_conflict->holding = finding.span->holding;
-	ret_conflict->lock = finding.onehost ? (struct lock){ 0, WHOLE_FILE, lock->class, MODE_WRITE, true, 0 }
-					     : lock_around_span(finding.span);
+	struct lock whole_file = { .range = WHOLE_FILE, .class = lock->class, .mode = MODE_WRITE };
+	ret_conflict->lock = finding.onehost ? whole_file : lock_around_span(finding.span);
+	ret_conflict->lock.coherent = false;
 	ret_conflict->lock.owner = 0;
 	ret_conflict->lock.onehost = finding.onehost;
 	return lasting ? CONFLICT_HELD : CONFLICT_CLOSING;

@@ -32,11 +32,12 @@ enum lock_class {
 	CLASS_FLOCK, /* always WHOLE_FILE */
 	CLASS_NAME,  /* guards a rename: keeps other sessions off one path key */
 	CLASS_TREE,  /* the same, for a path key and every key below it */
+	CLASS_TOKEN, /* the right to have a coherent file's pages: always MODE_WRITE on WHOLE_FILE, and coherent */
 };
 
 static inline bool class_is_guard(enum lock_class class)
 {
-	return class >= CLASS_NAME;
+	return class == CLASS_NAME || class == CLASS_TREE;
 }
 
 /* Ordered by strength. A delegation's mode is the strongest lock that it lets a mount grant. */
@@ -47,7 +48,8 @@ struct lock {
 	struct range range;
 	enum lock_class class;
 	enum lock_mode mode;
-	bool onehost; /* to other sessions, this is a write lock on the whole file */
+	bool onehost;  /* to other sessions, this is a write lock on the whole file */
+	bool coherent; /* with `onehost`: its session uses the file's token, so that rule spares others that do */
 	/* A key may stand for several files, such as a removed one and its successor. If not 0, this says which, within
 	 * one session. */
 	int32_t incarnation;

@@ -19,7 +19,8 @@ enum feature {
 	FEATURE_MARKERS = 1 << 1,   /* roll calls, with EVENT_CHECK_MARKER and OP_MARKER */
 	FEATURE_CHANGES = 1 << 2,   /* OP_CHANGE and EVENT_CHANGE */
 	FEATURE_PERMITS = 1 << 3,   /* a grant's `permit` */
-	ALL_FEATURES = FEATURE_QUESTIONS | FEATURE_MARKERS | FEATURE_CHANGES | FEATURE_PERMITS,
+	FEATURE_TOKENS = 1 << 4,    /* CLASS_TOKEN, `coherent`, EVENT_TOKEN_RECALL, OP_WRITE_BACK and EVENT_UNORDERED */
+	ALL_FEATURES = FEATURE_QUESTIONS | FEATURE_MARKERS | FEATURE_CHANGES | FEATURE_PERMITS | FEATURE_TOKENS,
 };
 
 /* Under overload a server serves a request of up to this size first, if it has no ops or asks to be parked. */
@@ -71,22 +72,23 @@ enum wait_style {
 };
 
 enum op_kind {
-	OP_LOCK,      /* key, lock, label, wait, waited_ms, stamp, delegate. Never weakens what the owner holds */
-	OP_QUERY,     /* key, lock */
-	OP_RETRY,     /* call */
-	OP_CANCEL,    /* call */
-	OP_UNLOCK,    /* key, lock (owner, class, range) */
-	OP_DOWNGRADE, /* key, lock (owner, class, range): its write locks there become read locks */
-	OP_CLOSING,   /* key, lock (owner, class): these locks may be about to go */
-	OP_ASSERT,    /* key, first, last, delegation; lock, label, closing and going unless lock.mode is MODE_NONE */
-	OP_CLAIM,     /* slots, epoch: takes up an offer; the asserts of those slots follow */
-	OP_CLAIMED,   /* slots, epoch: they are complete */
-	OP_WAITS,     /* asks for the wait-for graph */
-	OP_CLOSE,     /* ends the session */
-	OP_GOING,     /* key, lock (owner, class, range), question: these go once their data is published */
-	OP_ANSWER,    /* key, question: the session's other locks there stand */
-	OP_MARKER,    /* question, marker: from a look that began after the event came */
-	OP_CHANGE,    /* key, change */
+	OP_LOCK,       /* key, lock, label, wait, waited_ms, stamp, delegate. Never weakens what the owner holds */
+	OP_QUERY,      /* key, lock */
+	OP_RETRY,      /* call */
+	OP_CANCEL,     /* call */
+	OP_UNLOCK,     /* key, lock (owner, class, range) */
+	OP_DOWNGRADE,  /* key, lock (owner, class, range): its write locks there become read locks */
+	OP_CLOSING,    /* key, lock (owner, class): these locks may be about to go */
+	OP_ASSERT,     /* key, first, last, delegation; lock, label, closing and going unless lock.mode is MODE_NONE */
+	OP_CLAIM,      /* slots, epoch: takes up an offer; the asserts of those slots follow */
+	OP_CLAIMED,    /* slots, epoch: they are complete */
+	OP_WAITS,      /* asks for the wait-for graph */
+	OP_CLOSE,      /* ends the session */
+	OP_GOING,      /* key, lock (owner, class, range), question: these go once their data is published */
+	OP_ANSWER,     /* key, question: the session's other locks there stand */
+	OP_MARKER,     /* question, marker: from a look that began after the event came */
+	OP_CHANGE,     /* key, change */
+	OP_WRITE_BACK, /* key, label.path, change.age_ms, waited_ms: of mapped pages that had been cached that long */
 };
 
 struct op {
@@ -118,10 +120,12 @@ enum event_kind {
 	EVENT_OFFER,	    /* slots, epoch, blind: this server owns the slots, and awaits a claim */
 	EVENT_WITHDRAW,	    /* slots */
 	EVENT_EDGE,	    /* edge */
-	EVENT_ONEHOST,	    /* call: it waits because another host uses a onehost file */
+	EVENT_ONEHOST,	    /* call, host: that host's use of a onehost file is in its way */
 	EVENT_QUESTION,	    /* key, question: do the session's locks there still stand? */
 	EVENT_CHECK_MARKER, /* question: the number of a roll call */
 	EVENT_CHANGE,	    /* key, change */
+	EVENT_TOKEN_RECALL, /* key */
+	EVENT_UNORDERED,    /* key, host, path: that host and this one have written back pages with no lock between */
 };
 
 struct event {
@@ -140,6 +144,7 @@ struct event {
 	struct wait_edge edge;
 	uint64_t question;
 	struct change change;
+	const char *host, *path; /* for people; may be NULL */
 };
 
 /* Sent until a server has accepted the session. */

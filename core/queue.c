@@ -40,7 +40,8 @@ void lock_queue_remove(struct lock_queue *queue, struct lock_wait *wait)
 
 static bool would_block_the_rest(const struct lock_queue *queue, const struct lock_wait *wait)
 {
-	if (queue->has_incarnations)
+	/* A token is recalled only when the next in the queue is judged. */
+	if (queue->has_incarnations || wait->lock.class == CLASS_TOKEN)
 		return false;
 	return wait->lock.mode == MODE_WRITE && range_contains(wait->lock.range, queue->hull) &&
 	       queue->classes == 1U << wait->lock.class && queue->brief_count == 0 && wait->owner->wait_count == 1;

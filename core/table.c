@@ -130,8 +130,11 @@ static struct lock_holding *get_holding(struct lock_file *file, struct lock_part
 		lock_owner_put(owner);
 		return NULL;
 	}
-	if (!holding->spans)
+	if (!holding->spans) {
 		holding->incarnation = lock->incarnation;
+		holding->coherent = true;
+	}
+	holding->coherent &= lock->coherent;
 	if (holding->incarnation != lock->incarnation)
 		holding->incarnation = 0;
 	if (holding->only_tag != tag)
@@ -156,11 +159,12 @@ static bool free_if_empty(struct lock_holding *holding)
 	return true;
 }
 
-/* Guards conflict by name and not by range, so the file does not index them. */
+/* Guards and tokens do not conflict by range, so the file does not index them. */
 static struct interval **file_tree(const struct lock_span *span)
 {
 	enum lock_class class = span->holding->owner->name.class;
-	return class_is_guard(class) ? NULL : &span->holding->file->spans[class][span->mode == MODE_WRITE];
+	bool is_indexed = class == CLASS_FCNTL || class == CLASS_FLOCK;
+	return is_indexed ? &span->holding->file->spans[class][span->mode == MODE_WRITE] : NULL;
 }
 
 static void add_span(struct lock_table *table, struct lock_holding *holding, struct range range, enum lock_mode mode,
@@ -352,8 +356,15 @@ bool lock_holding_covers(const struct lock_holding *holding, struct range range,
 struct lock lock_of_span(const struct lock_span *span)
 {
 	const struct lock_owner *owner = span->holding->owner;
-	return (struct lock){ owner->name.id, span->in_holding.range, owner->name.class,
-			      span->mode,     span->holding->onehost, span->holding->incarnation };
+	return (struct lock){
+		.owner = owner->name.id,
+		.range = span->in_holding.range,
+		.class = owner->name.class,
+		.mode = span->mode,
+		.onehost = span->holding->onehost,
+		.coherent = span->holding->coherent,
+		.incarnation = span->holding->incarnation,
+	};
 }
 
 struct lock lock_around_span(const struct lock_span *span)

@@ -42,12 +42,14 @@ struct lock_holding {
 	struct interval *spans; /* disjoint, and never empty */
 	LIST_ENTRY(lock_holding) by_file;
 	LIST_ENTRY(lock_holding) by_owner;
-	size_t *account;   /* counts its spans, if not NULL */
-	uint64_t only_tag; /* the tag of every span, or 0 if they may differ */
-	bool onehost;
+	size_t *account;     /* counts its spans, if not NULL */
+	uint64_t only_tag;   /* the tag of every span, or 0 if they may differ */
+	bool onehost;	     /* any of its locks was */
+	bool coherent;	     /* all were */
 	int32_t incarnation; /* of every span, or 0 if they may differ */
 
 	/* The user's to set. */
+	bool is_recalled; /* on a server, of a token */
 	int32_t pid;
 	int64_t since_ms, closing_until_ms;
 	uint64_t going; /* not 0 once a RELEASE is under way: in a mirror its handle, on a server the question */

@@ -26,18 +26,18 @@
 static_assert(sizeof(enum op_kind) == sizeof(unsigned), "WIRE_CHOICE stores an unsigned");
 
 static const char *const classes[] = {
-	[CLASS_FCNTL] = "fcntl",
-	[CLASS_FLOCK] = "flock",
-	[CLASS_NAME] = "name",
-	[CLASS_TREE] = "tree",
+	[CLASS_FCNTL] = "fcntl", [CLASS_FLOCK] = "flock", [CLASS_NAME] = "name",
+	[CLASS_TREE] = "tree",	 [CLASS_TOKEN] = "token",
 };
 static const char *const modes[] = { [MODE_NONE] = "none", [MODE_READ] = "read", [MODE_WRITE] = "write" };
 static const char *const waits[] = { [WAIT_NONE] = "none", [WAIT_WAKE] = "wake", [WAIT_POLL] = "poll" };
 static const char *const op_kinds[] = {
-	[OP_LOCK] = "lock",	[OP_QUERY] = "query",	      [OP_RETRY] = "retry",	[OP_CANCEL] = "cancel",
-	[OP_UNLOCK] = "unlock", [OP_DOWNGRADE] = "downgrade", [OP_CLOSING] = "closing", [OP_ASSERT] = "assert",
-	[OP_CLAIM] = "claim",	[OP_CLAIMED] = "claimed",     [OP_WAITS] = "waits",	[OP_CLOSE] = "close",
-	[OP_GOING] = "going",	[OP_ANSWER] = "answer",	      [OP_MARKER] = "marker",	[OP_CHANGE] = "change",
+	[OP_LOCK] = "lock",	  [OP_QUERY] = "query",		  [OP_RETRY] = "retry",
+	[OP_CANCEL] = "cancel",	  [OP_UNLOCK] = "unlock",	  [OP_DOWNGRADE] = "downgrade",
+	[OP_CLOSING] = "closing", [OP_ASSERT] = "assert",	  [OP_CLAIM] = "claim",
+	[OP_CLAIMED] = "claimed", [OP_WAITS] = "waits",		  [OP_CLOSE] = "close",
+	[OP_GOING] = "going",	  [OP_ANSWER] = "answer",	  [OP_MARKER] = "marker",
+	[OP_CHANGE] = "change",	  [OP_WRITE_BACK] = "write_back",
 };
 static const char *const event_kinds[] = {
 	[EVENT_GRANTED] = "granted",
@@ -52,6 +52,8 @@ static const char *const event_kinds[] = {
 	[EVENT_QUESTION] = "question",
 	[EVENT_CHECK_MARKER] = "check_marker",
 	[EVENT_CHANGE] = "change",
+	[EVENT_TOKEN_RECALL] = "token_recall",
+	[EVENT_UNORDERED] = "unordered",
 };
 static const char *const change_kinds[] = {
 	[CHANGE_EVERYTHING] = "everything",
@@ -85,6 +87,10 @@ static const char *find_missing(unsigned needs, const char *key, uint64_t call, 
 		return "\"start\" is past \"end\"";
 	if (needs & NEEDS_RANGE && lock->class != CLASS_FCNTL && !range_contains(lock->range, WHOLE_FILE))
 		return "only an fcntl lock may cover part of a file";
+	if (lock->coherent && !lock->onehost)
+		return "\"coherent\" needs \"onehost\"";
+	if (lock->class == CLASS_TOKEN && lock->mode != MODE_NONE && (lock->mode != MODE_WRITE || !lock->coherent))
+		return "a token must be a coherent write lock";
 	return NULL;
 }
 
@@ -108,10 +114,15 @@ static const char *finish_op(void *decoded)
 		[OP_ASSERT] = NEEDS_KEY,
 		[OP_GOING] = NEEDS_KEY,
 		[OP_ANSWER] = NEEDS_KEY,
+		[OP_WRITE_BACK] = NEEDS_KEY,
 	};
 	const struct op *op = decoded;
 	if (op->kind == OP_CHANGE)
 		return find_missing_in_change(&op->change, op->key);
+	if (op->lock.class == CLASS_TOKEN && op->kind == OP_LOCK && op->wait != WAIT_WAKE)
+		return "a token must be waited for";
+	if (op->lock.class == CLASS_TOKEN && (op->kind == OP_QUERY || op->kind == OP_DOWNGRADE))
+		return "a token cannot be queried or downgraded";
 	unsigned also = op->kind == OP_ASSERT && op->lock.mode != MODE_NONE ? NEEDS_RANGE : 0;
 	return find_missing(needs[op->kind] | also, op->key, op->call, &op->lock);
 }
@@ -126,6 +137,8 @@ static const char *finish_event(void *decoded)
 		[EVENT_RECALL] = NEEDS_KEY,
 		[EVENT_ONEHOST] = NEEDS_CALL,
 		[EVENT_QUESTION] = NEEDS_KEY,
+		[EVENT_TOKEN_RECALL] = NEEDS_KEY,
+		[EVENT_UNORDERED] = NEEDS_KEY,
 	};
 	const struct event *event = decoded;
 	if (event->kind == EVENT_CHANGE)
@@ -173,6 +186,7 @@ static const struct wire_field op_fields[] = {
 	FIELD("start", lock.range.first, OFFSET),
 	FIELD("end", lock.range.last, OFFSET),
 	FIELD("onehost", lock.onehost, WIRE_FLAG),
+	FIELD("coherent", lock.coherent, WIRE_FLAG),
 	FIELD("incarnation", lock.incarnation, WIRE_PID),
 	FIELD("pid", label.pid, WIRE_PID),
 	FIELD("command", label.command, LABEL),
@@ -259,6 +273,8 @@ static const struct wire_field event_fields[] = {
 	FIELD("origin", change.origin, WIRE_ID),
 	FIELD("serial", change.serial, NUMBER),
 	FIELD("age_ms", change.age_ms, NUMBER),
+	FIELD("host", host, LABEL),
+	FIELD("path", path, LABEL),
 };
 static const struct wire_shape event_shape = SHAPE(event_fields, finish_event);
 #undef MESSAGE

@@ -116,6 +116,7 @@ struct session_report {
 	unsigned failing_link;	      /* whose last failure may say more than `lock_error`; LINK_COUNT if none */
 	struct session_counters {
 		uint64_t requests, failed_requests, grants, local_grants, conflicts, timeouts, deadlocks, recalls,
-			claims, lost_sessions, lost_locks, early_releases;
+			claims, lost_sessions, lost_locks, early_releases, token_grants, token_recalls,
+			unordered_write_backs;
 	} counters;
 };

@@ -60,6 +60,24 @@ static bool report_change(void *context, enum change_kind kind, const char *key,
 	return client->hooks.changed(client->hooks.context, kind, key, made_by_ms);
 }
 
+static void report_onehost(void *context, const char *key, const char *host)
+{
+	struct lock_client *client = context;
+	client->hooks.onehost(client->hooks.context, key, host);
+}
+
+static void report_token_recall(void *context, uint64_t handle)
+{
+	struct lock_client *client = context;
+	client->hooks.token_recalled(client->hooks.context, handle);
+}
+
+static void report_unordered(void *context, const char *key, const char *path, const char *host)
+{
+	struct lock_client *client = context;
+	client->hooks.unordered(client->hooks.context, key, path, host);
+}
+
 static void hear_notice(void *context, enum session_notice notice, const char *text)
 {
 	struct lock_client *client = context;
@@ -72,10 +90,6 @@ static void hear_notice(void *context, enum session_notice notice, const char *t
 		break;
 	case NOTICE_LOST:
 		log_warning("starting a new session, as the last one has ended: %s", text);
-		break;
-	case NOTICE_ONEHOST:
-		if (client->hooks.onehost)
-			client->hooks.onehost(client->hooks.context, text);
 		break;
 	}
 }
@@ -103,6 +117,9 @@ int lock_client_start(const struct session_config *config, const struct transpor
 		.start_publish = start_publish,
 		.check_marker = hooks->check_marker ? check_marker : NULL,
 		.changed = hooks->changed ? report_change : NULL,
+		.onehost = hooks->onehost ? report_onehost : NULL,
+		.token_recalled = hooks->token_recalled ? report_token_recall : NULL,
+		.unordered = hooks->unordered ? report_unordered : NULL,
 	};
 	client->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	atomic_init(&client->safe_until_ms, NEVER);
@@ -261,6 +278,31 @@ void lock_client_note_change(struct lock_client *client, enum change_kind kind, 
 uint64_t lock_client_change_sendings(struct lock_client *client)
 {
 	return client->change_sendings;
+}
+
+bool lock_client_has_tokens(struct lock_client *client)
+{
+	pthread_mutex_lock(&client->mutex);
+	bool has_tokens = session_has_tokens(client->session);
+	pthread_mutex_unlock(&client->mutex);
+	return has_tokens;
+}
+
+bool lock_client_holds_write_lock(struct lock_client *client, const char *key, int64_t offset)
+{
+	pthread_mutex_lock(&client->mutex);
+	bool holds = session_holds_write_lock(client->session, key, offset);
+	pthread_mutex_unlock(&client->mutex);
+	return holds;
+}
+
+void lock_client_note_write_back(struct lock_client *client, const char *key, const char *path, int64_t cached_ms)
+{
+	pthread_mutex_lock(&client->mutex);
+	int64_t now = clock_now_ms();
+	session_note_write_back(client->session, key, path, cached_ms, now);
+	client_settle(client, now);
+	pthread_mutex_unlock(&client->mutex);
 }
 
 bool lock_client_is_safe(struct lock_client *client)

@@ -17,12 +17,19 @@ struct lock_client_hooks {
 	void (*describe)(void *context, uint64_t handle, int32_t pid, struct label_buffer *label);
 	/* Once for each lost lock. All are reported before lock_client_is_safe can be true again. */
 	void (*lost)(void *context, const struct held_lock *held, const char *cause);
-	void (*onehost)(void *context, const char *key); /* a call met another host's use of a onehost file */
-	void (*standing_changed)(void *context);	 /* some doubt has ended: in a renewal, a release or a loss */
-	/* May be NULL. Asked just before any grant but a guard's is taken, with `call->refresh` set. Returns 0 to take
-	 * it, -errno to end the call with nothing changed, or GRANT_NEEDS_REFRESH: lock_client_refreshed must then
-	 * follow, exactly once, and only after it is this asked again. If `call->needs` is above `call->published`,
-	 * the grant is a downgrade: raise `published`, start that publish, and report it as a refresh. */
+	/* A call met another host's use of a onehost file. `host` is NULL if the server does not say. */
+	void (*onehost)(void *context, const char *key, const char *host);
+	/* The token that was taken through this handle is to be unlocked. It may come before the call's `done`, and
+	 * again. */
+	void (*token_recalled)(void *context, uint64_t handle);
+	/* That host and this one have written back pages of a file with no lock between. The last two may be NULL. */
+	void (*unordered)(void *context, const char *key, const char *path, const char *host);
+	void (*standing_changed)(void *context); /* some doubt has ended: in a renewal, a release or a loss */
+	/* May be NULL. Asked just before any grant but a guard's or a token's is taken, with `call->refresh` set.
+	 * Returns 0 to take it, -errno to end the call with nothing changed, or GRANT_NEEDS_REFRESH:
+	 * lock_client_refreshed must then follow, exactly once, and only after it is this asked again. If `call->needs`
+	 * is above `call->published`, the grant is a downgrade: raise `published`, start that publish, and report it as
+	 * a refresh. */
 	int (*admit)(void *context, struct lock_call *call);
 	/* Starts to publish the key up to PUBLISHED_ALL, before its delegation goes back. After 0,
 	 * lock_client_published must follow, exactly once, and `key` is good until then. After -errno it is asked again
@@ -80,6 +87,13 @@ void lock_client_set_displaced(struct lock_client *client, bool is_displaced);
 void lock_client_note_change(struct lock_client *client, enum change_kind kind, const char *key);
 /* Rises whenever notices are sent. While it stands, a change that was noted need not be noted again. No mutex. */
 uint64_t lock_client_change_sendings(struct lock_client *client);
+
+/* False if there is no server, or one that is known to have no tokens. */
+bool lock_client_has_tokens(struct lock_client *client);
+/* Whether any owner on this mount has an fcntl write lock on that byte. */
+bool lock_client_holds_write_lock(struct lock_client *client, const char *key, int64_t offset);
+/* Mapped pages of a file with no token are being written back, which were cached at that time. `path` is printable. */
+void lock_client_note_write_back(struct lock_client *client, const char *key, const char *path, int64_t cached_ms);
 
 /* The fence's fast path, with no mutex: nothing that this mount holds is in doubt at this instant.
  * Check this first and the marks left by `lost` second. */

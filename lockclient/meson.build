@@ -20,7 +20,9 @@ session_sources = files(
   'session/retry.c',
   'session/slots.c',
   'session/stream.c',
+  'session/token.c',
   'session/trouble.c',
+  'session/write_back.c',
 )
 transport_sources = files(
   'http/destination.c',

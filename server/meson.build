@@ -16,7 +16,9 @@ authority_sources = files(
   'authority/slots.c',
   'authority/spellings.c',
   'authority/stream.c',
+  'authority/tokens.c',
   'authority/waiters.c',
+  'authority/write_backs.c',
 )
 
 # The state file and directory, which the cluster imports and the fuzzer parses.

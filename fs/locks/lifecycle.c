@@ -25,7 +25,7 @@ static void on_lost(void *locks, const struct held_lock *held, const char *cause
 	loss_record(locks, held, cause);
 }
 
-static void on_onehost(void *locks, const char *key)
+static void on_onehost(void *locks, const char *key, const char *host)
 {
 	file_key_explain_onehost(locks, key);
 }

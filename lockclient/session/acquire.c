@@ -50,6 +50,8 @@ static bool judge_locally(struct session *session, struct lock_call *call)
 		call_finish(session, call, call->state.cancelled);
 	} else {
 		call_set_stage(session, call, STAGE_LOCAL);
+		if (is_for_token(call))
+			tokens_recall(session, call->state.key);
 		if (is_brief(call))
 			call_wake_at(session, &call->state.retry_ms, decided_ms);
 	}
@@ -92,7 +94,7 @@ static void send_call(struct session *session, struct lock_call *call, struct li
 		op.delegate = session->config->delegate && !call->state.has_refreshed;
 	}
 	if (!is_brief(call))
-		op.wait = session->config->poll ? WAIT_POLL : WAIT_WAKE;
+		op.wait = session->config->poll && !is_for_token(call) ? WAIT_POLL : WAIT_WAKE;
 
 	uint64_t mark = link->stream.ops_made;
 	call->state.poll_op = op_push(link, key, &op);
@@ -233,7 +235,8 @@ static void begin(struct session *session, struct lock_call *call, struct key_st
 	if (state->stage >= STAGE_RELEASING)
 		return;
 
-	int64_t limit_ms = brief ? config->timeout_ms : config->maxwait_ms;
+	int64_t maxwait_ms = is_for_token(call) ? 0 : config->maxwait_ms; /* a page fault cannot fail but by SIGBUS */
+	int64_t limit_ms = brief ? config->timeout_ms : maxwait_ms;
 	if (state->cancelled)
 		call_wake_at(session, &state->deadline_ms, session->now + INTERRUPT_GRACE_MS);
 	else if (brief || limit_ms)
@@ -288,8 +291,9 @@ int acquire_submit(struct session *session, struct lock_call *call)
 
 void acquire_on_answer(struct session *session, struct lock_call *call, const struct event *event)
 {
-	if (event->kind == EVENT_ONEHOST || (event->kind == EVENT_CONFLICT && event->lock.onehost))
-		session_notify(session, NOTICE_ONEHOST, call->state.key->name);
+	bool met_onehost = event->kind == EVENT_ONEHOST || (event->kind == EVENT_CONFLICT && event->lock.onehost);
+	if (met_onehost && session->hooks.onehost)
+		session->hooks.onehost(session->hooks.context, call->state.key->name, event->host);
 	if (event->kind == EVENT_CONFLICT)
 		refuse(session, call, &event->lock, event->own ? event->pid : 0);
 	else if (event->kind != EVENT_ONEHOST)

@@ -48,12 +48,17 @@ static int take(struct session *session, struct lock_call *call)
 	holding->pid = call->pid;
 	if (!holding->since_ms)
 		holding->since_ms = session->now;
-	session->counters.grants++;
+	if (is_for_token(call))
+		session->counters.token_grants++;
+	else
+		session->counters.grants++;
 	if (session->hooks.granted)
 		session->hooks.granted(session->hooks.context, call);
 
 	call_dequeue(session, call);
 	call_set_stage(session, call, STAGE_NEW);
+	if (is_for_token(call))
+		tokens_recall_unasked(session, key);
 	uint64_t mark = release_mark(session, key);
 	if (is_downgrade) {
 		release_report(session, key, OP_DOWNGRADE, &call->lock);
@@ -92,7 +97,7 @@ static enum grant_outcome offer_to_mount(struct session *session, struct lock_ca
 	assert(!call->state.refreshing);
 	assess_publish(session, call);
 	int result = 0;
-	if (session->hooks.admit && !class_is_guard(call->lock.class))
+	if (session->hooks.admit && !class_is_guard(call->lock.class) && !is_for_token(call))
 		result = session->hooks.admit(session->hooks.context, call);
 	if (result == GRANT_NEEDS_REFRESH) {
 		call->state.refreshing = true;
@@ -117,7 +122,7 @@ bool grant_locally(struct session *session, struct lock_call *call)
 	enum grant_outcome outcome = offer_to_mount(session, call);
 	if (outcome == GRANT_WAITS)
 		call_set_stage(session, call, STAGE_REFRESHING);
-	session->counters.local_grants += outcome == GRANT_TAKEN;
+	session->counters.local_grants += outcome == GRANT_TAKEN && !is_for_token(call);
 	return outcome == GRANT_TAKEN;
 }
 

@@ -62,7 +62,7 @@ struct user_account {
 struct queued_op {
 	TAILQ_ENTRY(queued_op) entry;
 	uint64_t number;
-	int64_t queued_ms; /* of a notice */
+	int64_t queued_ms; /* of a notice or a write-back */
 	struct key_state *key;
 	struct op op;
 	char text[]; /* its label and, if it has no `key`, its key */
@@ -208,6 +208,11 @@ static inline bool is_in_doubt(const struct session *session, unsigned slot)
 static inline bool has_unpublished(const struct key_state *key)
 {
 	return key->unpublished || key->returning == RETURN_PUBLISHING;
+}
+
+static inline bool is_for_token(const struct lock_call *call)
+{
+	return call->lock.class == CLASS_TOKEN;
 }
 
 /* Whether the server has granted the call or may yet do so, though the mirror does not show it. */
@@ -398,6 +403,18 @@ void delegation_return(struct session *session, struct key_state *key);
 void delegation_forget(struct session *session, struct key_state *key);
 int64_t delegations_due(const struct session *session);
 void delegations_tick(struct session *session);
+
+/* token.c */
+/* Changes a lock into what the link's server can take. */
+void token_fit_to_server(const struct link *link, struct lock *lock);
+/* Has the mount give up each token that it holds on the key. */
+void tokens_recall(struct session *session, const struct key_state *key);
+/* The same, if one is wanted but no server will say so. Call after a token's grant, and after an assert. */
+void tokens_recall_unasked(struct session *session, const struct key_state *key);
+void token_on_recall(struct session *session, const struct link *link, const char *name);
+
+/* write_back.c */
+void write_back_on_unordered(struct session *session, const struct event *event);
 
 /* deadlock.c */
 void probe_soon(struct session *session, const struct lock_call *suspect);

@@ -191,5 +191,6 @@ void key_resync(struct session *session, struct key_state *key)
 		ops_truncate(session, link, key->asserted_at - 1);
 		session_repair_later(session);
 	}
+	tokens_recall_unasked(session, key);
 	session->retry_held |= !key->dirty && key->queue.waits;
 }

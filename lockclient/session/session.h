@@ -19,7 +19,6 @@ enum lane {
 enum session_notice {
 	NOTICE_CONNECTED, /* text: the address */
 	NOTICE_LOST,	  /* text: the cause; follows the `lost` calls */
-	NOTICE_ONEHOST,	  /* text: the key that another host is using */
 };
 
 /* None of these may call back into the session. */
@@ -41,6 +40,10 @@ struct session_hooks {
 	uint64_t (*check_marker)(void *context);
 	/* As in struct lock_client_hooks. May be NULL. */
 	bool (*changed)(void *context, enum change_kind kind, const char *key, int64_t made_by_ms);
+	/* These three are as in struct lock_client_hooks. Each may be NULL, the second if no token is asked for. */
+	void (*onehost)(void *context, const char *key, const char *host);
+	void (*token_recalled)(void *context, uint64_t handle);
+	void (*unordered)(void *context, const char *key, const char *path, const char *host);
 };
 
 /* Says which request a reply or a failure belongs to. */
@@ -97,6 +100,12 @@ void session_set_displaced(struct session *session, bool is_displaced, int64_t n
 /* See lock_client_note_change and lock_client_change_sendings. */
 void session_note_change(struct session *session, enum change_kind kind, const char *key, int64_t now);
 uint64_t session_change_sendings(const struct session *session);
+
+/* See lock_client_has_tokens, lock_client_holds_write_lock and lock_client_note_write_back. */
+bool session_has_tokens(const struct session *session);
+bool session_holds_write_lock(const struct session *session, const char *key, int64_t offset);
+void session_note_write_back(struct session *session, const char *key, const char *path, int64_t cached_ms,
+			     int64_t now);
 
 int64_t session_tick_due(const struct session *session);
 void session_tick(struct session *session, int64_t now);

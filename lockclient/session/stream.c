@@ -1,22 +1,9 @@
 /* A link's two numbered streams: ops going up, and events coming down. */
+#include "core/text.h"
 #include "lockclient/session/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-static size_t size_of_text(const char *text)
-{
-	return text ? strlen(text) + 1 : 0;
-}
-
-static const char *copy_text(char **end, const char *text)
-{
-	if (!text)
-		return NULL;
-	char *copy = *end;
-	*end = stpcpy(copy, text) + 1;
-	return copy;
-}
 
 uint64_t op_push(struct link *link, struct key_state *key, const struct op *op)
 {
@@ -25,6 +12,7 @@ uint64_t op_push(struct link *link, struct key_state *key, const struct op *op)
 	if (!queued)
 		return 0;
 	queued->op = *op;
+	token_fit_to_server(link, &queued->op.lock);
 	char *end = queued->text;
 	queued->op.label.command = copy_text(&end, op->label.command);
 	queued->op.label.path = copy_text(&end, op->label.path);
@@ -84,7 +72,7 @@ void ops_fill_request(struct session *session, struct link *link, enum lane lane
 		if (request->op_count == LIMIT_BATCH || text > LIMIT_BATCH_TEXT)
 			break;
 		session->batch[request->op_count] = *op;
-		if (op->kind == OP_CHANGE)
+		if (op->kind == OP_CHANGE || op->kind == OP_WRITE_BACK)
 			session->batch[request->op_count].change.age_ms += session->now - queued->queued_ms;
 		request->op_count++;
 	}
@@ -131,6 +119,12 @@ static void handle_event(struct session *session, struct link *link, const struc
 		break;
 	case EVENT_RECALL:
 		on_recall(session, link, event->key);
+		break;
+	case EVENT_TOKEN_RECALL:
+		token_on_recall(session, link, event->key);
+		break;
+	case EVENT_UNORDERED:
+		write_back_on_unordered(session, event);
 		break;
 	case EVENT_OFFER:
 		slots_offer(session, link, event);

@@ -67,6 +67,10 @@ static void write_counters(FILE *out, const struct authority_counters *counters)
 	counter(out, "timeouts_total", counters->cancelled, "Waits given up after a timeout, a signal or a deadlock.");
 	counter(out, "delegation_grants_total", counters->delegations, "Delegations granted.");
 	counter(out, "recalls_total", counters->recalls, "Delegations recalled.");
+	counter(out, "token_grants_total", counters->token_grants, "Tokens of coherent files granted.");
+	counter(out, "token_recalls_total", counters->token_recalls, "Tokens recalled for another host.");
+	counter(out, "unordered_write_backs_total", counters->unordered_write_backs,
+		"Write-backs of mapped pages that no lock ordered after another host's.");
 	counter(out, "joins_total", counters->joins, "Sessions started.");
 	counter(out, "expiries_total", counters->expiries, "Sessions revoked because their lease ran out.");
 	counter(out, "evictions_total", counters->evictions, "Sessions revoked by an administrator.");

@@ -91,7 +91,7 @@ static json_t *view_blocker(const struct lock_party_view *party)
 static void add_lock(void *context, const struct lock_view *view)
 {
 	static const char *const states[] = { "held", "waiting", "delegated" };
-	static const char *const classes[] = { "fcntl", "flock", "rename", "rename" };
+	static const char *const classes[] = { "fcntl", "flock", "rename", "rename", "token" };
 	const struct lock *lock = &view->lock;
 	/* clang-format off */
 	add_row(context, json_pack("{ss ss si ss ss ss ss sI so sb sI ss so so so}",
@@ -104,7 +104,7 @@ static void add_lock(void *context, const struct lock_view *view)
 				   "mode", lock->mode == MODE_WRITE ? "write" : "read",
 				   "start", (json_int_t)lock->range.first,
 				   "end", lock->range.last == INT64_MAX ? json_null() : json_integer(lock->range.last),
-				   "onehost", lock->onehost,
+				   "onehost", lock->onehost && !lock->coherent,
 				   "age_ms", (json_int_t)view->age_ms,
 				   "key", view->key,
 				   "session", id_json(view->who.session),

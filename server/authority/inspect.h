@@ -16,6 +16,7 @@ struct authority_counters {
 	uint64_t foreign_requests; /* meant for another service; these are refusals too */
 	uint64_t cancelled;	   /* calls that the mount gave up: a signal, a timeout or a deadlock */
 	uint64_t delegations, recalls;
+	uint64_t token_grants, token_recalls, unordered_write_backs;
 	uint64_t joins, expiries, evictions;
 	uint64_t lost_locks; /* taken from revoked sessions */
 	uint64_t recoveries;

@@ -16,7 +16,7 @@ struct queued_event {
 	STAILQ_ENTRY(queued_event) entry;
 	int64_t posted_ms;
 	struct event event;
-	char key[];
+	char key[]; /* then its host and its path */
 };
 
 /* What the sessions of one volume share. It lasts as long as any of them is remembered. */
@@ -99,7 +99,7 @@ struct packed_lock {
 	char *label;
 	int32_t pid, incarnation;
 	uint8_t class, mode;
-	bool onehost;
+	bool onehost, coherent;
 };
 
 struct key {
@@ -165,6 +165,14 @@ struct inquiry {
 	unsigned open_questions;
 };
 
+enum { WRITE_BACK_SLOTS = 4093 };
+
+/* The last write-back of a file's mapped pages; see write_backs.c. */
+struct write_back {
+	uint64_t key_hash, session;
+	int64_t made_ms;
+};
+
 struct authority {
 	struct authority_hooks hooks;
 	uint64_t features;
@@ -204,6 +212,8 @@ struct authority {
 
 	struct authority_counters counters;
 	uint64_t roll_calls; /* counts them, and so numbers them */
+
+	struct write_back write_backs[WRITE_BACK_SLOTS];
 
 	/* Room for the reply that is being made. Only what comes before `batch` starts as zero. */
 	struct event batch[LIMIT_BATCH];
@@ -401,6 +411,18 @@ void permit_note_answer(const struct key *key, struct peer *peer, uint64_t quest
 /* Ends those that are due by that time. Returns how many await an answer. */
 size_t permits_ask_back(struct authority *authority, struct peer *peer, int64_t due_by_ms);
 void permits_forget_peer(struct peer *peer);
+
+/* tokens.c */
+static inline bool holding_is_token(const struct lock_holding *holding)
+{
+	return holding->owner->name.class == CLASS_TOKEN;
+}
+
+/* Somebody waits for it. */
+void token_recall(struct authority *authority, const struct lock_holding *token);
+
+/* write_backs.c */
+void write_back_take(struct authority *authority, struct peer *peer, const struct op *op);
 
 /* obstacles.c */
 /* It recalls, asks and revokes as needed. With VERDICT_TAKEN, `*ret_conflict` is the lock in the way. */

@@ -74,6 +74,13 @@ static bool is_named_by_rename(const struct waiter *guard, const struct key *key
 	return key_is_within(key->name, guard->key->name);
 }
 
+/* A mount gives nothing up on a name that it is renaming, so two renames could wait for each other's token. */
+static enum verdict weigh_token_for_guard(struct authority *authority, const struct lock_holding *token)
+{
+	token_recall(authority, token);
+	return peer_of(token->owner->party)->waiting_guards ? VERDICT_TAKEN : VERDICT_UNKNOWN;
+}
+
 /* A guard needs a key that no other session uses at all. */
 static enum verdict weigh_use(struct inquiry *inquiry, struct key *key)
 {
@@ -89,6 +96,8 @@ static enum verdict weigh_use(struct inquiry *inquiry, struct key *key)
 			continue;
 		if (peer_is_in_the_way(inquiry->authority, peer_of(owner->party)))
 			worst = VERDICT_UNKNOWN;
+		else if (holding_is_token(holding))
+			worst = weigh_token_for_guard(inquiry->authority, holding);
 		else if (class_is_guard(owner->name.class))
 			worst = weigh_meeting(waiter, owner, key_is_within(key->name, waiter->key->name));
 		else
@@ -125,6 +134,10 @@ struct try_search {
 static bool ends_search(void *context, const struct lock_holding *holding, struct range range)
 {
 	struct try_search *search = context;
+	if (holding_is_token(holding)) {
+		token_recall(search->inquiry->authority, holding);
+		return false;
+	}
 	if (inquiry_is_full(search->inquiry))
 		return !search->found_standing;
 	bool stands = question_stands(search->inquiry, holding, range);
@@ -141,6 +154,8 @@ static enum verdict weigh_conflicts(struct inquiry *inquiry, const struct key *k
 		conflict_find(&key->file, wait->party, &lock, wait->brief ? ends_search : NULL, &search, ret_conflict);
 	if (kind == CONFLICT_NONE)
 		return VERDICT_FREE;
+	if (holding_is_token(ret_conflict->holding))
+		token_recall(inquiry->authority, ret_conflict->holding);
 	const struct lock_party *holder = ret_conflict->holding->owner->party;
 	if (holder != wait->party && peer_is_in_the_way(inquiry->authority, peer_of(holder)))
 		return VERDICT_UNKNOWN;

@@ -20,7 +20,8 @@ static int lower(struct authority *authority, struct peer *peer, const struct op
 	enum lock_mode mode = op->kind == OP_UNLOCK ? MODE_NONE : MODE_READ;
 	if (lock_table_lower(&authority->table, holding, op->lock.range, mode) < 0)
 		return -ENOMEM;
-	if (!class_is_guard(op->lock.class) && !lock_holding_find(&key->file, &peer->party, &op->lock))
+	bool is_programs = op->lock.class == CLASS_FCNTL || op->lock.class == CLASS_FLOCK;
+	if (is_programs && !lock_holding_find(&key->file, &peer->party, &op->lock))
 		histogram_add(&authority->counters.hold, authority->now - since_ms);
 	key_released(authority, key, peer);
 	return 0;
@@ -74,9 +75,9 @@ static bool contradicts_a_spelling(const struct authority *authority, struct key
 
 static bool delegation_contradicts(const struct key *key, struct peer *peer, enum lock_mode delegation)
 {
-	return delegation &&
-	       (contradicts(key, peer, &(struct lock){ 0, WHOLE_FILE, CLASS_FCNTL, delegation, false, 0 }) ||
-		contradicts(key, peer, &(struct lock){ 0, WHOLE_FILE, CLASS_FLOCK, delegation, false, 0 }));
+	struct lock as_fcntl = { .range = WHOLE_FILE, .class = CLASS_FCNTL, .mode = delegation };
+	struct lock as_flock = { .range = WHOLE_FILE, .class = CLASS_FLOCK, .mode = delegation };
+	return delegation && (contradicts(key, peer, &as_fcntl) || contradicts(key, peer, &as_flock));
 }
 
 static int restore_lock(struct authority *authority, struct key *key, struct peer *peer, const struct op *op)
@@ -212,6 +213,9 @@ static int dispatch(struct authority *authority, struct peer *peer, const struct
 		break;
 	case OP_CHANGE:
 		changes_take(authority, peer, op);
+		break;
+	case OP_WRITE_BACK:
+		write_back_take(authority, peer, op);
 		break;
 	case OP_WAITS:
 		send_edges(authority, peer);

@@ -63,6 +63,7 @@ void key_pack(struct authority *authority, struct key *key)
 		.class = lock.class,
 		.mode = lock.mode,
 		.onehost = lock.onehost,
+		.coherent = lock.coherent,
 	};
 	holding->label = NULL;
 	lock_table_drop(&authority->table, holding);
@@ -77,6 +78,7 @@ struct lock lock_of_packed(const struct packed_lock *packed)
 		.class = packed->class,
 		.mode = packed->mode,
 		.onehost = packed->onehost,
+		.coherent = packed->coherent,
 		.incarnation = packed->incarnation,
 	};
 }

@@ -1,17 +1,23 @@
 /* Requests in, replies out: the two numbered streams, the lease and the parked request. */
+#include "core/text.h"
 #include "server/authority/internal.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct queued_event *event_new(const char *key)
+static struct queued_event *event_with_room(const char *key, size_t room)
 {
 	size_t size = key ? strlen(key) + 1 : 1;
-	struct queued_event *queued = malloc(sizeof *queued + size);
+	struct queued_event *queued = malloc(sizeof *queued + size + room);
 	if (queued)
 		memcpy(queued->key, key ? key : "", size);
 	return queued;
+}
+
+struct queued_event *event_new(const char *key)
+{
+	return event_with_room(key, 0);
 }
 
 void stream_note_news(struct authority *authority, struct peer *peer)
@@ -35,9 +41,12 @@ void event_post(struct authority *authority, struct peer *peer, struct queued_ev
 
 int event_send(struct authority *authority, struct peer *peer, struct event event)
 {
-	struct queued_event *queued = event_new(event.key);
+	struct queued_event *queued = event_with_room(event.key, size_of_text(event.host) + size_of_text(event.path));
 	if (!queued)
 		return -ENOMEM;
+	char *end = queued->key + strlen(queued->key) + 1;
+	event.host = copy_text(&end, event.host);
+	event.path = copy_text(&end, event.path);
 	event_post(authority, peer, queued, event);
 	return 0;
 }
@@ -74,7 +83,7 @@ static void fill_events(struct authority *authority, struct peer *peer, struct r
 	size_t text = 0;
 	const struct queued_event *queued;
 	STAILQ_FOREACH(queued, &peer->events, entry) {
-		text += strlen(queued->key);
+		text += strlen(queued->key) + size_of_text(queued->event.host) + size_of_text(queued->event.path);
 		if (reply->event_count == LIMIT_BATCH || text > LIMIT_BATCH_TEXT) {
 			/* The mount must not take an op for done before it has seen all that the op caused. */
 			reply->applied = queued->event.after ? queued->event.after - 1 : 0;

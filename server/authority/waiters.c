@@ -66,8 +66,11 @@ static bool grant(struct authority *authority, struct waiter *waiter)
 	holding->label = waiter->label;
 	waiter->label = NULL;
 
-	if (!is_guard) {
+	if (!is_guard)
 		key->fresh_for = wait->party->id;
+	if (wait->lock.class == CLASS_TOKEN) {
+		authority->counters.token_grants++;
+	} else if (!is_guard) {
 		authority->counters.grants++;
 		histogram_add(&authority->counters.wait, authority->now - wait->since_ms);
 	}
@@ -84,6 +87,18 @@ static void refuse(struct authority *authority, struct waiter *waiter, const str
 	answer(authority, waiter, event);
 }
 
+static void explain_onehost(struct authority *authority, struct waiter *waiter, const struct lock_holding *holding)
+{
+	struct peer *peer = peer_of(waiter->wait.party);
+	/* The conflict itself tells a try as much, but for the host, which an older mount would not read. */
+	if (!holding || (waiter->wait.brief && !(peer->features & FEATURE_TOKENS)))
+		return;
+	struct event event = { .kind = EVENT_ONEHOST,
+			       .call = waiter->call,
+			       .host = peer_of(holding->owner->party)->host };
+	waiter->told_onehost = event_send(authority, peer, event) == 0;
+}
+
 /* Returns whether the waiter is done; `*ret_granted` says how. */
 static bool judge(struct authority *authority, struct waiter *waiter, bool *ret_granted)
 {
@@ -95,13 +110,12 @@ static bool judge(struct authority *authority, struct waiter *waiter, bool *ret_
 	}
 	if (verdict == VERDICT_FREE)
 		return *ret_granted = grant(authority, waiter);
+	if (verdict == VERDICT_TAKEN && conflict.lock.onehost && !waiter->told_onehost)
+		explain_onehost(authority, waiter, conflict.holding);
 	if (verdict == VERDICT_TAKEN && waiter->wait.brief) {
 		refuse(authority, waiter, &conflict);
 		return true;
 	}
-	if (verdict == VERDICT_TAKEN && conflict.lock.onehost && !waiter->told_onehost)
-		waiter->told_onehost = event_send(authority, peer_of(waiter->wait.party),
-						  (struct event){ .kind = EVENT_ONEHOST, .call = waiter->call }) == 0;
 	return false;
 }
 
@@ -208,7 +222,7 @@ int waiter_add(struct authority *authority, struct peer *peer, const struct op *
 	if (waiter_judge(authority, waiter))
 		return 0;
 
-	authority->counters.conflicts += !brief;
+	authority->counters.conflicts += !brief && op->lock.class != CLASS_TOKEN;
 	HASH_ADD(hh, peer->waiters, call, sizeof waiter->call, waiter);
 	if (!HASH_ADDED(waiter)) {
 		answer(authority, waiter, (struct event){ .kind = EVENT_REFUSED });

@@ -59,7 +59,7 @@ static struct op numbered_lock(int64_t number, struct names *names)
 	struct range range = one_file ? (struct range){ 2 * number, 2 * number } : WHOLE_FILE;
 	return (struct op){ OP_LOCK,
 			    names->key,
-			    { 1, range, CLASS_FCNTL, MODE_WRITE, false, 0 },
+			    { .owner = 1, .range = range, .mode = MODE_WRITE },
 			    .label = { 4242, "sqlite3", names->path } };
 }
 
