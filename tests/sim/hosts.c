@@ -60,7 +60,7 @@ static void on_lost(void *context, const struct held_lock *held, const char *cau
 
 static void on_notice(void *context, enum session_notice notice, const char *text)
 {
-	static const char *const names[] = { "connected", "refused", "lost", "onehost" };
+	static const char *const names[] = { [NOTICE_CONNECTED] = "connected", [NOTICE_LOST] = "lost" };
 	struct host *host = context;
 	TRACE(&host->machine, "notice: %s %s", names[notice], text);
 	if (notice == NOTICE_CONNECTED)

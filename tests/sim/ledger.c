@@ -53,7 +53,13 @@ struct lock lock_of_claim(const struct claim *claim)
 {
 	int last = 31 - __builtin_clz(claim->cells);
 	struct range range = { __builtin_ctz(claim->cells), last == CELLS - 1 ? INT64_MAX : last };
-	return (struct lock){ claim->owner, range, claim->class, claim->mode, claim->file->onehost, 0 };
+	return (struct lock){
+		.owner = claim->owner,
+		.range = range,
+		.class = claim->class,
+		.mode = claim->mode,
+		.onehost = claim->file->onehost,
+	};
 }
 
 unsigned cells_of_range(struct range range)

@@ -125,16 +125,17 @@ void rig_park(struct mount *mount)
 
 struct op rig_lock(const char *key, enum lock_mode mode, enum wait_style wait)
 {
-	return (struct op){
-		.kind = OP_LOCK, .key = key, .lock = { 1, WHOLE_FILE, CLASS_FCNTL, mode, false, 0 }, .wait = wait
-	};
+	return (struct op){ .kind = OP_LOCK,
+			    .key = key,
+			    .lock = { .owner = 1, .range = WHOLE_FILE, .class = CLASS_FCNTL, .mode = mode },
+			    .wait = wait };
 }
 
 struct op rig_unlock(const char *key)
 {
 	return (struct op){ .kind = OP_UNLOCK,
 			    .key = key,
-			    .lock = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_NONE, false, 0 } };
+			    .lock = { .owner = 1, .range = WHOLE_FILE, .class = CLASS_FCNTL, .mode = MODE_NONE } };
 }
 
 bool rig_got(const struct mount *mount, enum event_kind kind)

@@ -146,10 +146,12 @@ static void new_identity(void *context, uint64_t *ret_session, uint8_t ret_proof
 
 static void call_locally(struct session *session, enum call_action action, int key, uint64_t owner, int64_t byte)
 {
-	struct lock_call call = { .action = action,
-				  .key = key_number(key),
-				  .lock = { owner, { byte, byte }, CLASS_FCNTL, MODE_WRITE, false, 0 },
-				  .handle = owner };
+	struct lock_call call = {
+		.action = action,
+		.key = key_number(key),
+		.lock = { .owner = owner, .range = { byte, byte }, .class = CLASS_FCNTL, .mode = MODE_WRITE },
+		.handle = owner
+	};
 	assert_int_equal(session_submit(session, &call, 1), CALL_PENDING);
 	assert_ptr_equal(session_next_finished(session), &call);
 	assert_int_equal(call.result, 0);

@@ -97,16 +97,17 @@ static void a_wait_has_an_edge_to_each_owner_in_its_way(void **state)
 	struct lock_file file = { 0 };
 	struct lock_party party = { .id = 7 };
 	const struct lock held[] = {
-		{ 1, { 0, 0 }, CLASS_FCNTL, MODE_READ, false, 0 },
-		{ 2, { 1, 1 }, CLASS_FCNTL, MODE_READ, false, 0 },
-		{ 2, { 3, 3 }, CLASS_FCNTL, MODE_READ, false, 0 },
-		{ 3, { 5, 5 }, CLASS_FCNTL, MODE_WRITE, false, 0 },
-		{ 4, { 6, 6 }, CLASS_FCNTL, MODE_WRITE, false, 0 },
-		{ 5, WHOLE_FILE, CLASS_FLOCK, MODE_WRITE, false, 0 },
+		{ .owner = 1, .range = { 0, 0 }, .class = CLASS_FCNTL, .mode = MODE_READ },
+		{ .owner = 2, .range = { 1, 1 }, .class = CLASS_FCNTL, .mode = MODE_READ },
+		{ .owner = 2, .range = { 3, 3 }, .class = CLASS_FCNTL, .mode = MODE_READ },
+		{ .owner = 3, .range = { 5, 5 }, .class = CLASS_FCNTL, .mode = MODE_WRITE },
+		{ .owner = 4, .range = { 6, 6 }, .class = CLASS_FCNTL, .mode = MODE_WRITE },
+		{ .owner = 5, .range = WHOLE_FILE, .class = CLASS_FLOCK, .mode = MODE_WRITE },
 	};
 	for (size_t i = 0; i < sizeof held / sizeof *held; i++)
 		assert_int_equal(lock_table_set(&table, &file, &party, &held[i], 0, NULL), 0);
-	struct lock_wait wait = { .lock = { 1, { 0, 5 }, CLASS_FCNTL, MODE_WRITE, false, 0 }, .party = &party };
+	struct lock_wait wait = { .lock = { .owner = 1, .range = { 0, 5 }, .class = CLASS_FCNTL, .mode = MODE_WRITE },
+				  .party = &party };
 	struct wait_graph graph = { 0 };
 	wait_graph_add_wait(&graph, &file, &wait, 9);
 	assert_int_equal(graph.count, 2);

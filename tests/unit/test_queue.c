@@ -24,7 +24,12 @@ static void fill(struct scene *scene, uint64_t seed)
 	bool mixed = seeded_below(&seed, 2);
 	for (struct lock_wait *wait = scene->waits; wait < scene->waits + WAITS; wait++) {
 		wait->party = &scene->parties[seeded_below(&seed, 2)];
-		wait->lock = (struct lock){ seeded_below(&seed, 6), WHOLE_FILE, CLASS_FCNTL, MODE_WRITE, false, 0 };
+		wait->lock = (struct lock){
+			.owner = seeded_below(&seed, 6),
+			.range = WHOLE_FILE,
+			.class = CLASS_FCNTL,
+			.mode = MODE_WRITE,
+		};
 		wait->lock.mode -= seeded_below(&seed, 3) == 0;
 		wait->lock.incarnation = mixed ? (int32_t)seeded_below(&seed, 3) : 0;
 		wait->since_ms = seeded_below(&seed, 5);
@@ -99,7 +104,13 @@ static void stopping_early_answers_the_same_waits_as_a_full_pass(void **state)
 
 static bool is_free(struct scene *scene, unsigned party, uint64_t owner, int32_t incarnation)
 {
-	struct lock lock = { owner, WHOLE_FILE, CLASS_FCNTL, MODE_WRITE, false, incarnation };
+	struct lock lock = {
+		.owner = owner,
+		.range = WHOLE_FILE,
+		.class = CLASS_FCNTL,
+		.mode = MODE_WRITE,
+		.incarnation = incarnation,
+	};
 	struct conflict conflict;
 	return conflict_find(&scene->file, &scene->parties[party], &lock, NULL, NULL, &conflict) == CONFLICT_NONE;
 }
@@ -107,7 +118,9 @@ static bool is_free(struct scene *scene, unsigned party, uint64_t owner, int32_t
 static void a_successor_is_free_only_in_the_holders_session(void **state)
 {
 	struct scene scene = { 0 };
-	struct lock held = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_WRITE, false, 7 };
+	struct lock held = {
+		.owner = 1, .range = WHOLE_FILE, .class = CLASS_FCNTL, .mode = MODE_WRITE, .incarnation = 7
+	};
 	assert_int_equal(lock_table_raise(&scene.table, &scene.file, &scene.parties[0], &held), 0);
 	assert_true(is_free(&scene, 0, 2, 8));
 	assert_false(is_free(&scene, 0, 2, 7));
@@ -129,7 +142,8 @@ static void a_wait_short_of_memory_is_not_queued(void **state)
 {
 	struct lock_party party = { 0 };
 	struct lock_queue queue = { 0 };
-	struct lock_wait wait = { .lock = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_READ, false, 0 }, .party = &party };
+	struct lock_wait wait = { .lock = { .owner = 1, .range = WHOLE_FILE, .class = CLASS_FCNTL, .mode = MODE_READ },
+				  .party = &party };
 	long spared = 0;
 	for (;; spared++) {
 		allocations_fail_after(spared, false);

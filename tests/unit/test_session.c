@@ -105,7 +105,9 @@ static void offer_slots(void)
 
 static void take(const char *key, enum lock_class class)
 {
-	struct lock_call call = { .key = key, .lock = { 1, WHOLE_FILE, class, MODE_WRITE, false, 0 }, .handle = 1 };
+	struct lock_call call = { .key = key,
+				  .lock = { .owner = 1, .range = WHOLE_FILE, .class = class, .mode = MODE_WRITE },
+				  .handle = 1 };
 	assert_int_equal(session_submit(script.session, &call, script.now), CALL_PENDING);
 	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = key });
 	assert_ptr_equal(session_next_finished(script.session), &call);
@@ -154,7 +156,7 @@ static void ops_that_never_get_through_do_not_stop_the_keepalive(void **state)
 {
 	start_with_a_lock();
 	struct lock_call call = { .key = "v:path:/y",
-				  .lock = { 1, WHOLE_FILE, CLASS_FCNTL, MODE_WRITE, false, 0 },
+				  .lock = { .owner = 1, .range = WHOLE_FILE, .class = CLASS_FCNTL, .mode = MODE_WRITE },
 				  .handle = 2 };
 	assert_int_equal(session_submit(script.session, &call, script.now), CALL_PENDING);
 	for (bool outage = true; script.now < 3 * LEASE_MS; script.now += LEASE_MS / 10, outage = false) {
@@ -225,9 +227,10 @@ static void pass(int64_t ms)
 
 static struct lock_call call_on(const char *key, enum call_action action, enum lock_class class)
 {
-	return (struct lock_call){
-		.action = action, .key = key, .lock = { 2, WHOLE_FILE, class, MODE_WRITE, false, 0 }, .handle = 2
-	};
+	return (struct lock_call){ .action = action,
+				   .key = key,
+				   .lock = { .owner = 2, .range = WHOLE_FILE, .class = class, .mode = MODE_WRITE },
+				   .handle = 2 };
 }
 
 static void submit(struct lock_call *call)

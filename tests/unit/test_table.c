@@ -46,9 +46,13 @@ static struct range range_of(int first, int last)
 
 static struct lock lock_of(const struct edit *edit)
 {
-	return (struct lock){ edit->holder->owner, range_of(edit->first, edit->last),
-			      edit->holder->class, edit->mode,
-			      edit->onehost,	   0 };
+	return (struct lock){
+		.owner = edit->holder->owner,
+		.range = range_of(edit->first, edit->last),
+		.class = edit->holder->class,
+		.mode = edit->mode,
+		.onehost = edit->onehost,
+	};
 }
 
 static struct lock_holding *holding_of(const struct holder *holder)
@@ -283,7 +287,7 @@ static void an_edit_short_of_memory_changes_nothing(void **state)
 
 static void set_byte(struct lock_file *file, int64_t byte, enum lock_mode mode, size_t *account)
 {
-	struct lock lock = { 1, { byte, byte }, CLASS_FCNTL, mode, false, 0 };
+	struct lock lock = { .owner = 1, .range = { byte, byte }, .class = CLASS_FCNTL, .mode = mode };
 	assert_int_equal(lock_table_set(&table, file, &parties[0], &lock, 1, account), 0);
 }
 

@@ -12,12 +12,15 @@
 #define REQUEST(fields) "{\"version\":1," fields "}"
 #define OP(fields) REQUEST("\"ops\":[{" fields "}]")
 #define EVENT(fields) REQUEST("\"status\":\"retry\",\"events\":[{" fields "}]")
+#define TOKEN(op, mode)                                                                                                \
+	"\"op\":\"" op "\",\"key\":\"k\",\"class\":\"token\",\"mode\":\"" mode "\",\"end\":9223372036854775807"
+#define COHERENT ",\"onehost\":true,\"coherent\":true"
 
 /* Static, so that the padding is zero and they can be compared as bytes. */
 static const struct op full_op = {
 	.kind = OP_ASSERT,
 	.key = "v:path:/a",
-	.lock = { UINT64_MAX, { 3, INT64_MAX }, CLASS_FCNTL, MODE_WRITE, true, 15 },
+	.lock = { .owner = UINT64_MAX, .range = { 3, INT64_MAX }, .class = CLASS_FCNTL, .mode = MODE_WRITE, .onehost = true, .coherent = true, .incarnation = 15, },
 	.label = { 4, "caf\xc3\xa9", "/a \"b\"\\x0a" },
 	.call = 5,
 	.wait = WAIT_POLL,
@@ -50,7 +53,7 @@ static const struct event full_event = {
 	true,
 	true,
 	MODE_WRITE,
-	{ 0, { 3, 4 }, CLASS_TREE, MODE_READ, true, 0 },
+	{ .range = { 3, 4 }, .class = CLASS_TREE, .mode = MODE_READ, .onehost = true },
 	true,
 	5,
 	6,
@@ -59,6 +62,8 @@ static const struct event full_event = {
 	{ 8, 9, 10, 11, 12 },
 	13,
 	{ CHANGE_FILE, 14, 15, 16 },
+	"host",
+	"/path",
 };
 static const struct member members[] = { { 1, "a:1" }, { 2, "" } };
 static const struct witness full_witness = { "host", "/mnt", "v", true, { MARKER_IS_GONE, 1 } };
@@ -108,7 +113,10 @@ static void every_reply_field_survives(void **state)
 	char *text = wire_encode_reply(&full_reply, &length);
 	assert_int_equal(wire_decode_reply(text, length, &reply, error), 0);
 	free(text);
-	match(&((struct event *)reply->events)->key, full_event.key);
+	struct event *event = (struct event *)reply->events;
+	match(&event->key, full_event.key);
+	match(&event->host, full_event.host);
+	match(&event->path, full_event.path);
 	assert_memory_equal(reply->events, &full_event, sizeof full_event);
 	for (size_t i = 0; i < 2; i++)
 		match(&((struct member *)reply->members)[i].address, members[i].address);
@@ -196,6 +204,15 @@ static void bad_requests_name_their_fault(void **state)
 		{ OP("\"op\":\"unlock\",\"key\":\"k\",\"start\":2,\"end\":1"), "past" },
 		{ OP("\"op\":\"lock\",\"key\":\"k\""), "read or write" },
 		{ OP("\"op\":\"lock\",\"key\":\"k\",\"mode\":\"read\",\"class\":\"flock\""), "part of a file" },
+		{ OP("\"op\":\"write_back\""), "\"key\" is missing" },
+		{ OP("\"op\":\"lock\",\"key\":\"k\",\"mode\":\"read\",\"coherent\":true"), "needs \"onehost\"" },
+		{ OP(TOKEN("lock", "read") COHERENT ",\"wait\":\"wake\""), "coherent write lock" },
+		{ OP(TOKEN("assert", "write") ",\"onehost\":true"), "coherent write lock" },
+		{ OP(TOKEN("assert", "write") COHERENT ",\"start\":1"), "part of a file" },
+		{ OP(TOKEN("lock", "write") COHERENT), "must be waited for" },
+		{ OP(TOKEN("lock", "write") COHERENT ",\"wait\":\"poll\""), "must be waited for" },
+		{ OP(TOKEN("query", "write") COHERENT), "cannot be queried" },
+		{ OP(TOKEN("downgrade", "none")), "or downgraded" },
 		{ OP("\"op\":\"waits\",\"pid\":2147483648"), "\"pid\"" },
 		{ OP("\"op\":\"waits\",\"later\":[[[[[[]]]]]]"), "nested more than 8" },
 	};
@@ -215,6 +232,9 @@ static void bad_replies_name_their_fault(void **state)
 		{ EVENT("\"event\":\"granted\",\"key\":\"k\""), "\"call\" is missing" },
 		{ EVENT("\"event\":\"granted\",\"call\":1"), "\"key\" is missing" },
 		{ EVENT("\"event\":\"conflict\",\"call\":1"), "read or write" },
+		{ EVENT("\"event\":\"token_recall\""), "\"key\" is missing" },
+		{ EVENT("\"event\":\"unordered\",\"host\":\"h\""), "\"key\" is missing" },
+		{ EVENT("\"event\":\"unordered\",\"key\":\"k\",\"path\":1"), "\"path\" must be a string" },
 	};
 	struct reply *reply;
 	for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
@@ -252,7 +272,9 @@ static void the_fullest_batch_fits(void **state)
 	memset(quotes, '"', sizeof quotes - 1);
 	for (size_t i = 0; i < LIMIT_BATCH; i++) {
 		ops[i] = full_op;
-		ops[i].change = (struct change){ 0 }; /* an op has either a lock or this, which is shorter */
+		/* An op has either a lock or one of these, which are shorter. */
+		ops[i].change = (struct change){ 0 };
+		ops[i].marker = (struct marker_look){ 0 };
 		ops[i].key = quotes;
 		ops[i].call = ops[i].epoch = ops[i].waited_ms = INT64_C(1) << 53;
 		ops[i].lock.range.first = INT64_MAX;
