@@ -110,6 +110,9 @@ static bool judge(struct authority *authority, struct waiter *waiter, bool *ret_
 	}
 	if (verdict == VERDICT_FREE)
 		return *ret_granted = grant(authority, waiter);
+	/* The recall is for this waiter. By its next poll, a busy holder would have the token again. */
+	if (waiter->style == WAIT_POLL && conflict.holding && holding_is_token(conflict.holding))
+		waiter->style = WAIT_WAKE;
 	if (verdict == VERDICT_TAKEN && conflict.lock.onehost && !waiter->told_onehost)
 		explain_onehost(authority, waiter, conflict.holding);
 	if (verdict == VERDICT_TAKEN && waiter->wait.brief) {
