@@ -86,7 +86,7 @@ static bool is_blocked(const struct call *call)
 {
 	FOR_EACH_FILE(file)
 		FOR_EACH_HOLD(hold, file)
-			if (claims_conflict(&hold->claim, &call->claim))
+			if (claim_may_block(&hold->claim, &call->claim))
 				return call->blocking;
 	return false;
 }

@@ -114,6 +114,7 @@ int calls_admit(void *context, struct lock_call *inner)
 	struct call *call = (struct call *)inner;
 	CHECK(!call->refreshing, "a grant was offered again during its refresh");
 	CHECK(!class_is_guard(call->claim.class), "a guard waits for a refresh");
+	CHECK(call->claim.class != CLASS_TOKEN, "a token waits to be admitted");
 	if (freshness_has_refreshed(host, inner->refresh))
 		return admit_once_published(host, call);
 	if (call->refresh_failed)
@@ -134,7 +135,9 @@ void calls_on_granted(void *context, struct lock_call *inner)
 	if (class_is_guard(call->claim.class))
 		return;
 	ledger_grant(&call->claim, on_released, call);
-	freshness_check_grant(&call->claim);
+	/* A token's refresh follows its grant. */
+	if (call->claim.class != CLASS_TOKEN)
+		freshness_check_grant(&call->claim);
 	weather_provoke(host);
 }
 
@@ -159,6 +162,7 @@ static void on_done(struct lock_call *inner)
 	if (host->unmounting)
 		return;
 	call->result = inner->result;
+	call->refresh = inner->refresh;
 	if (world.tracing)
 		trace(call, call->result ? strerror(-call->result) : "done");
 	verdicts_check(call);
@@ -187,7 +191,7 @@ struct call *call_new(enum call_action action, const struct claim *claim, void (
 	return all_calls = call;
 }
 
-static void submit_again(void *call)
+void call_submit_later(void *call)
 {
 	call_submit(call);
 }
@@ -204,7 +208,7 @@ void call_submit(struct call *call)
 	struct host *host = call->claim.host;
 	if (host->unmounting)
 		return;
-	if (!class_is_guard(call->claim.class) && renames_hold_up(host, call->claim.file, submit_again, call))
+	if (!class_is_guard(call->claim.class) && renames_hold_up(host, call->claim.file, call_submit_later, call))
 		return;
 	call->inner.blocking = call->blocking;
 	call->inner.key = call->claim.file->key;
@@ -220,9 +224,10 @@ void call_submit(struct call *call)
 		CHECK(call->inner.needs > call->inner.published, "a call asks again for the publish that it has had");
 		call->inner.published = call->inner.needs;
 		if (call->action == CALL_RELEASE)
-			freshness_publish_for_release(host, call->claim.file, call->inner.needs, submit_again, call);
+			freshness_publish_for_release(host, call->claim.file, call->inner.needs, call_submit_later,
+						      call);
 		else
-			freshness_publish(host, call->claim.file, call->inner.needs, submit_again, call);
+			freshness_publish(host, call->claim.file, call->inner.needs, call_submit_later, call);
 		return;
 	}
 	trace(call, "submitted");

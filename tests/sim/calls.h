@@ -21,6 +21,7 @@ struct call {
 	int64_t drained_at[MAX_HOSTS]; /* each host's, when it was submitted */
 	bool refreshing, refresh_failed;
 	int64_t refresh_began;
+	uint64_t refresh;	     /* what the session asked for, once it has ended */
 	int64_t tick;		     /* the period of its caller's timer, or 0 */
 	unsigned restarts_left;	     /* if that interrupts it */
 	const struct call *restarts; /* the call that it repeats, or NULL */
@@ -40,6 +41,8 @@ extern struct call *all_calls;
 struct call *call_new(enum call_action action, const struct claim *claim, void (*then)(struct call *call),
 		      void *context);
 void call_submit(struct call *call);
+/* The same, as an action. */
+void call_submit_later(void *call);
 void call_interrupt_after(struct call *call, int64_t delay);
 /* As the mount does with the calls of a handle that has lost a lock. */
 void call_fail_soon(struct call *call);

@@ -9,6 +9,8 @@
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared
 #define FOR_EACH_DATA_FILE(each) for (unsigned each = 0; (each) < DATA_FILES; (each)++)
 
+static const enum lock_class debt_classes[] = { CLASS_FCNTL, CLASS_FLOCK, CLASS_TOKEN };
+
 struct counts {
 	uint32_t data[DATA_FILES], pages[MAX_FILES];
 };
@@ -21,7 +23,8 @@ static struct cache {
 	uint64_t refreshed;
 	bool may_hang;
 	int64_t hung_until;
-	struct work owed[MAX_FILES][2][CELLS][2]; /* by class, cell and whether the lock was a write lock */
+	struct work owed[MAX_FILES][COUNT_OF(debt_classes)][CELLS]
+			[2]; /* by class, cell and whether the lock was a write lock */
 } caches[MAX_HOSTS];
 
 struct publish {
@@ -113,16 +116,19 @@ static void raise_work(struct work *work, const struct work *least)
 	raise_to(&work->pages, least->pages);
 }
 
+static struct work *debt_of(const struct claim *claim, unsigned cell)
+{
+	size_t class = 0;
+	while (debt_classes[class] != claim->class)
+		class ++;
+	return &caches[claim->host->index].owed[claim->file->index][class][cell][claim->mode == MODE_WRITE];
+}
+
 void freshness_owe(const struct hold *hold, struct work work)
 {
-	const struct claim *claim = &hold->claim;
-	for (unsigned cell = 0; cell < CELLS; cell++) {
-		if (!(claim->cells >> cell & 1))
-			continue;
-		struct cache *cache = &caches[claim->host->index];
-		struct work *owed = &cache->owed[claim->file->index][claim->class][cell][claim->mode == MODE_WRITE];
-		raise_work(owed, &work);
-	}
+	for (unsigned cell = 0; cell < CELLS; cell++)
+		if (hold->claim.cells >> cell & 1)
+			raise_work(debt_of(&hold->claim, cell), &work);
 }
 
 /* What a holder has pushed is owed to the next one even if the lock is lost and never released. */
@@ -175,12 +181,21 @@ static void push_data(struct host *host, const struct work *work)
 	}
 }
 
+/* The age of the pages is made up, as only the report's way to the server and back is tried here. */
+static void report_write_back(const struct host *host, const struct file *file)
+{
+	int64_t now = machine_clock(&host->machine);
+	session_note_write_back(host->session, file->key, "/file", now - random_below(1000), now);
+}
+
 static void end_publish(void *context)
 {
 	struct publish *publish = context;
 	struct counts *pushed = &caches[publish->host->index].pushed;
 	uint32_t *pages = &pushed->pages[publish->file->index];
 	push_data(publish->host, &publish->work);
+	if (publish->work.pages > *pages && chance(20))
+		report_write_back(publish->host, publish->file);
 	if (publish->work.pages > *pages && pages_are_fenced(publish->host, publish->file))
 		drop_pages(publish->host, publish->file);
 	else
@@ -356,14 +371,15 @@ static void check_debts(const struct claim *taker, struct host *giver, struct fi
 {
 	struct work most = { 0 };
 	struct claim given = { .host = giver, .file = spelling };
-	for (given.class = CLASS_FCNTL; given.class <= CLASS_FLOCK; given.class ++) {
+	for (size_t class = 0; class < COUNT_OF(debt_classes); class ++) {
+		given.class = debt_classes[class];
+		if (given.class == CLASS_TOKEN && !giver->uses_tokens)
+			continue;
 		for (unsigned cell = 0; cell < CELLS; cell++) {
 			given.cells = 1U << cell;
 			for (given.mode = MODE_READ; given.mode <= MODE_WRITE; given.mode++) {
-				if (!claims_conflict(&given, taker))
-					continue;
-				const struct cache *cache = &caches[giver->index];
-				raise_work(&most, &cache->owed[spelling->index][given.class][cell][given.mode - 1]);
+				if (claims_conflict(&given, taker))
+					raise_work(&most, debt_of(&given, cell));
 			}
 		}
 	}

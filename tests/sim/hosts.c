@@ -6,6 +6,7 @@
 #include "tests/sim/markers.h"
 #include "tests/sim/messages.h"
 #include "tests/sim/network.h"
+#include "tests/sim/tokens.h"
 #include "tests/sim/verdicts.h"
 #include "tests/sim/weather.h"
 
@@ -54,7 +55,8 @@ static void on_lost(void *context, const struct held_lock *held, const char *cau
 	CHECK(weather_may_cost_locks(), "a lock was lost for no good reason: %s", cause);
 	if (held->handle) {
 		ledger_lose(host, held->handle);
-		callers_fence(held->handle);
+		if (!tokens_on_loss(host, held->handle))
+			callers_fence(held->handle);
 	}
 }
 
@@ -69,6 +71,19 @@ static void on_notice(void *context, enum session_notice notice, const char *tex
 		freshness_drop_all_pages(host);
 		verdicts_note_session_end();
 	}
+}
+
+static void on_onehost(void *context, const char *key, const char *rival)
+{
+	const struct host *host = context;
+	TRACE(&host->machine, "is kept off %s by %s", key_text(key), rival ? rival : "another host");
+}
+
+static void on_unordered(void *context, const char *key, const char *path, const char *rival)
+{
+	const struct host *host = context;
+	TRACE(&host->machine, "is warned of write-backs to %s by %s", key_text(key), rival ? rival : "another host");
+	CHECK(path && strcmp(path, "/file") == 0, "a warning has lost its path");
 }
 
 void host_collect(struct host *host)
@@ -177,6 +192,8 @@ static void run_host(struct machine *machine)
 		session_tick(host->session, now);
 		host_collect(host);
 	}
+	if (host->uses_tokens)
+		tokens_mind_doubt(host);
 	int64_t due = run_lanes(host, now);
 	if (due <= now)
 		due = run_lanes(host, now);
@@ -210,14 +227,16 @@ static void configure(struct host *host)
 		.backoff_max_ms = 200,
 	};
 	host->config.maxwait_ms = chance(10) ? random_scale(100, 3000) : 0;
-	host->config.local = host_count == 1 && !volume.ignores_case && chance(40);
+	host->config.local = host_count == 1 && !volume.ignores_case && !host->uses_tokens && chance(40);
 	host->config.poll = chance(20);
 	host->config.delegate = chance(70);
-	host->config.withheld_features = world.has_old_parties && chance(50) ? ALL_FEATURES : 0;
+	host->config.withheld_features = world.has_old_parties && !host->uses_tokens && chance(50) ? ALL_FEATURES : 0;
 	host->config.introduction.ignores_case = volume.ignores_case && !host->config.withheld_features;
 	/* Such a mount keeps a delegation when its own rename puts a lock on another spelling of that key. */
 	if (volume.ignores_case && host->config.withheld_features)
 		host->config.delegate = false;
+	if (!host->uses_tokens && chance(30))
+		host->config.withheld_features |= FEATURE_TOKENS;
 	if (freshness_may_hang(host))
 		host->config.timeout_ms = HANG_TIMEOUT_MS;
 	host->hooks = (struct session_hooks){
@@ -233,6 +252,9 @@ static void configure(struct host *host)
 		.granted = calls_on_granted,
 		.check_marker = markers_start_check,
 		.changed = freshness_on_change,
+		.onehost = on_onehost,
+		.token_recalled = tokens_on_recall,
+		.unordered = on_unordered,
 	};
 }
 
@@ -241,10 +263,10 @@ void host_start(struct host *host)
 	if (host->machine.up || shut_down)
 		return;
 	configure(host);
-	TRACE(&host->machine, "STARTS: timeout %" PRId64 ", maxwait %" PRId64 ", wait=%s, %sdelegate%s%s",
+	TRACE(&host->machine, "STARTS: timeout %" PRId64 ", maxwait %" PRId64 ", wait=%s, %sdelegate%s%s%s",
 	      host->config.timeout_ms, host->config.maxwait_ms, host->config.poll ? "poll" : "wake",
 	      host->config.delegate ? "" : "no", host->config.local ? ", local" : "",
-	      host->config.withheld_features ? ", old" : "");
+	      host->config.withheld_features == ALL_FEATURES ? ", old" : "", host->uses_tokens ? ", tokens" : "");
 	host->session = session_new(&host->config, &host->hooks, machine_clock(&host->machine));
 	if (!host->session) {
 		world_schedule(NULL, MS(10), start_again, host);
@@ -255,6 +277,7 @@ void host_start(struct host *host)
 	host->unmounting = false;
 	host->upgrades = 0;
 	callers_start(host);
+	tokens_start(host);
 	run_host(&host->machine);
 }
 
@@ -262,6 +285,7 @@ static void end_applications(struct host *host)
 {
 	verdicts_note_session_end();
 	callers_stop(host);
+	tokens_stop(host);
 	ledger_forget(host);
 	freshness_forget(host);
 }
@@ -329,6 +353,7 @@ void hosts_setup(void)
 	host_count = chance(6) ? 1 : chance(10) ? MAX_HOSTS : 2 + random_below(2);
 	for (unsigned i = 0; i < host_count; i++) {
 		hosts[i].index = i;
+		hosts[i].uses_tokens = volume.has_tokens && (i == 0 || chance(65));
 		hosts[i].session_id = 0;
 		hosts[i].drained_at = 0;
 		memset(hosts[i].flights, 0, sizeof hosts[i].flights);

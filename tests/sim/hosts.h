@@ -13,6 +13,7 @@ struct host {
 	uint64_t session_id;
 	struct session_config config;
 	struct session_hooks hooks;
+	bool uses_tokens; /* for the coherent files, in each of its lives */
 	bool unmounting;
 	int64_t connected_at;
 	int64_t drained_at;	/* when the servers last had every op that it had made */

@@ -20,13 +20,16 @@ void ledger_setup(void)
 	volume.by_path = chance(25);
 	volume.file_count = volume.by_path ? 2 + 2 * random_below(2) : 1 + random_below(MAX_FILES);
 	volume.ignores_case = volume.by_path && volume.file_count == MAX_FILES && chance(60);
+	volume.has_tokens = chance(20);
 	unsigned inode = random_below(1000);
 	FOR_EACH_FILE(file) {
 		file->index = (unsigned)(file - volume.files);
 		file->hold_count = 0;
 		file->merged = false;
 		file->twin = volume.ignores_case ? &volume.files[file->index ^ 2] : NULL;
-		file->onehost = !volume.by_path && chance(10);
+		/* A rename changes neither. */
+		file->coherent = volume.has_tokens && (volume.by_path || file->index == 0 || chance(50));
+		file->onehost = !volume.by_path && chance(file->coherent ? 50 : 10);
 		if (volume.by_path)
 			snprintf(file->key, sizeof file->key, VOLUME_ID ":path:%s",
 				 (file->twin ? spellings : paths)[file->index]);
@@ -49,6 +52,16 @@ unsigned files_used_by(const struct host *host)
 	return keeps_to_one_spelling ? 2 : volume.file_count;
 }
 
+static bool is_coherent(const struct claim *claim)
+{
+	return claim->file->coherent && claim->host->uses_tokens && !class_is_guard(claim->class);
+}
+
+static bool is_onehost(const struct claim *claim)
+{
+	return claim->file->onehost || is_coherent(claim);
+}
+
 struct lock lock_of_claim(const struct claim *claim)
 {
 	int last = 31 - __builtin_clz(claim->cells);
@@ -58,7 +71,8 @@ struct lock lock_of_claim(const struct claim *claim)
 		.range = range,
 		.class = claim->class,
 		.mode = claim->mode,
-		.onehost = claim->file->onehost,
+		.onehost = is_onehost(claim),
+		.coherent = is_coherent(claim),
 	};
 }
 
@@ -74,14 +88,49 @@ bool same_owner(const struct claim *a, const struct claim *b)
 	return a->host == b->host && a->owner == b->owner && a->class == b->class;
 }
 
+static bool claims_meet(const struct claim *a, const struct claim *b)
+{
+	return (a->file == b->file || a->file->twin == b->file) && a->mode && b->mode;
+}
+
+static bool either_is_a_guard(const struct claim *a, const struct claim *b)
+{
+	return class_is_guard(a->class) || class_is_guard(b->class);
+}
+
 bool claims_conflict(const struct claim *a, const struct claim *b)
 {
-	if ((a->file != b->file && a->file->twin != b->file) || !a->mode || !b->mode)
+	if (!claims_meet(a, b))
 		return false;
-	if (a->file->onehost && a->host != b->host)
+	bool share_the_token = is_coherent(a) && is_coherent(b);
+	if (a->host != b->host && (is_onehost(a) || is_onehost(b)) && !share_the_token && !either_is_a_guard(a, b))
 		return true;
+	/* An older server takes them for shared flocks. */
+	if (a->class == CLASS_TOKEN && a->host == b->host && servers_any_old())
+		return false;
 	return a->class == b->class && a->cells & b->cells && !same_owner(a, b) &&
 	       (a->mode == MODE_WRITE || b->mode == MODE_WRITE);
+}
+
+static bool is_token_beside_exclusive_flock(const struct claim *a, const struct claim *b)
+{
+	return a->class == CLASS_TOKEN && b->class == CLASS_FLOCK && b->mode == MODE_WRITE;
+}
+
+bool claims_may_conflict(const struct claim *a, const struct claim *b)
+{
+	if (claims_conflict(a, b))
+		return true;
+	if (!servers_any_old() || !claims_meet(a, b) || !is_coherent(a) || !is_coherent(b))
+		return false;
+	bool are_rival_tokens = a->class == CLASS_TOKEN && b->class == CLASS_TOKEN && !same_owner(a, b);
+	return a->host != b->host || are_rival_tokens || is_token_beside_exclusive_flock(a, b) ||
+	       is_token_beside_exclusive_flock(b, a);
+}
+
+bool claim_may_block(const struct claim *held, const struct claim *wanted)
+{
+	return held->class != CLASS_TOKEN && claims_may_conflict(held, wanted);
 }
 
 enum standing hold_standing(const struct hold *hold)

@@ -29,14 +29,16 @@ struct file {
 	unsigned index;
 	char key[64];
 	struct file *twin; /* the same file under another spelling, which a mount takes for another file; or NULL */
-	bool onehost;
-	bool merged; /* a rename may have put one host's locks on two files under this name */
+	bool coherent;	   /* to the hosts that use tokens */
+	bool onehost;	   /* to the others */
+	bool merged;	   /* a rename may have put one host's locks on two files under this name */
 	size_t hold_count;
 	struct hold holds[MAX_HOLDS];
 };
 
 extern struct volume {
 	bool by_path, ignores_case;
+	bool has_tokens; /* its first file is coherent, and others may be */
 	unsigned file_count;
 	struct file files[MAX_FILES];
 } volume;
@@ -57,7 +59,12 @@ struct file *file_of_key(const char *key);
 unsigned files_used_by(const struct host *host);
 struct lock lock_of_claim(const struct claim *claim);
 unsigned cells_of_range(struct range range);
+/* Whether the two must never be held at once. */
 bool claims_conflict(const struct claim *a, const struct claim *b);
+/* Whether one may be kept out by the other: also if only a server without tokens would do that. */
+bool claims_may_conflict(const struct claim *a, const struct claim *b);
+/* The same, unless `held` is a token, which is recalled instead. */
+bool claim_may_block(const struct claim *held, const struct claim *wanted);
 bool same_owner(const struct claim *a, const struct claim *b);
 enum standing hold_standing(const struct hold *hold);
 

@@ -16,6 +16,7 @@ simulate = executable(
   'renames.c',
   'schedule.c',
   'servers.c',
+  'tokens.c',
   'verdicts.c',
   'weather.c',
   'world.c',

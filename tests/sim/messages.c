@@ -29,8 +29,11 @@ static const struct reply *clone_reply(const struct reply *reply)
 	struct reply *copy = world_copy(reply, sizeof *reply);
 	struct event *events = world_copy(reply->events, reply->event_count * sizeof *events);
 	struct member *members = world_copy(reply->members, reply->member_count * sizeof *members);
-	for (size_t i = 0; i < reply->event_count; i++)
+	for (size_t i = 0; i < reply->event_count; i++) {
 		events[i].key = world_copy_text(events[i].key);
+		events[i].host = world_copy_text(events[i].host);
+		events[i].path = world_copy_text(events[i].path);
+	}
 	for (size_t i = 0; i < reply->member_count; i++)
 		members[i].address = world_copy_text(members[i].address);
 	copy->events = events;
@@ -80,13 +83,16 @@ static const char *const mode_names[] = { "none", "read", "write" };
 
 const char *lock_text(const struct lock *lock)
 {
-	static const char *const classes[] = { "fcntl", "flock", "name", "tree" };
+	static const char *const classes[] = { "fcntl", "flock", "name", "tree", "token" };
 	static char text[128];
 	char last[24] = "";
 	if (lock->range.last != INT64_MAX)
 		snprintf(last, sizeof last, "%" PRId64, lock->range.last);
 	snprintf(text, sizeof text, "%s %s [%" PRId64 "..%s] owner %" PRIu64 "%s", classes[lock->class],
-		 mode_names[lock->mode], lock->range.first, last, lock->owner, lock->onehost ? " onehost" : "");
+		 mode_names[lock->mode], lock->range.first, last, lock->owner,
+		 lock->coherent	 ? " coherent"
+		 : lock->onehost ? " onehost"
+				 : "");
 	return text;
 }
 
@@ -115,9 +121,9 @@ static void print_flag(const char *name, bool value)
 
 static void print_op(uint64_t number, const struct op *op)
 {
-	static const char *const kinds[] = { "LOCK",	"QUERY",  "RETRY",  "CANCEL",  "UNLOCK", "DOWNGRADE",
-					     "CLOSING", "ASSERT", "CLAIM",  "CLAIMED", "WAITS",	 "CLOSE",
-					     "GOING",	"ANSWER", "MARKER", "CHANGE" };
+	static const char *const kinds[] = { "LOCK",	"QUERY",  "RETRY",  "CANCEL",  "UNLOCK",    "DOWNGRADE",
+					     "CLOSING", "ASSERT", "CLAIM",  "CLAIMED", "WAITS",	    "CLOSE",
+					     "GOING",	"ANSWER", "MARKER", "CHANGE",  "WRITE_BACK" };
 	printf("%24sop %" PRIu64 " %s %s %s", "", number, op->kind < COUNT_OF(kinds) ? kinds[op->kind] : "?",
 	       key_text(op->key), op->lock.owner ? lock_text(&op->lock) : "");
 	print_number("call", op->call);
@@ -140,8 +146,9 @@ static void print_op(uint64_t number, const struct op *op)
 
 static void print_event(uint64_t number, const struct event *event)
 {
-	static const char *const kinds[] = { "GRANTED",	 "CONFLICT", "FREE",	"REFUSED",  "RECALL",	    "OFFER",
-					     "WITHDRAW", "EDGE",     "ONEHOST", "QUESTION", "CHECK_MARKER", "CHANGE" };
+	static const char *const kinds[] = { "GRANTED",	     "CONFLICT", "FREE",	 "REFUSED",  "RECALL",
+					     "OFFER",	     "WITHDRAW", "EDGE",	 "ONEHOST",  "QUESTION",
+					     "CHECK_MARKER", "CHANGE",	 "TOKEN_RECALL", "UNORDERED" };
 	printf("%24sevent %" PRIu64 " %s %s %s", "", number, event->kind < COUNT_OF(kinds) ? kinds[event->kind] : "?",
 	       key_text(event->key), event->lock.mode ? lock_text(&event->lock) : "");
 	print_number("after", event->after);

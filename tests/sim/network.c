@@ -116,6 +116,11 @@ static void send_down(struct delivery *delivery)
 }
 
 /* The decoder of an old party would refuse the whole message. */
+static bool have_tokens(const struct server *server, const struct request *request)
+{
+	return !server->is_old && request->features & FEATURE_TOKENS;
+}
+
 static void check_events_are_known(const struct server *server, const struct request *request,
 				   const struct reply *reply)
 {
@@ -125,6 +130,8 @@ static void check_events_are_known(const struct server *server, const struct req
 		CHECK(both_are_new || kind != EVENT_QUESTION, "a question involves an old party");
 		CHECK(both_are_new || kind != EVENT_CHECK_MARKER, "a roll call involves an old party");
 		CHECK(both_are_new || !reply->events[i].permit, "a permit involves an old party");
+		CHECK(have_tokens(server, request) || (kind != EVENT_TOKEN_RECALL && kind != EVENT_UNORDERED),
+		      "an event of tokens involves an old party");
 	}
 }
 
@@ -136,6 +143,10 @@ static void check_ops_are_known(const struct server *server, const struct reques
 		CHECK(both_are_new || (kind != OP_GOING && kind != OP_ANSWER), "an answer involves an old party");
 		CHECK(both_are_new || kind != OP_MARKER, "a marker's check involves an old party");
 		CHECK(!both_are_new || kind != OP_CLOSING, "a close that released nothing cost a request");
+		const struct lock *lock = &request->ops[i].lock;
+		CHECK(have_tokens(server, request) ||
+			      (kind != OP_WRITE_BACK && lock->class != CLASS_TOKEN && !lock->coherent),
+		      "an op of tokens involves an old party");
 	}
 }
 

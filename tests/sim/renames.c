@@ -3,6 +3,7 @@
 #include "tests/sim/callers.h"
 #include "tests/sim/calls.h"
 #include "tests/sim/messages.h"
+#include "tests/sim/tokens.h"
 #include "tests/sim/weather.h"
 
 #include <string.h>
@@ -107,6 +108,7 @@ static void follow(void *context)
 	TRACE(&host->machine, "%s %s and %s", rename->exchange ? "EXCHANGES" : "RENAMES",
 	      key_text(rename->names[0]->key), key_text(rename->names[1]->key));
 	freshness_move(host, &rename->moves);
+	tokens_move(host, &rename->moves);
 	ledger_move(host, &rename->moves);
 	callers_move(host, &rename->moves);
 	calls_move(host, &rename->moves);

@@ -8,6 +8,7 @@
 #include "tests/sim/markers.h"
 #include "tests/sim/network.h"
 #include "tests/sim/renames.h"
+#include "tests/sim/tokens.h"
 #include "tests/sim/verdicts.h"
 #include "tests/sim/weather.h"
 #include "tests/unit/allocation.h"
@@ -44,7 +45,7 @@ static void run_until(const char *stage, const char *(*missing)(void))
 
 static const char *callers_remaining(void)
 {
-	return callers_have_left() ? NULL : "a call never returns";
+	return callers_have_left() ? tokens_missing() : "a call never returns";
 }
 
 static void choose_limits(void)
@@ -82,18 +83,25 @@ static void set_up(uint64_t seed, const struct store_model *store)
 	network_setup();
 	servers_setup(store);
 	callers_setup();
+	tokens_setup();
 	hosts_setup();
+}
+
+static void set_pace(enum pace pace)
+{
+	callers_set_pace(pace);
+	tokens_set_pace(pace);
 }
 
 static void come_to_rest(void)
 {
 	weather_heal();
-	callers_set_pace(PACE_FREEZE);
+	set_pace(PACE_FREEZE);
 	run_until("tables agree", agreement_missing);
-	callers_set_pace(PACE_LEAVE);
+	set_pace(PACE_LEAVE);
 	run_until("all close their files", callers_remaining);
 	run_until("tables are empty", agreement_missing);
-	callers_set_pace(PACE_PROBE);
+	set_pace(PACE_PROBE);
 	run_until("every lock can be had", callers_remaining);
 	hosts_shut_down();
 	run_until("all unmount", agreement_leftovers);

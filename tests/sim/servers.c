@@ -1,6 +1,7 @@
 #include "tests/sim/servers.h"
 
 #include "core/timing.h"
+#include "tests/sim/ledger.h"
 #include "tests/sim/network.h"
 #include "tests/sim/weather.h"
 
@@ -98,7 +99,9 @@ void server_start(struct server *server)
 		world_schedule(NULL, MS(10), start_again, server);
 		return;
 	}
-	server->is_old = world.has_old_parties && chance(40);
+	/* One that takes over coherent locks of two hosts must revoke one of them, which is not benign. */
+	bool may_be_old = world.has_old_parties && !(volume.has_tokens && world.weather == WEATHER_BENIGN);
+	server->is_old = may_be_old && chance(40);
 	any_old |= server->is_old;
 	authority_withhold_features(server->authority, server->is_old ? ALL_FEATURES : 0);
 	/* The machine may have been rebooted. */

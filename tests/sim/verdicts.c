@@ -62,13 +62,25 @@ struct search {
 	const struct call *call;
 	const struct call *waiter; /* unless NULL, only its owner's locks count, and not the one that it waits for */
 	bool skip_closed;	   /* not those of a handle that was closed before the call began */
+	bool is_refused;	   /* not tokens, unless a server takes them for locks */
 };
+
+static bool may_refuse(const struct claim *held, const struct call *call)
+{
+	return servers_any_old() ? claims_may_conflict(held, &call->claim) : claim_may_block(held, &call->claim);
+}
+
+static bool was_closed_before(const struct claim *claim, const struct call *call)
+{
+	return claim->class != CLASS_TOKEN && callers_closed_at(claim->handle) < call->began;
+}
 
 static bool matches(const struct search *search, const struct claim *claim)
 {
-	return claims_conflict(claim, &search->call->claim) &&
+	return (search->is_refused ? may_refuse(claim, search->call)
+				   : claims_may_conflict(claim, &search->call->claim)) &&
 	       (!search->waiter || (same_owner(claim, &search->waiter->claim) && claim != &search->waiter->claim)) &&
-	       !(search->skip_closed && callers_closed_at(claim->handle) < search->call->began);
+	       !(search->skip_closed && was_closed_before(claim, search->call));
 }
 
 /* A host whose refresh hangs must give the grant back after its `timeout`, and not ask again meanwhile. */
@@ -119,17 +131,17 @@ static bool refusal_has_excuse(const struct call *call)
 		return true;
 	FOR_EACH_FILE(file)
 		FOR_EACH_HOLD(hold, file)
-			if (claims_conflict(&hold->claim, &call->claim))
+			if (may_refuse(&hold->claim, call))
 				return true;
 	for (const struct ghost *ghost = ghosts; ghost; ghost = ghost->older) {
 		bool is_promised_gone = ghost->by->returned_early && ghost->by->ended < call->began;
-		if (claims_conflict(&ghost->claim, &call->claim) && !is_promised_gone && may_linger(ghost->by, call))
+		if (may_refuse(&ghost->claim, call) && !is_promised_gone && may_linger(ghost->by, call))
 			return true;
 	}
 	FOR_EACH_CALL(other) {
 		bool asked = other->action == CALL_LOCK && other->submitted;
 		bool took_its_grant = other->granted && other->ended < call->began;
-		if (asked && !took_its_grant && claims_conflict(&other->claim, &call->claim) && may_linger(other, call))
+		if (asked && !took_its_grant && may_refuse(&other->claim, call) && may_linger(other, call))
 			return true;
 	}
 	return false;
@@ -140,8 +152,8 @@ static void check_refusal(const struct call *call)
 	CHECK(!call->blocking, "a blocking call was refused");
 	/* With no questions, the unlock of a closed file may take longer over a slow link than a try waits for it. */
 	bool skip_closed = !world.has_old_parties || !network_distance();
-	CHECK(!is_ledger_complete() ||
-		      last_obstacle((struct search){ .call = call, .skip_closed = skip_closed }) >= call->began,
+	struct search search = { .call = call, .skip_closed = skip_closed, .is_refused = true };
+	CHECK(!is_ledger_complete() || last_obstacle(search) >= call->began,
 	      "refused for nothing: nobody held a lock in the way on %s", key_text(call->claim.file->key));
 	CHECK(refusal_has_excuse(call), "refused for a lock on %s whose unlock had returned",
 	      key_text(call->claim.file->key));
@@ -241,7 +253,8 @@ static bool had_no_room(const struct call *call)
 static void check_giving_up(const struct call *call)
 {
 	const struct session_config *config = &call->claim.host->config;
-	if (call->blocking && config->maxwait_ms && has_lasted(call, config->maxwait_ms))
+	bool has_maxwait = call->blocking && call->claim.class != CLASS_TOKEN && config->maxwait_ms;
+	if (has_maxwait && has_lasted(call, config->maxwait_ms))
 		return;
 	bool met_a_hang = freshness_hung_until(call->claim.host) > call->began;
 	int64_t limit_ms = call->interrupted ? TRY_INTERRUPT_GRACE_MS : config->timeout_ms;
@@ -256,7 +269,7 @@ static bool met_a_standing_lock(const struct call *call)
 	FOR_EACH_FILE(file)
 		FOR_EACH_HOLD(hold, file)
 			if (claims_conflict(&hold->claim, &call->claim) && hold->since < call->began &&
-			    !callers_have_dropped(hold->claim.handle))
+			    hold->claim.class != CLASS_TOKEN && !callers_have_dropped(hold->claim.handle))
 				return true;
 	return false;
 }
