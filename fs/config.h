@@ -29,7 +29,8 @@ struct filesystem_config {
 	int64_t cache_files;	 /* how many the kernel may remember */
 
 	enum onlost onlost;
-	const char *onehost; /* globs, separated by colons */
+	const char *onehost, *coherent; /* globs, separated by colons */
+	bool onehost_is_given;		/* and so wins over `coherent` */
 	bool allow_other, noatime, nosymfollow;
 	bool syncs_directories; /* dirsync or sync */
 	bool logs_to_syslog;

@@ -215,6 +215,8 @@ static int configure(struct program *program)
 	config->cache_files = options->cache_files;
 	config->onlost = options->onlost;
 	config->onehost = options->onehost;
+	config->onehost_is_given = options->onehost_is_given;
+	config->coherent = options->coherent;
 	config->allow_other = options->allow_other;
 	config->noatime = options->noatime;
 	config->nosymfollow = options->nosymfollow;

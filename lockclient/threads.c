@@ -164,12 +164,6 @@ static bool may_be_from_stranger(const struct ticket *ticket, const struct reply
 	return reply->status == STATUS_REFUSED || !reply->server || (ticket->server && reply->server != ticket->server);
 }
 
-static int64_t monotonic_us(void)
-{
-	struct timespec now = clock_deadline(CLOCK_MONOTONIC, 0);
-	return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
-}
-
 int64_t client_round_trip(struct lock_client *client, unsigned link, enum lane lane, int64_t now)
 {
 	struct request request;
@@ -186,9 +180,9 @@ int64_t client_round_trip(struct lock_client *client, unsigned link, enum lane l
 
 	char error[ERROR_BYTES];
 	struct reply *reply = NULL;
-	int64_t sent_us = monotonic_us();
+	int64_t sent_us = clock_awake_us();
 	int result = exchange_post(transport, ticket.address, body, length, ticket.timeout_ms, &reply, error);
-	ticket.took_us = monotonic_us() - sent_us;
+	ticket.took_us = clock_awake_us() - sent_us;
 	free(body);
 	if (result >= 0 && may_be_from_stranger(&ticket, reply))
 		transport_note_stranger(transport);

@@ -24,6 +24,14 @@ static inline int64_t clock_awake_ms(void)
 	return clock_read_ms(CLOCK_MONOTONIC);
 }
 
+static inline int64_t clock_awake_us(void)
+{
+	struct timespec now;
+	if (clock_gettime(CLOCK_MONOTONIC, &now) < 0)
+		abort();
+	return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
 /* For a timed wait on `clock`. */
 static inline struct timespec clock_deadline(clockid_t clock, int64_t wait_ms)
 {

@@ -46,9 +46,10 @@ struct cache {
 	atomic_ullong suspicions; /* see struct freshness */
 
 	struct cache_kernel {
-		struct fuse_session *session; /* this and the next two: set before the first request */
+		struct fuse_session *session; /* this and the next three: set before the first request */
 		bool can_expire;	      /* it can expire a name without detaching it */
 		bool maps_uncached;	      /* it can map a file that was opened past its cache */
+		bool awaits_write_backs;      /* its invalidations do, even those that they did not begin */
 		atomic_bool is_mounted;	      /* until then it has nothing cached */
 		atomic_uint calls;	      /* threads that are inside a call to it */
 		atomic_uint waiting_workers;  /* see kernel_run */
@@ -177,18 +178,25 @@ struct cached_node {
 	atomic_bool is_below_link, is_being_proved; /* see fs/ops/path_proof.h */
 	atomic_ullong shown_acl;		    /* a hash, or 0 for none; see acl.h */
 
+	/* See coherent.h. All change under the tokens' mutex. */
+	struct node_coherence {
+		atomic_bool is_on, has_token, is_being_recalled;
+		atomic_uint waiters; /* requests that wait for the token */
+	} coherence;
+
 	struct node_attributes {
 		uint64_t revocations; /* it has an entry while their count stays this; both: the dentries' mutex */
 		int64_t until_ms;
 	} attributes;
 
 	struct node_pages {
-		atomic_bool touched;  /* the kernel may have cached some since a drop last began */
-		atomic_bool listed;   /* that, or a drop is still in progress; changed under the pages' mutex */
-		atomic_bool was_read; /* ever; a partial write alone caches no page */
-		atomic_uint mappers;  /* handles that allow a shared, writable mapping */
-		atomic_int error;     /* of a write-back, until a publish reports it */
-		atomic_llong worth;   /* in bytes; reads add to it, and each check takes from it */
+		atomic_bool touched;	/* the kernel may have cached some since a drop last began */
+		atomic_bool listed;	/* that, or a drop is still in progress; changed under the pages' mutex */
+		atomic_bool was_read;	/* ever; a partial write alone caches no page */
+		atomic_uint mappers;	/* handles that allow a shared, writable mapping */
+		atomic_int error;	/* of a write-back, until a publish reports it */
+		atomic_llong worth;	/* in bytes; reads add to it, and each check takes from it */
+		atomic_llong cached_ms; /* no cached page was read before this, unless it has proved unchanged */
 
 		unsigned opens, dropping;	   /* these and the rest: the pages' mutex */
 		unsigned drops_wanted, drops_done; /* while they differ, each open tells the kernel to drop the pages */

@@ -1,5 +1,6 @@
 #include "fs/cache/check.h"
 
+#include "fs/cache/coherent.h"
 #include "fs/cache/gather.h"
 #include "fs/cache/notices.h"
 #include "fs/cache/pages.h"
@@ -61,10 +62,13 @@ static int check_through(struct check *check, struct handle *handle)
 	bool checks_name = check->doubts_names && !node_was_unlinked(cache->setup.tree, node);
 	if (checks_name && !successor_check_name(cache->setup.tree, handle))
 		notices_mark_astray(cache, node);
+	if (coherence_of(node)->has_token)
+		return 0;
 	gather_send_file(cache, node);
 	struct attributes attributes;
 	int measured = successor_stat(cache->setup.tree, handle, &attributes);
-	int dropped = pages_drop_unless_proven(cache, node, measured == 0 ? &attributes.stat : NULL);
+	const struct stat *proof = measured == 0 ? &attributes.stat : NULL;
+	int dropped = is_coherent(node) ? 0 : pages_drop_unless_proven(cache, node, proof);
 	if (measured == 0)
 		distrust_if_linked(cache, node, &attributes.stat);
 	/* An error here fails no grant, as the file's next use meets it too. */
@@ -80,7 +84,11 @@ static void check_file(void *context, size_t index)
 	struct tree *tree = check->cache->setup.tree;
 	struct node *node = check->nodes[index];
 	struct handle *handle = handle_latest(tree, node);
-	int r = handle ? check_through(check, handle) : pages_drop(check->cache, node);
+	int r = 0;
+	if (handle)
+		r = check_through(check, handle);
+	else if (!is_coherent(node))
+		r = pages_drop(check->cache, node);
 	if (r < 0)
 		check->error = r;
 	handle_unref(tree, handle);

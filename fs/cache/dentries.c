@@ -2,6 +2,7 @@
 
 #include "core/container_of.h"
 #include "core/timing.h"
+#include "fs/cache/coherent.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/recheck.h"
 #include "support/clock.h"
@@ -251,6 +252,8 @@ double dentries_allow_name(struct cache *cache, const struct finding *finding, s
 
 double dentries_allow_attributes(struct cache *cache, struct node *node, uint64_t generation)
 {
+	if (coherent_lacks_token(node))
+		return 0;
 	pthread_mutex_lock(&cache->dentries.mutex);
 	double seconds = allow_attributes(cache, node, generation);
 	pthread_mutex_unlock(&cache->dentries.mutex);

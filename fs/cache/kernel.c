@@ -148,3 +148,9 @@ int kernel_invalidate(struct cache *cache, struct node *node, off_t end)
 	assert(end >= 0);
 	return invalidate(cache, node, 0, end);
 }
+
+int kernel_invalidate_range(struct cache *cache, struct node *node, off_t offset, off_t length)
+{
+	assert(offset >= 0 && length >= 0);
+	return invalidate(cache, node, offset, length);
+}

@@ -36,3 +36,5 @@ void kernel_drain(struct cache *cache);
 void kernel_drop_attributes(struct cache *cache, struct node *node);
 /* Drops the pages below `end`, or all with 0, offering dirty ones for write-back. Returns 0 or -errno. Kernel. */
 int kernel_invalidate(struct cache *cache, struct node *node, off_t end);
+/* The same for those in a range, which runs to the end if `length` is 0. */
+int kernel_invalidate_range(struct cache *cache, struct node *node, off_t offset, off_t length);

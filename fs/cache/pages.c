@@ -1,8 +1,10 @@
 #include "fs/cache/pages.h"
 
+#include "fs/cache/coherent.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/notices.h"
 #include "fs/cache/uncached.h"
+#include "support/clock.h"
 #include "support/syscall.h"
 
 #include <assert.h>
@@ -22,6 +24,7 @@ static void set_listed(struct cache *cache, struct node *node, bool listed)
 	if (listed) {
 		LIST_INSERT_HEAD(&cache->pages.listed, cached, pages.entry);
 		cache->pages.listed_count++;
+		cached->pages.cached_ms = clock_now_ms();
 	} else {
 		LIST_REMOVE(cached, pages.entry);
 		cache->pages.listed_count--;
@@ -93,7 +96,8 @@ void pages_open(struct cache *cache, struct handle *handle, const struct stat *a
 	}
 	pages->opens++;
 	cached_handle_of(handle)->drops_wanted = pages->drops_wanted;
-	info->keep_cache = pages->drops_wanted == pages->drops_done;
+	/* A coherent file's pages are never stale, unless they are from a time when it was not coherent. */
+	info->keep_cache = is_coherent(node) ? !pages->was_touched : pages->drops_wanted == pages->drops_done;
 	if (was_closed && info->keep_cache && pages->was_touched) {
 		set_listed(cache, node, true);
 		pages->touched = true;
@@ -160,7 +164,7 @@ void pages_close(struct cache *cache, struct handle *handle, bool opened)
 void pages_touch(struct cache *cache, struct node *node)
 {
 	struct node_pages *pages = pages_of(node);
-	if (pages->touched)
+	if (pages->touched || is_coherent(node))
 		return;
 	pthread_mutex_lock(&cache->pages.mutex);
 	if (!pages->listed)
@@ -223,7 +227,10 @@ int pages_drop(struct cache *cache, struct node *node)
 	unsigned drops_wanted = pages->drops_wanted;
 	pthread_mutex_unlock(&cache->pages.mutex);
 
+	int64_t began_ms = clock_now_ms();
 	int r = kernel_invalidate(cache, node, 0);
+	if (r == 0)
+		pages->cached_ms = began_ms;
 
 	pthread_mutex_lock(&cache->pages.mutex);
 	if (r < 0)

@@ -82,7 +82,7 @@ static int check_size(struct refresh *refresh)
 	cached_node_of(node)->sizing = false;
 	for (struct refresh *other = LIST_FIRST(&shared->queued), *next; other; other = next) {
 		next = LIST_NEXT(other, entry);
-		if (other->handle->node == node)
+		if (other->handle && other->handle->node == node)
 			requeue(other);
 	}
 	return r;
@@ -112,6 +112,8 @@ static int work_or_queue(struct refresh *refresh)
 	}
 	if (refresh->withdrawn)
 		return -ECANCELED;
+	if (!refresh->handle)
+		return 0;
 	if (cached_node_of(refresh->handle->node)->sizing)
 		return queue(refresh);
 	return check_size(refresh);
@@ -136,7 +138,8 @@ void refresh_prepare(struct refresh *refresh, struct cache *cache, struct handle
 {
 	assert(need.suspicions <= cache->suspicions);
 	/* The caller may have its answer, and close the file, before this ends. */
-	handle_ref(handle);
+	if (handle)
+		handle_ref(handle);
 	*refresh = (struct refresh){ .job.run = run, .cache = cache, .handle = handle, .need = need, .done = done };
 }
 

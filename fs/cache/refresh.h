@@ -12,7 +12,7 @@ static inline bool freshness_covers(struct freshness have, struct freshness need
 struct refresh {
 	struct job job; /* see refresh_prepare */
 	struct cache *cache;
-	struct handle *handle;
+	struct handle *handle; /* whose file's size is checked too, or NULL */
 	struct freshness need;
 	/* `result` is 0, or -errno if stale data may remain. It runs once, with no lock held. */
 	void (*done)(struct refresh *refresh, int result);

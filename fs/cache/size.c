@@ -1,16 +1,14 @@
 #include "fs/cache/size.h"
 
 #include "fs/backing/descriptor.h"
-#include "fs/cache/alias.h"
+#include "fs/cache/coherent.h"
 #include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/own_mount.h"
 #include "fs/tree/successor.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 enum { SIZE_TRIES = 16, RESIZE_MS = 5000 };
 
@@ -20,101 +18,40 @@ enum { SIZE_TRIES = 16, RESIZE_MS = 5000 };
  *   other    writes or invalidates, which raises attr_version
  *   stat     gets the reply, and leaves i_size alone
  *
- * So what it has cached is read back. Returns 0 or -errno. */
-static int stat_until_cached(int fd, struct statx *ret_cached)
+ * So what it has cached is read back. Returns that size, or -errno. */
+static off_t stat_until_cached(int fd)
 {
 	for (int tries = 0; tries < SIZE_TRIES; tries++) {
 		struct statx fresh;
 		if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &fresh) < 0)
 			return -errno;
-		if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE | STATX_INO, ret_cached) < 0)
-			return -errno;
-		if (fresh.stx_size == ret_cached->stx_size)
-			return 0;
+		off_t cached = own_mount_cached_size(fd);
+		if (cached < 0 || cached == (off_t)fresh.stx_size)
+			return cached;
 	}
 	return -EAGAIN;
 }
 
-/* No symbolic link is followed: a user may have swapped a directory for one to a place that hangs. */
-static int stat_through_mount(struct cache *cache, const char *path, struct statx *ret_cached)
+int size_renew(struct cache *cache, struct node *node)
 {
+	if (is_coherent(node))
+		return coherent_renew_size(cache, node);
 	int r = kernel_enter(cache);
 	if (r < 0)
 		return r;
-	cache->setup.expect_wait(cache->setup.context);
-	int fd = descriptor_open(NULL, AT_FDCWD, path, O_PATH | O_CLOEXEC, 0);
-	r = fd < 0 ? fd : stat_until_cached(fd, ret_cached);
-	if (fd >= 0)
-		close(fd);
+	int fd = own_mount_open(cache, node);
+	off_t size = fd < 0 ? fd : stat_until_cached(fd);
+	descriptor_done(&fd);
 	kernel_leave(cache);
-	return r;
-}
-
-/* `relative` is from the mount point. */
-static int renew_through(struct cache *cache, struct node *node, const char *relative)
-{
-	char *path;
-	if (asprintf(&path, "%s/%s", cache->setup.config->mountpoint, relative) < 0)
-		return -ENOMEM;
-	struct statx shown = { 0 };
-	int r = stat_through_mount(cache, path, &shown);
-	free(path);
-	if (r < 0)
-		return r;
-	struct stat known;
-	node_recall(cache->setup.tree, node, &known);
-	if (shown.stx_ino != known.st_ino)
-		return -ESTALE;
-	node->kernel_size = (off_t)shown.stx_size;
+	if (size < 0)
+		return (int)size;
+	node->kernel_size = size;
 	return 0;
-}
-
-static int renew_by_name(struct cache *cache, struct node *node)
-{
-	char *relative;
-	int r = node_backing_path(cache->setup.tree, node, &relative);
-	if (r < 0)
-		return r;
-	r = renew_through(cache, node, relative);
-	free(relative);
-	return r;
-}
-
-static int renew_by_alias(struct cache *cache, struct node *node)
-{
-	struct alias alias;
-	alias_add(cache, &alias, node);
-	int r = renew_through(cache, node, alias.name);
-	alias_remove(cache, &alias);
-	return r;
 }
 
 bool size_is_checked(struct cache *cache, struct node *node)
 {
-	return cached_node_of(node)->sized == cache->generation;
-}
-
-/* Whether the error says that the file's name does not lead to it. */
-static bool is_out_of_reach(int result)
-{
-	switch (-result) {
-	case ENOENT:
-	case ESTALE:
-	case ENOTDIR:
-	case EACCES:
-	case ELOOP:
-	case ENAMETOOLONG:
-		return true;
-	default:
-		return false;
-	}
-}
-
-/* The name comes first, as the kernel has that dentry. An alias's first lookup must wait for the root directory. */
-int size_renew(struct cache *cache, struct node *node)
-{
-	int r = renew_by_name(cache, node);
-	return is_out_of_reach(r) ? renew_by_alias(cache, node) : r;
+	return cached_node_of(node)->sized == cache->generation || coherence_of(node)->has_token;
 }
 
 int size_settle(struct cache *cache, struct node *node, int measured, const struct stat *attributes,
@@ -131,13 +68,13 @@ int size_settle(struct cache *cache, struct node *node, int measured, const stru
 	/* A file can still be locked if the mount point no longer leads here. So can one whose size never stands still,
 	 * as writers on this host are appending to it. The next grant tries again. */
 	bool keeps_changing = r == -EAGAIN;
-	return is_out_of_reach(r) || keeps_changing ? 0 : r;
+	return own_mount_is_out_of_reach(r) || keeps_changing ? 0 : r;
 }
 
 int size_check(struct cache *cache, struct handle *handle)
 {
 	uint64_t generation = cache->generation;
-	if (cached_node_of(handle->node)->sized == generation)
+	if (size_is_checked(cache, handle->node))
 		return 0;
 	gather_send_file(cache, handle->node);
 	struct attributes attributes;

@@ -9,7 +9,7 @@
 
 enum { DAY_MS = 86400 * 1000, MINUTE_MS = 60 * 1000, NAME_BYTES = 32 };
 
-enum value_kind { SET, CLEAR, TEXT, SERVER, VOLUME, CHOICE, SECONDS, MILLISECONDS, COUNT };
+enum value_kind { SET, CLEAR, TEXT, GLOBS, SERVER, VOLUME, CHOICE, SECONDS, MILLISECONDS, COUNT };
 
 #define FIELD(name) offsetof(struct options, name)
 
@@ -48,7 +48,9 @@ static const struct option_rule {
 	{ "delegate", NULL, SET, FIELD(delegate), "lock locally while no other host wants the file (default)", 0, 0 },
 	{ "nodelegate", NULL, CLEAR, FIELD(delegate), "ask the server for every lock", 0, 0 },
 	{ "onlost", "holder|mount|kill", CHOICE, FIELD(onlost), "what is fenced after a lock is lost (holder)", 0, 0 },
-	{ "onehost", "GLOB[:GLOB...]", TEXT, FIELD(onehost), "files that one host at a time may lock", 0, 0 },
+	{ "coherent", "GLOB[:GLOB...]", GLOBS, FIELD(coherent), "files whose mappings all hosts share (*-shm:*.tdb)", 0,
+	  0 },
+	{ "onehost", "GLOB[:GLOB...]", GLOBS, FIELD(onehost), "files that one host at a time may lock", 0, 0 },
 	{ "hostname", "NAME", TEXT, FIELD(hostname), "this host's name in latchctl and the server's log", 0, 0 },
 	{ "loglevel", "error|warning|info|debug", CHOICE, FIELD(log_level), "how much to log (info)", 0, 0 },
 	{ "syslog", NULL, SET, FIELD(syslog), "log to syslog with -f too", 0, 0 },
@@ -87,6 +89,7 @@ static const char *const ignored[] = {
 
 static const struct options defaults = {
 	.onehost = "*-shm:lock.mdb:*.mdb-lock",
+	.coherent = "*-shm:*.tdb",
 	.attr_timeout_ms = 1000,
 	.write_delay_ms = 500,
 	.cache_files = 100000,
@@ -196,8 +199,8 @@ static int apply_rule(const struct option_rule *rule, char *value, struct option
 		*(bool *)field = rule->kind == SET;
 		return value ? explain(error, -EINVAL, "option '%s' takes no value", rule->name) : 0;
 	}
-	/* An empty list of globs is the way to turn onehost off. */
-	if (!value || (!*value && field != &options->onehost))
+	/* An empty list of globs is the way to turn such an option off. */
+	if (!value || (!*value && rule->kind != GLOBS))
 		return explain(error, -EINVAL, "option '%s' needs a value: %s=%s", rule->name, rule->name, rule->value);
 	switch (rule->kind) {
 	case SERVER:
@@ -215,6 +218,7 @@ static int apply_rule(const struct option_rule *rule, char *value, struct option
 	case COUNT:
 		return set_count(rule, value, field, error);
 	default:
+		options->onehost_is_given |= field == &options->onehost;
 		*(const char **)field = value;
 		return 0;
 	}

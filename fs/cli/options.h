@@ -14,7 +14,8 @@ struct options {
 	size_t server_count;
 	bool local;
 	const char *key_file, *ca_file, *volume, *hostname; /* NULL unless given */
-	const char *onehost;
+	const char *onehost, *coherent;
+	bool onehost_is_given;
 	const char *contexts[SELINUX_OPTIONS]; /* context=, fscontext=, defcontext=, rootcontext=; NULL unless given */
 	int64_t startwait_ms, timeout_ms, maxwait_ms, backoff_min_ms, backoff_max_ms;
 	int64_t attr_timeout_ms, write_delay_ms, cache_files;

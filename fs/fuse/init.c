@@ -11,6 +11,8 @@
 static const uint64_t clears_privileges = FUSE_HANDLE_KILLPRIV | FUSE_HANDLE_KILLPRIV_V2;
 static const uint64_t maps_uncached = 1ULL << 36; /* FUSE_DIRECT_IO_ALLOW_MMAP */
 
+enum { PROTOCOL_OF_LINUX_6_16 = 44 };
+
 static _Thread_local uint64_t features_to_add;
 
 /* Without AUTO_INVAL_DATA, a read within a file's old size would not ask for the new one, and could show zeros. */
@@ -64,6 +66,7 @@ void init_serve(struct mount *mount, const struct fuse_buf *request)
 	uint64_t offered = offer->flags | (offer->flags & FUSE_INIT_EXT ? (uint64_t)offer->flags2 << 32 : 0);
 	features_to_add = offered & (clears_privileges | maps_uncached | FUSE_PARALLEL_DIROPS | FUSE_INIT_EXT);
 	mount->filesystem.cache.kernel.maps_uncached = offered & maps_uncached;
+	mount->filesystem.cache.kernel.awaits_write_backs = offer->minor >= PROTOCOL_OF_LINUX_6_16;
 	fuse_session_process_buf(mount->session, request);
 	features_to_add = 0;
 }

@@ -8,6 +8,7 @@
 #include "fs/fuse/ending.h"
 #include "fs/fuse/unmount.h"
 #include "fs/locks/fence.h"
+#include "fs/locks/token.h"
 #include "fs/ops/operations.h"
 #include "support/backing.h"
 #include "support/log.h"
@@ -52,6 +53,7 @@ static void publish(struct mount *mount)
 	struct filesystem *filesystem = &mount->filesystem;
 	await_changes(filesystem);
 	gather_send(&filesystem->cache);
+	tokens_publish(filesystem->locks);
 	int r = pages_each(&filesystem->cache, pages_write_back);
 	enter_phase(mount, MOUNT_RELEASING);
 	await_changes(filesystem);

@@ -5,8 +5,10 @@
 #include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
 #include "fs/locks/loss.h"
+#include "fs/locks/onehost.h"
 #include "fs/locks/publish.h"
 #include "fs/locks/request.h"
+#include "fs/locks/token.h"
 #include "support/clock.h"
 #include "support/syscall.h"
 
@@ -87,7 +89,15 @@ void locks_setlk(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 		call.action = CALL_LOCK;
 		call.blocking = blocking;
 	}
-	start_lock_call(locks, request, handle_of(info), &call);
+	struct handle *handle = handle_of(info);
+	struct wal_guard *guard = token_wal_guard(handle_locks_of(handle)->token);
+	if (guard && is_wal_write_lock(&call.lock))
+		wal_guard_note_writer(guard, handle);
+	int r = handle_locks_of(handle)->lost ? 0 : onehost_before_call(locks, request, handle, &call);
+	if (r < 0)
+		fuse_reply_err(request, -r);
+	else
+		start_lock_call(locks, request, handle, &call);
 }
 
 void locks_flock(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, int operation)
@@ -106,8 +116,9 @@ void locks_flock(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 	start_lock_call(locks, request, handle, &call);
 }
 
-void locks_open(struct handle *handle, pid_t thread)
+void locks_open(struct handle *handle, pid_t thread, struct token *token)
 {
+	handle_locks_of(handle)->token = token;
 	handle_locks_of(handle)->opener = (struct process_id){ thread, clock_now_ms() };
 	node_locks_of(handle->node)->handles++;
 }
@@ -199,6 +210,7 @@ void locks_release(struct locks *locks, struct handle *handle)
 	if (holder)
 		release_holder(locks, handle, holder);
 	late_error_close(locks->cache, handle);
+	token_close(locks, handle->node, handle_locks_of(handle)->token);
 	struct node_locks *file = node_locks_of(handle->node);
 	bool was_last = --file->handles == 0;
 	if (was_last && file->has_key)

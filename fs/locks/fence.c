@@ -2,23 +2,19 @@
 
 #include "core/timing.h"
 #include "fs/locks/holders.h"
+#include "fs/locks/signal_watch.h"
 #include "fs/locks/verdict.h"
 #include "support/clock.h"
 
 #include <errno.h>
 
-enum {
-	WRITEBACK_BURST_MS = 1000, /* pages come one at a time; those this close behind a failed one do not wait */
-	SIGNAL_POLL_MS = 100,
-	SLOW_SIGNAL_POLL_MS = 1000,
-};
+enum { WRITEBACK_BURST_MS = 1000 }; /* pages come one at a time; those this close behind a failed one do not wait */
 
 struct wait {
 	struct locks *locks;
 	const struct fence_subject *subject;
 	int64_t deadline_ms;
-	pid_t thread; /* the caller's */
-	atomic_bool interrupted;
+	struct signal_watch signals; /* begun only for a request */
 };
 
 void fence_wake(struct locks *locks)
@@ -53,30 +49,17 @@ static int errno_of(enum verdict_kind kind)
 	return results[kind];
 }
 
-/* As on a hard NFS mount, only a fatal signal ends the wait: the kernel would not restart the call after another, and
- * a shell takes EINTR from a write for a failure. But a request gets one INTERRUPT at most:
- *
- *   SIGCHLD   INTERRUPT comes, and the wait goes on
- *   SIGKILL   nothing comes, and the process stays in state D until the reply
- *
- * Direct I/O gets none at all. So the caller's pending signals are polled. If they cannot be read, any INTERRUPT
- * counts. Returns 0, -EIO, -EINTR, or -EAGAIN at the deadline. */
+/* Returns 0, -EIO, -EINTR, or -EAGAIN at the deadline. */
 static int await_verdict(struct wait *wait)
 {
-	int64_t poll_ms = clock_now_ms() + SLOW_SIGNAL_POLL_MS;
 	for (;;) {
 		uint64_t changes = count_changes(wait->locks);
 		struct verdict verdict = verdict_for(wait->locks, wait->subject);
-		int64_t now_ms = clock_now_ms();
-		if (verdict.kind != VERDICT_WAIT || now_ms >= wait->deadline_ms)
+		if (verdict.kind != VERDICT_WAIT || clock_now_ms() >= wait->deadline_ms)
 			return errno_of(verdict.kind);
-		if (wait->interrupted || now_ms >= poll_ms) {
-			int dying = process_is_dying(wait->thread);
-			if (dying > 0 || (dying < 0 && wait->interrupted))
-				return -EINTR;
-			poll_ms = now_ms + (wait->interrupted ? SIGNAL_POLL_MS : SLOW_SIGNAL_POLL_MS);
-		}
-		int64_t until_ms = earlier(earlier(wait->deadline_ms, verdict.again_ms), poll_ms);
+		if (signal_watch_is_fatal(&wait->signals))
+			return -EINTR;
+		int64_t until_ms = earlier(earlier(wait->deadline_ms, verdict.again_ms), wait->signals.poll_ms);
 		sleep_unless_changed(wait->locks, changes, until_ms);
 	}
 }
@@ -84,7 +67,7 @@ static int await_verdict(struct wait *wait)
 static void on_interrupt(fuse_req_t request, void *context)
 {
 	struct wait *wait = context;
-	wait->interrupted = true;
+	wait->signals.interrupted = true;
 	fence_wake(wait->locks);
 }
 
@@ -97,7 +80,8 @@ static int counted(struct locks *locks, int result)
 
 static int await_request(struct locks *locks, fuse_req_t request, const struct fence_subject *subject)
 {
-	struct wait wait = { locks, subject, NEVER, fuse_req_ctx(request)->pid, false };
+	struct wait wait = { .locks = locks, .subject = subject, .deadline_ms = NEVER };
+	signal_watch_begin(&wait.signals, fuse_req_ctx(request)->pid);
 	fuse_req_interrupt_func(request, on_interrupt, &wait);
 	int result = await_verdict(&wait);
 	fuse_req_interrupt_func(request, NULL, NULL);

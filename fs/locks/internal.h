@@ -2,8 +2,9 @@
 #pragma once
 
 #include "fs/locks/locks.h"
+#include "fs/locks/warned.h"
 
-enum { ONEHOST_MEMORY = 256, COMMAND_BYTES = 17 };
+enum { COMMAND_BYTES = 17 };
 
 /* A key in use. It has several nodes if a file was replaced while it was open. */
 struct file_key {
@@ -78,12 +79,20 @@ struct locks {
 	atomic_bool doubt_watched; /* likewise */
 	struct job doubt_job;
 
+	struct tokens {
+		struct pool pool;
+		pthread_mutex_t mutex;	/* guards the rest, and each token's state; after the client's */
+		pthread_cond_t changed; /* for a stop */
+		struct token *by_id;
+		uint64_t last_id;
+		bool is_stopping;
+	} tokens;
+
 	pthread_mutex_t mutex; /* guards the rest; after the client's */
 	struct file_key *keys;
 	LIST_HEAD(, key_move) moves;
 	pthread_cond_t keys_changed;
-	unsigned onehost_logged[ONEHOST_MEMORY]; /* hashes of keys; a ring */
-	size_t onehost_count;
+	struct warned warned_of_onehost, warned_of_unordered;
 	int32_t last_incarnation;
 	uint64_t owner_masks; /* made so far */
 

@@ -3,15 +3,15 @@
 #include "core/fold.h"
 #include "core/key.h"
 #include "core/timing.h"
+#include "fs/cache/coherent.h"
 #include "fs/cache/pages.h"
 #include "fs/locks/numbering.h"
+#include "fs/locks/sharing.h"
 #include "support/clock.h"
 #include "support/log.h"
 
 #include <assert.h>
 #include <errno.h>
-#include <fnmatch.h>
-#include <limits.h>
 #include <stdio.h>
 
 char *file_key_for_path(const struct filesystem_config *config, const char *path)
@@ -107,23 +107,6 @@ void file_key_assign(struct locks *locks, struct node *node, struct file_key *ke
 	file_key_put(locks, old);
 }
 
-/* A glob with a slash is matched against the path from the volume's root, and any other against the name. */
-static bool matches_any(const char *globs, const char *path, bool ignores_case)
-{
-	char glob[PATH_MAX];
-	while (globs && *globs) {
-		size_t length = strcspn(globs, ":");
-		if (length < sizeof glob) {
-			*(char *)mempcpy(glob, globs, length) = '\0';
-			const char *subject = strchr(glob, '/') ? path + (glob[0] != '/') : strrchr(path, '/') + 1;
-			if (fnmatch(glob, subject, ignores_case ? FNM_CASEFOLD : 0) == 0)
-				return true;
-		}
-		globs += length + (globs[length] == ':');
-	}
-	return false;
-}
-
 bool file_key_is_moving(const struct locks *locks, const char *text)
 {
 	const struct key_move *move;
@@ -215,7 +198,8 @@ static int take_key(struct locks *locks, struct node *node, const char *path)
 	struct file_key *key = file_key_get(locks, text);
 	if (!key)
 		return -ENOMEM;
-	node_locks_of(node)->onehost = matches_any(config->onehost, path, config_has_spellings(config));
+	enum sharing sharing = sharing_of_path(config, path);
+	node_locks_of(node)->onehost = sharing == SHARING_ONEHOST || sharing_is_coherent(sharing);
 	node_locks_of(node)->incarnation = choose_incarnation(locks, key, node);
 	node_locks_of(node)->owner_mask = choose_owner_mask(locks, key, node);
 	file_key_assign(locks, node, key);
@@ -273,7 +257,10 @@ int file_key_begin(struct locks *locks, struct node *node, struct lock_call *cal
 	if (may_give_up_a_lock(call))
 		key->suspicions = locks->cache->suspicions;
 	call->key = key->text;
-	call->lock.onehost = node_locks_of(node)->onehost;
+	bool is_claim =
+		call->lock.onehost && !call->lock.coherent; /* see onehost.h; the call may have been here before */
+	call->lock.onehost = is_claim || node_locks_of(node)->onehost || is_coherent(node);
+	call->lock.coherent = !is_claim && is_coherent(node);
 	call->lock.incarnation = node_locks_of(node)->incarnation;
 	pthread_mutex_unlock(&locks->mutex);
 	*ret_key = key;
@@ -305,29 +292,4 @@ void file_key_leave(struct locks *locks, struct node *node)
 		node_locks_of(node)->unreported = 0;
 	}
 	pthread_mutex_unlock(&locks->mutex);
-}
-
-/* A refused program reopens the file for each try, so this must outlast the key. */
-static bool is_first_refusal(struct locks *locks, const struct file_key *key)
-{
-	for (size_t i = 0; i < ONEHOST_MEMORY && i < locks->onehost_count; i++)
-		if (locks->onehost_logged[i] == key->hh.hashv)
-			return false;
-	locks->onehost_logged[locks->onehost_count++ % ONEHOST_MEMORY] = key->hh.hashv;
-	return true;
-}
-
-void file_key_explain_onehost(struct locks *locks, const char *text)
-{
-	char *path = NULL;
-	pthread_mutex_lock(&locks->mutex);
-	struct file_key *key = file_key_find(locks, text);
-	if (key && !LIST_EMPTY(&key->nodes) && is_first_refusal(locks, key))
-		path = node_volume_path(locks->tree, node_of_locked(LIST_FIRST(&key->nodes)));
-	pthread_mutex_unlock(&locks->mutex);
-	if (path)
-		log_warning("%s is in use on another host, and only one host at a time may lock it (onehost): "
-			    "its users share memory, which locks cannot carry",
-			    path);
-	free(path);
 }

@@ -10,8 +10,9 @@ char *file_key_for_path(const struct filesystem_config *config, const char *path
 int file_key_name(struct locks *locks, struct node *node, char **ret_text);
 
 /* Gives the node a key if it has none, and returns a reference. No rename moves it until file_key_submitted.
- * It sets the call's key, `onehost` and `incarnation`. Returns 0, -ENOMEM, -ENOLCK, or -EAGAIN if a rename of the file
- * is still in progress after `patience_ms`, which may be NEVER. If the node has a key, only the last can happen. */
+ * It sets the call's key, `onehost`, `coherent` and `incarnation`. Returns 0, -ENOMEM, -ENOLCK, or -EAGAIN if a rename
+ * of the file is still in progress after `patience_ms`, which may be NEVER. If the node has a key, only the last can
+ * happen. */
 int file_key_begin(struct locks *locks, struct node *node, struct lock_call *call, int64_t patience_ms,
 		   struct file_key **ret_key);
 void file_key_submitted(struct locks *locks, struct file_key *key);
@@ -19,8 +20,6 @@ void file_key_submitted(struct locks *locks, struct file_key *key);
 void file_key_end(struct locks *locks, struct file_key *key);
 /* Takes the key from a node that has no handle left. */
 void file_key_leave(struct locks *locks, struct node *node);
-
-void file_key_explain_onehost(struct locks *locks, const char *text);
 
 /* The rest need the locks' mutex. */
 

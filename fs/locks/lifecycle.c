@@ -6,28 +6,47 @@
 #include "fs/locks/keys.h"
 #include "fs/locks/loss.h"
 #include "fs/locks/marker.h"
+#include "fs/locks/onehost.h"
 #include "fs/locks/publish.h"
 #include "fs/locks/request.h"
+#include "fs/locks/tenure.h"
+#include "fs/locks/unordered.h"
 
 #include <assert.h>
 #include <errno.h>
 #include <stdio.h>
 
-enum { MOST_PUBLISH_THREADS = 64, MOST_KILL_THREADS = 16 };
+enum {
+	MOST_PUBLISH_THREADS = 64,
+	MOST_KILL_THREADS = 16,
+	MOST_TOKEN_THREADS = 1 << 14, /* each request that waits for a token can occupy a driver and strand a sweeper */
+};
 
 static void on_describe(void *locks, uint64_t handle, int32_t pid, struct label_buffer *label)
 {
 	holder_describe(locks, handle, pid, label);
+	token_describe(locks, handle, label);
 }
 
 static void on_lost(void *locks, const struct held_lock *held, const char *cause)
 {
 	loss_record(locks, held, cause);
+	token_on_loss(locks, held->handle, cause);
 }
 
 static void on_onehost(void *locks, const char *key, const char *host)
 {
-	file_key_explain_onehost(locks, key);
+	onehost_explain(locks, key, host);
+}
+
+static void on_token_recalled(void *locks, uint64_t handle)
+{
+	token_note_wanted(locks, handle);
+}
+
+static void on_unordered(void *locks, const char *key, const char *path, const char *host)
+{
+	unordered_explain(locks, key, path, host);
 }
 
 static void on_standing_changed(void *locks)
@@ -58,6 +77,7 @@ static bool on_changed(void *locks, enum change_kind kind, const char *key, int6
 
 static void on_entered_doubt(void *locks)
 {
+	tokens_on_doubt(locks);
 	publish_start_doubt(locks);
 	census_note_doubt(locks);
 }
@@ -80,6 +100,8 @@ static struct locks *locks_new(const struct locks_setup *setup)
 		.describe = on_describe,
 		.lost = on_lost,
 		.onehost = on_onehost,
+		.token_recalled = on_token_recalled,
+		.unordered = on_unordered,
 		.standing_changed = on_standing_changed,
 		.admit = on_admit,
 		.start_publish = on_start_publish,
@@ -89,6 +111,8 @@ static struct locks *locks_new(const struct locks_setup *setup)
 	};
 	locks->lineages.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	locks->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	locks->tokens.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	locks->tokens.changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	locks->keys_changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	locks->fence_changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	return locks;
@@ -101,6 +125,9 @@ static int start_threads(struct locks *locks)
 	if (r < 0)
 		return r;
 	r = pool_start(&locks->recall_pool, "recall", MOST_PUBLISH_THREADS);
+	if (r < 0)
+		return r;
+	r = pool_start(&locks->tokens.pool, "token", MOST_TOKEN_THREADS);
 	if (r < 0)
 		return r;
 	if (config->onlost == ONLOST_KILL) {
@@ -156,6 +183,7 @@ void locks_close(struct locks *locks)
 
 void locks_finish_jobs(struct locks *locks)
 {
+	pool_stop(&locks->tokens.pool);
 	pool_stop(&locks->doubt_pool);
 	pool_stop(&locks->recall_pool);
 	pool_stop(&locks->kill_pool);
@@ -164,7 +192,7 @@ void locks_finish_jobs(struct locks *locks)
 void locks_free(struct locks *locks)
 {
 	lock_client_free(locks->client);
-	assert(!locks->holders && !locks->keys);
+	assert(!locks->holders && !locks->keys && !locks->tokens.by_id);
 	census_free(locks);
 	free(locks);
 }

@@ -9,6 +9,7 @@
 
 struct key_move;
 struct locks;
+struct token;
 
 /* Every node of the tree is one of these. It has a key from its first lock call until its last handle is released. */
 struct locked_node {
@@ -21,7 +22,11 @@ struct locked_node {
 		atomic_int unreported;	  /* publish_within's result, on its way to the caller */
 		atomic_llong gave_up_ms;  /* when a write-back last failed for doubt */
 		atomic_bool publishing_for_doubt;
-		atomic_ullong noted; /* see changes.c */
+		atomic_ullong noted;	  /* see changes.c */
+		atomic_llong reported_ms; /* see unordered.c */
+
+		struct token *token;  /* NULL unless the file is coherent; both: the tokens' mutex */
+		unsigned plain_opens; /* with no token */
 
 		struct file_key *key; /* this and the rest: the locks' mutex */
 		bool onehost;
@@ -36,7 +41,9 @@ struct locked_node {
 struct locked_handle {
 	struct cached_handle cached;
 	struct handle_locks {
-		struct process_id opener; /* a thread; constant */
+		struct process_id opener;				  /* a thread; constant, like the next */
+		struct token *token;					  /* NULL unless the file is coherent */
+		atomic_bool has_asked_for_first_byte, has_checked_header; /* see onehost.c */
 		atomic_bool lost;
 		atomic_bool publishing_for_doubt;
 		struct holder *_Atomic holder; /* NULL until the first lock call */
@@ -80,8 +87,9 @@ void locks_flush(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 /* For a getxattr of STATUS_XATTR. It waits for a check of the backing. */
 void locks_reply_status(struct locks *locks, fuse_req_t request, struct node *node, size_t size);
 
-/* For each new handle of a regular file, once it is attached and before the reply. `thread` has opened it. */
-void locks_open(struct handle *handle, pid_t thread);
+/* For each new handle of a regular file, once it is attached and before the reply. `thread` has opened it, and `token`
+ * is what token_open gave; the handle takes that over. */
+void locks_open(struct handle *handle, pid_t thread, struct token *token);
 /* The first step of RELEASE, while the backing descriptor is open; also when the reply to an open fails. It may
  * publish. Kernel, if the file's pages may be dirty. */
 void locks_release(struct locks *locks, struct handle *handle);

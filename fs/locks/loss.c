@@ -1,6 +1,7 @@
 #include "fs/locks/loss.h"
 
 #include "core/container_of.h"
+#include "fs/cache/coherent.h"
 #include "fs/cache/pages.h"
 #include "fs/locks/fence.h"
 #include "fs/locks/holders.h"
@@ -94,7 +95,7 @@ static void drop_next_stale(struct job *job)
 static void mark_stale(struct locks *locks, struct node *node)
 {
 	struct locked_node *locked = (struct locked_node *)node;
-	if (locked->locks.stale)
+	if (locked->locks.stale || is_coherent(node)) /* the loss of its token takes such a file's pages back */
 		return;
 	locked->locks.stale = true;
 	locked->locks.lost_marks++;

@@ -83,6 +83,11 @@ static int publish_handles(struct locks *locks, struct node *node)
 	return reported(locks, node, dirty_each(locks->cache, node, publish_handle, locks));
 }
 
+int publish_descriptors(struct locks *locks)
+{
+	return publish_handles(locks, NULL);
+}
+
 static int publish_pages(struct locks *locks, struct node *node)
 {
 	return reported(locks, node, pages_write_back(locks->cache, node));

@@ -34,3 +34,6 @@ int publish_within(struct locks *locks, struct node *node, struct lock_call *cal
 int publish_start_key(struct locks *locks, const char *text);
 /* For lock_client_hooks.entered_doubt. */
 void publish_start_doubt(struct locks *locks);
+
+/* Every dirty descriptor of the mount. A failure is kept for its writer, so this fails only if it could not try. */
+int publish_descriptors(struct locks *locks);

@@ -7,12 +7,21 @@
 #include "fs/locks/census.h"
 #include "fs/locks/keys.h"
 #include "fs/locks/publish.h"
+#include "fs/locks/token.h"
 #include "support/clock.h"
 #include "support/syscall.h"
 
 #include <assert.h>
+#include <semaphore.h>
 
 enum { SIGNAL_POLL_MS = 100 };
+
+/* A thread that waits for a call, in place of a reply. */
+struct awaiter {
+	sem_t has_result;
+	int result;
+	bool needs_refresh;
+};
 
 /* The reply, the submitter and a refresh each have a reference, as any of them may be the last to end. */
 struct lock_request {
@@ -20,8 +29,9 @@ struct lock_request {
 	atomic_uint references;
 	struct locks *locks;
 	fuse_req_t fuse;
-	struct handle *handle; /* the kernel keeps it until the reply, and no longer */
-	uint64_t suspicions;   /* the cache's count when the request came */
+	struct awaiter *awaiter; /* or NULL; good until the call has finished */
+	struct handle *handle;	 /* the kernel keeps it until the reply, and no longer */
+	uint64_t suspicions;	 /* the cache's count when the request came */
 	struct publisher publisher;
 	atomic_bool interrupted;
 
@@ -41,6 +51,12 @@ struct lock_request {
 		enum publish_level level;
 		int result;
 	} downgrade;
+	struct grant_guard {
+		struct job job;
+		struct token *token; /* opened for the job, as `node` is referenced above */
+		struct node *node;
+		int result;
+	} wal;
 };
 
 /* A grant that comes on the submitter's own round trip is refreshed there too, which saves waking a thread. */
@@ -76,6 +92,12 @@ static void reply_error(fuse_req_t fuse, enum call_action action, int result)
 	fuse_reply_err(fuse, is_lock_call && result == -ENOMEM ? ENOLCK : -result);
 }
 
+static void answer_awaiter(struct awaiter *awaiter, int result)
+{
+	awaiter->result = result;
+	sem_post(&awaiter->has_result);
+}
+
 /* A close counts as an unlock if locks were taken through its handle. */
 static bool is_unlock(const struct lock_request *request)
 {
@@ -97,7 +119,9 @@ static void finish(struct lock_request *request, int result)
 	result = first_error(request->error, result);
 	if (call->action != CALL_FLUSH && handle_locks_of(request->handle)->lost)
 		result = -EIO;
-	if (result == 0 && call->action == CALL_QUERY)
+	if (request->awaiter)
+		answer_awaiter(request->awaiter, result);
+	else if (result == 0 && call->action == CALL_QUERY)
 		reply_found(request->fuse, call);
 	else
 		reply_error(request->fuse, call->action, result);
@@ -140,12 +164,38 @@ static void publish_for_downgrade(struct job *job)
 	unref(request);
 }
 
+static void guard_wal(struct job *job)
+{
+	struct lock_request *request = CONTAINER_OF(job, struct lock_request, wal.job);
+	struct grant_guard *work = &request->wal;
+	work->result = wal_guard_arm(token_wal_guard(work->token));
+	token_close(request->locks, work->node, work->token);
+	lock_client_refreshed(request->locks->client, &request->call);
+	unref(request);
+}
+
+/* SQLite's writer must not get its lock before the guard is up; see wal_guard.h. */
+static int admit_once_guarded(struct lock_request *request)
+{
+	struct token *token = handle_locks_of(request->handle)->token;
+	const struct wal_guard *guard = token_wal_guard(token);
+	if (!guard || !is_wal_write_lock(&request->call.lock) || !wal_guard_is_due(guard))
+		return 0;
+	if (request->wal.result < 0)
+		return -EIO;
+	request->references++;
+	request->wal = (struct grant_guard){ .job.run = guard_wal, .token = token, .node = request->handle->node };
+	token_reopen(token);
+	pool_add(&request->locks->tokens.pool, &request->wal.job);
+	return GRANT_NEEDS_REFRESH;
+}
+
 /* It comes after the refresh, so that as little as possible is written between it and the downgrade. */
 static int admit_once_published(struct lock_request *request)
 {
 	struct lock_call *call = &request->call;
 	if (call->published >= call->needs)
-		return 0;
+		return admit_once_guarded(request);
 	call->published = call->needs;
 	request->references++;
 	request->downgrade = (struct grant_publish){
@@ -180,7 +230,8 @@ int lock_request_admit(struct lock_call *call)
 	struct freshness need = { call->refresh, released > request->suspicions ? released : request->suspicions };
 	/* Other files' grants may have begun new refreshes since its own, and chasing those might never end. */
 	bool own_refresh_serves = request->has_refreshed && freshness_covers(request->refresh.need, need);
-	if (own_refresh_serves || !refresh_is_needed(cache, request->handle, need))
+	bool does_without = request->awaiter && !request->awaiter->needs_refresh;
+	if (own_refresh_serves || does_without || !refresh_is_needed(cache, request->handle, need))
 		return admit_once_published(request);
 
 	call->published = PUBLISHED_NOTHING; /* another thread's lock and write can make it a downgrade meanwhile */
@@ -288,19 +339,19 @@ static void submit(struct lock_request *request)
 	unref(request);
 }
 
-void lock_request_start(struct locks *locks, fuse_req_t fuse, struct handle *handle, const struct lock_call *call,
-			int error)
+/* Returns false if memory is short. */
+static bool start(struct locks *locks, fuse_req_t fuse, struct handle *handle, const struct lock_call *call, int error,
+		  struct awaiter *awaiter)
 {
 	struct lock_request *request = malloc(sizeof *request);
-	if (!request) {
-		reply_error(fuse, call->action, -ENOMEM);
-		return;
-	}
+	if (!request)
+		return false;
 	*request = (struct lock_request){
 		.call = *call,
 		.references = 1,
 		.locks = locks,
 		.fuse = fuse,
+		.awaiter = awaiter,
 		.handle = handle,
 		.suspicions = locks->cache->suspicions,
 		.publisher = publisher_of(fuse, handle, call),
@@ -315,4 +366,27 @@ void lock_request_start(struct locks *locks, fuse_req_t fuse, struct handle *han
 	if (call->action == CALL_LOCK)
 		fuse_req_interrupt_func(fuse, on_interrupt, request);
 	submit(request);
+	return true;
+}
+
+void lock_request_start(struct locks *locks, fuse_req_t fuse, struct handle *handle, const struct lock_call *call,
+			int error)
+{
+	if (!start(locks, fuse, handle, call, error, NULL))
+		reply_error(fuse, call->action, -ENOMEM);
+}
+
+int lock_request_await(struct locks *locks, fuse_req_t fuse, struct handle *handle, const struct lock_call *call,
+		       bool needs_refresh)
+{
+	assert(call->action == CALL_LOCK);
+	struct awaiter awaiter = { .result = -ENOLCK, .needs_refresh = needs_refresh };
+	if (sem_init(&awaiter.has_result, 0, 0) < 0)
+		return -errno;
+	locks->cache->setup.expect_wait(locks->cache->setup.context);
+	if (start(locks, fuse, handle, call, 0, &awaiter))
+		while (sem_wait(&awaiter.has_result) < 0)
+			; /* a stop wakes the workers with a signal */
+	sem_destroy(&awaiter.has_result);
+	return awaiter.result;
 }

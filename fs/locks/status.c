@@ -1,6 +1,7 @@
 /* The mount's state as JSON, for latchctl. docs/monitoring.md describes it. */
 #include "core/text.h"
 #include "fs/locks/keys.h"
+#include "fs/locks/tenure.h"
 #include "support/log.h"
 
 #include <errno.h>
@@ -68,6 +69,9 @@ static int add_counters(json_t *status, const struct locks *locks, const struct 
 		{ "claims", counters->claims },
 		{ "lost_sessions", counters->lost_sessions },
 		{ "lost_locks", counters->lost_locks },
+		{ "token_grants", counters->token_grants },
+		{ "token_recalls", counters->token_recalls },
+		{ "unordered_write_backs", counters->unordered_write_backs },
 		{ "fenced_calls", locks->fenced_calls },
 		{ "failed_publishes", locks->failed_publishes },
 		{ "dropped_log_lines", log_dropped_lines() },
@@ -90,10 +94,15 @@ static int add_session(json_t *status, struct locks *locks)
 	struct session_report report;
 	lock_client_report(locks->client, &report);
 	const struct count counts[] = {
-		{ "epoch", report.epoch },	   { "lease_ms", report.lease_ms },
-		{ "owners", report.servers },	   { "locks", report.locks },
-		{ "waiters", report.waiters },	   { "delegations", report.delegations },
-		{ "fenced", locks->lost_holders }, { NULL, 0 },
+		{ "epoch", report.epoch },
+		{ "lease_ms", report.lease_ms },
+		{ "owners", report.servers },
+		{ "locks", report.locks },
+		{ "waiters", report.waiters },
+		{ "delegations", report.delegations },
+		{ "fenced", locks->lost_holders },
+		{ "tokens", tokens_count(locks) },
+		{ NULL, 0 },
 	};
 	int failed = json_object_set_new(status, "state", json_string(phases[report.phase]));
 	failed |=

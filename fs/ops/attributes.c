@@ -3,13 +3,16 @@
 #include "fs/backing/descriptor.h"
 #include "fs/cache/access.h"
 #include "fs/cache/blocks.h"
+#include "fs/cache/coherent.h"
 #include "fs/cache/dentries.h"
 #include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/size.h"
+#include "fs/locks/token.h"
 #include "fs/ops/change.h"
 #include "fs/ops/operations.h"
 #include "fs/ops/request.h"
+#include "fs/ops/truncate.h"
 #include "fs/tree/kept.h"
 #include "fs/tree/successor.h"
 #include "support/backing.h"
@@ -19,12 +22,20 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+/* Why the kernel wants attributes. */
+enum occasion {
+	FOR_STAT,
+	FOR_IO,	      /* a read or a seek */
+	AFTER_CHANGE, /* it always takes the reply to a SETATTR */
+};
+
 /* A node's attributes, on their way from the backing. */
 struct reading {
 	uint64_t generation; /* both from before it was asked */
 	struct trust trust;
 	bool is_fresh;
 	struct attributes attributes;
+	struct truncation truncation; /* of a SETATTR; to end after the reply */
 };
 
 static struct reading reading_begin(struct filesystem *filesystem)
@@ -53,7 +64,7 @@ static int find_attributes(fuse_req_t request, struct node *node, struct attribu
 }
 
 /* Changes the attributes into what the kernel is to be shown, and returns for how many seconds it may cache that. */
-static double present_reading(fuse_req_t request, struct node *node, bool for_io, struct reading *reading)
+static double present_reading(fuse_req_t request, struct node *node, enum occasion occasion, struct reading *reading)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct cache *cache = &filesystem->cache;
@@ -63,7 +74,9 @@ static double present_reading(fuse_req_t request, struct node *node, bool for_io
 		access_remember(cache, node, reading->trust, attributes);
 	if (successor_size_may_mislead(&filesystem->tree, node, attributes->st_size))
 		kernel_drop_attributes(cache, node);
-	if (for_io && S_ISREG(node->type))
+	if (is_coherent(node) && occasion != AFTER_CHANGE)
+		coherent_before_attributes(cache, request, node, attributes->st_size);
+	else if (occasion == FOR_IO && S_ISREG(node->type))
 		size_renew_for_io(cache, node, attributes->st_size);
 	bool blocks_will_hold = blocks_present(node, attributes);
 	bool may_cache = reading->is_fresh && blocks_will_hold && !detour_needs_getattr(request, node);
@@ -71,24 +84,29 @@ static double present_reading(fuse_req_t request, struct node *node, bool for_io
 }
 
 /* Asks the backing, and does the same. Returns 0 or -errno. */
-static int present_attributes(fuse_req_t request, struct node *node, bool for_io, struct stat *ret_attributes,
-			      double *ret_timeout)
+static int present_attributes(fuse_req_t request, struct node *node, enum occasion occasion,
+			      struct stat *ret_attributes, double *ret_timeout)
 {
 	gather_send_file(&filesystem_of(request)->cache, node);
 	struct reading reading = reading_begin(filesystem_of(request));
 	int r = find_attributes(request, node, &reading.attributes, &reading.is_fresh);
 	if (r < 0)
 		return r;
-	*ret_timeout = present_reading(request, node, for_io, &reading);
+	*ret_timeout = present_reading(request, node, occasion, &reading);
 	*ret_attributes = reading.attributes.stat;
 	return 0;
 }
 
-static void reply_attributes(fuse_req_t request, struct node *node, bool for_io)
+/* `token` is that of a read or a seek, which must come after another host's last write. */
+static void reply_attributes(fuse_req_t request, struct node *node, enum occasion occasion, struct token *token)
 {
 	struct stat attributes;
 	double timeout;
-	int r = present_attributes(request, node, for_io, &attributes, &timeout);
+	struct token_use use = { 0 };
+	int r = token_use_begin(&use, token, request, USE_LOOK, 0, 0);
+	if (r == 0)
+		r = present_attributes(request, node, occasion, &attributes, &timeout);
+	token_use_end(&use);
 	if (r < 0)
 		reply_status(request, r);
 	else
@@ -121,7 +139,7 @@ static void reply_with_birth(fuse_req_t request, struct node *node)
 	uint64_t birth = find_birth(request, node);
 	struct stat attributes;
 	double timeout;
-	int r = present_attributes(request, node, false, &attributes, &timeout);
+	int r = present_attributes(request, node, FOR_STAT, &attributes, &timeout);
 	if (r < 0) {
 		reply_status(request, r);
 		return;
@@ -146,8 +164,10 @@ static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 		reply_with_birth(request, node);
 	else if (access_recall(&filesystem_of(request)->cache, request, node, &known))
 		fuse_reply_attr(request, &known, 0);
+	else if (info && info->fh)
+		reply_attributes(request, node, FOR_IO, handle_locks_of(handle_of(info))->token);
 	else
-		reply_attributes(request, node, info != NULL);
+		reply_attributes(request, node, FOR_STAT, NULL);
 }
 
 static struct timespec time_to_set(int changes, int given, int now, struct timespec value)
@@ -227,6 +247,11 @@ static int change_attributes(fuse_req_t request, struct node *node, struct handl
 	if (r < 0)
 		return r;
 	gather_send_file(&filesystem_of(request)->cache, node); /* or a late write could undo it */
+	/* The kernel cuts its pages to the size in the reply to any SETATTR, dirty ones too. */
+	bool may_cut_pages = changes & FUSE_SET_ATTR_SIZE || is_coherent(node);
+	r = may_cut_pages ? truncation_begin(&reading->truncation, request, node, file.fd) : 0;
+	if (r < 0)
+		return r;
 	r = change_begin(request, own);
 	if (r < 0)
 		return r;
@@ -234,7 +259,7 @@ static int change_attributes(fuse_req_t request, struct node *node, struct handl
 	r = apply(&file, own != NULL, wanted, changes);
 	change_end(request);
 	if (r == 0 && (changes & FUSE_SET_ATTR_SIZE))
-		node->kernel_size = wanted->st_size;
+		truncation_note_size(&reading->truncation, wanted->st_size);
 	/* A failure may have changed a part. */
 	access_forget(&filesystem_of(request)->cache, node);
 	locks_note_changed_file(filesystem_of(request)->locks, node);
@@ -272,11 +297,12 @@ static void on_setattr(fuse_req_t request, fuse_ino_t ino, struct stat *wanted, 
 	if (r < 0) {
 		reply_status(request, r);
 	} else if (reading.is_fresh) {
-		double timeout = present_reading(request, node, false, &reading);
+		double timeout = present_reading(request, node, AFTER_CHANGE, &reading);
 		fuse_reply_attr(request, &reading.attributes.stat, timeout);
 	} else {
-		reply_attributes(request, node, false);
+		reply_attributes(request, node, AFTER_CHANGE, NULL);
 	}
+	truncation_end(&reading.truncation);
 }
 
 static int check_access(fuse_req_t request, struct node *node, int mask)

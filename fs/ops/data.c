@@ -1,5 +1,6 @@
 /* Reading and writing open files. */
 #include "fs/backing/descriptor.h"
+#include "fs/cache/coherent.h"
 #include "fs/cache/dirty.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/late_error.h"
@@ -7,6 +8,8 @@
 #include "fs/cache/overwrite.h"
 #include "fs/cache/pages.h"
 #include "fs/cache/uncached.h"
+#include "fs/locks/token.h"
+#include "fs/locks/unordered.h"
 #include "fs/ops/change.h"
 #include "fs/ops/operations.h"
 #include "fs/ops/request.h"
@@ -24,11 +27,17 @@ static off_t end_of(off_t offset, size_t size)
 	return offset > INT64_MAX - (off_t)size ? INT64_MAX : offset + (off_t)size;
 }
 
+static struct token *token_of(struct handle *handle)
+{
+	return handle_locks_of(handle)->token;
+}
+
+/* A token has its own check for doubt and loss. */
 static int prepare_read(fuse_req_t request, struct handle *handle)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	gather_send_file(&filesystem->cache, handle->node);
-	int r = fence_check_read(filesystem->locks, request, handle);
+	int r = token_of(handle) ? 0 : fence_check_read(filesystem->locks, request, handle);
 	if (r < 0)
 		return r;
 	return cache_before_io(&filesystem->cache, handle);
@@ -48,25 +57,49 @@ static void reply_spliced(fuse_req_t request, struct handle *handle, size_t size
 	handle_unref(tree, handle);
 }
 
+/* Into the worker's scratch. Returns a count or -errno. */
+static ssize_t read_backing(fuse_req_t request, struct handle *handle, size_t size, off_t offset)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct wal_access access = wal_access_begin(token_wal_guard(token_of(handle)), offset, size);
+	struct turn turn = { 0 };
+	successor_take_turn(&filesystem->tree, &turn, handle->node, handle->node);
+	ssize_t count = filesystem->policy.read(handle->fd, request_scratch(), size, offset);
+	turn_end(&turn);
+	if (count > 0)
+		wal_access_reveal(&access, request_scratch(), offset, count);
+	wal_access_end(&access);
+	return count;
+}
+
 static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
 {
-	const struct policy *policy = &filesystem_of(request)->policy;
+	struct filesystem *filesystem = filesystem_of(request);
 	struct handle *handle = handle_of(info);
-	int r = size > LARGEST_TRANSFER ? -EINVAL : prepare_read(request, handle);
+	if (!handle) {
+		token_note_probe(filesystem->locks, request_node(request, ino), offset, size);
+		reply_status(request, -EIO);
+		return;
+	}
+	struct token_use use = { 0 };
+	enum token_purpose purpose = info->lock_owner ? USE_LOOK : USE_FILL_PAGES; /* only direct I/O has an owner */
+	int r = size > LARGEST_TRANSFER ? -EINVAL
+					: token_use_begin(&use, token_of(handle), request, purpose, offset, size);
+	if (r == 0)
+		r = prepare_read(request, handle);
 	if (r < 0) {
+		token_use_end(&use);
 		reply_status(request, r);
 		return;
 	}
-	pages_note_read(&filesystem_of(request)->cache, handle, size);
+	pages_note_read(&filesystem->cache, handle, size);
 	uncached_note_pages(handle->node, end_of(offset, size));
-	if (size >= SMALLEST_SPLICE && !policy->is_remote) {
+	if (size >= SMALLEST_SPLICE && !filesystem->policy.is_remote && !token_of(handle)) {
 		reply_spliced(request, handle, size, offset);
 		return;
 	}
-	struct turn turn = { 0 };
-	successor_take_turn(&filesystem_of(request)->tree, &turn, handle->node, handle->node);
-	ssize_t count = policy->read(handle->fd, request_scratch(), size, offset);
-	turn_end(&turn);
+	ssize_t count = read_backing(request, handle, size, offset);
+	token_use_end(&use);
 	if (count < 0)
 		reply_status(request, (int)count);
 	else
@@ -114,6 +147,7 @@ struct write {
 	size_t size;
 	off_t offset;
 	bool is_write_back;
+	struct token_use *use; /* to end before the reply */
 };
 
 /* The kernel's idea of the end of the file may be out of date, so the backing's counts. */
@@ -143,6 +177,17 @@ static ssize_t write_fully(int fd, const struct write *write)
 	return (ssize_t)done;
 }
 
+static ssize_t write_guarded(int fd, const struct write *write)
+{
+	struct wal_access access =
+		wal_access_begin(token_wal_guard(token_of(write->handle)), write->offset, write->size);
+	struct write guarded = *write;
+	guarded.data = wal_access_hide(&access, write->data, write->offset, write->size);
+	ssize_t count = guarded.data ? write_fully(fd, &guarded) : -ENOMEM;
+	wal_access_end(&access);
+	return count;
+}
+
 /* With no identity, opening a descriptor again goes by its name, which may be another file's by now. */
 static int open_in_place(struct tree *tree, struct handle *handle)
 {
@@ -164,7 +209,7 @@ static ssize_t write_in_place(fuse_req_t request, const struct write *write)
 	if (fd < 0)
 		return fd;
 	int r = begin_write(request, handle, write->is_write_back);
-	ssize_t count = r < 0 ? r : write_fully(fd, write);
+	ssize_t count = r < 0 ? r : write_guarded(fd, write);
 	if (needs_reopen && close(fd) < 0 && count >= 0)
 		count = -errno;
 	if (r == 0)
@@ -198,14 +243,21 @@ static ssize_t restore_overwrites(fuse_req_t request, const struct write *write)
 
 static void write_back(fuse_req_t request, const struct write *write)
 {
+	struct filesystem *filesystem = filesystem_of(request);
+	struct token *token = token_of(write->handle);
+	if (!token)
+		unordered_note_write_back(filesystem->locks, write->handle->node);
 	ssize_t r = write_in_place(request, write);
 	if (r >= 0)
 		r = restore_overwrites(request, write);
-	if (r < 0) {
-		late_error_record(&filesystem_of(request)->cache, write->handle, (int)r);
+	if (r < 0)
+		late_error_record(&filesystem->cache, write->handle, (int)r);
+	if (r < 0 && token)
+		token_note_lost_stores(token, (int)r);
+	else if (r < 0)
 		pages_of(write->handle->node)->error = (int)r;
-	}
-	filesystem_of(request)->write_backs++;
+	filesystem->write_backs++;
+	token_use_end(write->use);
 	reply_count(request, r);
 }
 
@@ -222,7 +274,7 @@ static void reply_misplaced(fuse_req_t request, const struct misplaced_write *mi
 /* As small_write_gather. */
 static int try_to_gather(fuse_req_t request, const struct write *write, int flags)
 {
-	if (!filesystem_of(request)->policy.gathers_writes)
+	if (!filesystem_of(request)->policy.gathers_writes || token_of(write->handle))
 		return 0;
 	note_writer(request, write->handle, false);
 	struct small_write small = {
@@ -248,10 +300,11 @@ static ssize_t write_or_gather(fuse_req_t request, const struct write *write, in
 static void write_cached(fuse_req_t request, const struct write *write, int flags)
 {
 	struct node *node = write->handle->node;
-	bool had_pages = pages_of(node)->listed && pages_of(node)->was_read;
+	bool had_pages = (pages_of(node)->listed || is_coherent(node)) && pages_of(node)->was_read;
 	uncached_note_pages(node, end_of(write->offset, write->size));
 	off_t landed = write->offset;
 	ssize_t r = flags & O_APPEND ? append(request, write, &landed) : write_or_gather(request, write, flags);
+	token_use_end(write->use);
 	if (landed == write->offset && r == (ssize_t)write->size)
 		fuse_reply_write(request, write->size);
 	else
@@ -311,11 +364,12 @@ static void write_uncached(fuse_req_t request, const struct write *write, int fl
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct node *node = write->handle->node;
-	if (pages_may_be_dirty(node)) /* or a dirty page would be written back over these bytes */
+	if (pages_may_be_dirty(node) || is_coherent(node)) /* or a dirty page would be written back over these bytes */
 		uncached_drop_from(&filesystem->cache, node, write->offset);
 	off_t landed = write->offset;
 	ssize_t r =
 		flags & O_APPEND ? append_and_drop(request, write, flags, &landed) : overwrite_and_drop(request, write);
+	token_use_end(write->use);
 	if (r <= 0) {
 		reply_count(request, r);
 		return;
@@ -329,11 +383,24 @@ static void write_uncached(fuse_req_t request, const struct write *write, int fl
 	node_unref(&filesystem->tree, node);
 }
 
+static enum token_purpose purpose_of(const struct write *write)
+{
+	if (write->is_write_back)
+		return USE_WRITE_BACK;
+	return cached_handle_of(write->handle)->is_uncached ? USE_CHANGE : USE_WRITE_PAGES;
+}
+
 static void on_write(fuse_req_t request, fuse_ino_t ino, const char *data, size_t size, off_t offset,
 		     struct fuse_file_info *info)
 {
-	struct write write = { handle_of(info), data, size, offset, info->writepage };
-	if (write.is_write_back)
+	struct token_use use = { 0 };
+	struct write write = { handle_of(info), data, size, offset, info->writepage, &use };
+	int r = token_use_begin(&use, token_of(write.handle), request, purpose_of(&write), offset, size);
+	if (r < 0 && write.is_write_back)
+		token_note_lost_stores(token_of(write.handle), r);
+	if (r < 0)
+		reply_status(request, r);
+	else if (write.is_write_back)
 		write_back(request, &write);
 	else if (cached_handle_of(write.handle)->is_uncached)
 		write_uncached(request, &write, info->flags);
@@ -343,10 +410,18 @@ static void on_write(fuse_req_t request, fuse_ino_t ino, const char *data, size_
 
 static int allocate(fuse_req_t request, struct handle *handle, int mode, off_t offset, off_t length)
 {
-	int r = begin_write(request, handle, false);
+	AUTO_TOKEN_USE(use);
+	int r = token_use_begin(&use, token_of(handle), request, USE_CHANGE, offset, length);
 	if (r < 0)
 		return r;
+	r = begin_write(request, handle, false);
+	if (r < 0)
+		return r;
+	struct wal_access access = wal_access_begin(token_wal_guard(token_of(handle)), offset, length);
 	r = or_errno(fallocate(handle->fd, mode, offset, length));
+	if (r == 0 && mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
+		wal_access_forget(&access, offset, length);
+	wal_access_end(&access);
 	bool may_have_grown = r == 0 && !(mode & FALLOC_FL_KEEP_SIZE);
 	end_write(request, handle, may_have_grown ? offset + length : 0);
 	return r;
@@ -363,7 +438,7 @@ static ssize_t copy(fuse_req_t request, struct handle *from, off_t from_offset, 
 		    size_t size, unsigned flags)
 {
 	const struct policy *policy = &filesystem_of(request)->policy;
-	if (!policy->copy || (to->flags & O_APPEND))
+	if (!policy->copy || (to->flags & O_APPEND) || token_of(from) || token_of(to))
 		return -EOPNOTSUPP;
 	int r = prepare_read(request, from);
 	if (r < 0)
@@ -406,8 +481,8 @@ static off_t seek_without_holes(const struct policy *policy, int fd, off_t offse
  * backing would report holes in their place. */
 static off_t seek(struct filesystem *filesystem, struct handle *handle, off_t offset, int whence)
 {
-	bool is_written_back = !pages_may_be_dirty(handle->node);
-	if (!is_written_back)
+	bool is_written_back = !pages_may_be_dirty(handle->node) && !token_of(handle);
+	if (!is_written_back && !token_of(handle))
 		is_written_back = kernel_try_on(&filesystem->cache, handle->node, drop_pages, 0, SEEK_WRITE_BACK_MS);
 	gather_send_file(&filesystem->cache, handle->node);
 	AUTO_TURN(turn);

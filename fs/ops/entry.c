@@ -5,6 +5,7 @@
 #include "fs/backing/descriptor.h"
 #include "fs/cache/access.h"
 #include "fs/cache/blocks.h"
+#include "fs/cache/coherent.h"
 #include "fs/cache/dentries.h"
 #include "fs/cache/kernel.h"
 #include "fs/tree/kept.h"
@@ -105,6 +106,8 @@ int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_
 void entry_reply(fuse_req_t request, const struct fuse_entry_param *entry)
 {
 	struct tree *tree = &filesystem_of(request)->tree;
+	if (entry->ino)
+		coherent_before_entry(&filesystem_of(request)->cache, request, node_of(tree, entry->ino));
 	if (fuse_reply_entry(request, entry) != 0 && entry->ino)
 		node_unref(tree, node_of(tree, entry->ino));
 }

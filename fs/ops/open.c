@@ -3,14 +3,19 @@
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
 #include "fs/cache/blocks.h"
+#include "fs/cache/coherent.h"
 #include "fs/cache/dirty.h"
 #include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/own_mount.h"
 #include "fs/cache/pages.h"
+#include "fs/locks/onehost.h"
+#include "fs/locks/token.h"
 #include "fs/ops/change.h"
 #include "fs/ops/dirsync.h"
 #include "fs/ops/entry.h"
 #include "fs/ops/operations.h"
+#include "fs/ops/truncate.h"
 #include "fs/tree/opening.h"
 #include "fs/tree/successor.h"
 #include "support/log.h"
@@ -29,19 +34,6 @@ static void prepare_write_back(struct filesystem *filesystem, struct handle *han
 		handle->in_place_fd = descriptor_open(NULL, handle->fd, "", handle->flags & ~O_APPEND, 0);
 }
 
-static void begin_use(fuse_req_t request, struct handle *handle, const struct stat *attributes,
-		      struct fuse_file_info *info)
-{
-	prepare_write_back(filesystem_of(request), handle);
-	successor_catch_up(&filesystem_of(request)->tree, handle);
-	dirty_open(handle);
-	pages_open(&filesystem_of(request)->cache, handle, attributes, info);
-	if (blocks_may_hide_stores(handle->node, attributes))
-		kernel_drop_attributes(&filesystem_of(request)->cache, handle->node);
-	locks_open(handle, fuse_req_ctx(request)->pid);
-	info->fh = (uintptr_t)handle;
-}
-
 static void end_use(struct filesystem *filesystem, struct handle *handle, bool opened)
 {
 	if (handle_locks_of(handle)->holder)
@@ -52,6 +44,31 @@ static void end_use(struct filesystem *filesystem, struct handle *handle, bool o
 		log_error("data written after a file was closed did not reach the backing: %s", strerror(-r));
 	pages_close(&filesystem->cache, handle, opened);
 	handle_unref(&filesystem->tree, handle);
+}
+
+/* Returns 0, or -errno with the handle dropped. */
+static int begin_use(fuse_req_t request, struct handle *handle, const struct stat *attributes, bool is_created,
+		     struct fuse_file_info *info)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct token *token;
+	int r = token_open(filesystem->locks, handle->node, handle->fd, &token);
+	if (r < 0) {
+		handle_unref(&filesystem->tree, handle);
+		return r;
+	}
+	prepare_write_back(filesystem, handle);
+	successor_catch_up(&filesystem->tree, handle);
+	dirty_open(handle);
+	pages_open(&filesystem->cache, handle, attributes, info);
+	if (blocks_may_hide_stores(handle->node, attributes))
+		kernel_drop_attributes(&filesystem->cache, handle->node);
+	locks_open(handle, fuse_req_ctx(request)->pid, token);
+	info->fh = (uintptr_t)handle;
+	r = onehost_after_open(filesystem->locks, request, handle, is_created);
+	if (r < 0)
+		end_use(filesystem, handle, false);
+	return r;
 }
 
 /* A program need not be readable by whoever may run it. */
@@ -155,7 +172,11 @@ static int obtain_handle(fuse_req_t request, struct node *node, int flags, struc
 /* Only now is it certain which file the name leads to. */
 static int truncate_on_open(fuse_req_t request, struct handle *handle)
 {
-	int r = change_begin(request, NULL);
+	AUTO_TRUNCATION(truncation);
+	int r = truncation_begin(&truncation, request, handle->node, handle->fd);
+	if (r < 0)
+		return r;
+	r = change_begin(request, NULL);
 	if (r < 0)
 		return r;
 	caller_borrow_for(handle->fd, "", LOAN_ALL);
@@ -164,15 +185,28 @@ static int truncate_on_open(fuse_req_t request, struct handle *handle)
 	change_end(request);
 	if (r < 0)
 		return r;
-	handle->node->kernel_size = 0;
+	truncation_note_size(&truncation, 0);
 	locks_note_changed_file(filesystem_of(request)->locks, handle->node);
 	return 0;
+}
+
+/* See fs/cache/recall.h. It has no handle, as the backing might not let the daemon itself read the file. */
+static void open_probe(fuse_req_t request, struct fuse_file_info *info)
+{
+	info->fh = 0;
+	info->keep_cache = true;
+	info->noflush = true;
+	fuse_reply_open(request, info);
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct node *node = request_node(request, ino);
+	if (is_coherent(node) && own_mount_is_caller(request)) {
+		open_probe(request, info);
+		return;
+	}
 	struct handle *handle;
 	struct attributes attributes;
 	gather_send_file(&filesystem->cache, node);
@@ -193,8 +227,10 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *i
 		kernel_drop_attributes(&filesystem->cache, node);
 	if (filesystem->policy.shares_inodes)
 		cache_note_refreshed(handle, generation);
-	begin_use(request, handle, &attributes.stat, info);
-	if (fuse_reply_open(request, info) != 0)
+	r = begin_use(request, handle, &attributes.stat, false, info);
+	if (r < 0)
+		reply_status(request, r);
+	else if (fuse_reply_open(request, info) != 0)
 		end_use(filesystem, handle, false);
 }
 
@@ -295,8 +331,11 @@ static void reply_created(fuse_req_t request, struct handle *handle, const struc
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct node *node = handle->node;
-	begin_use(request, handle, &entry->attr, info);
-	if (fuse_reply_create(request, entry, info) != 0) {
+	int r = begin_use(request, handle, &entry->attr, true, info);
+	if (r < 0) {
+		reply_status(request, r);
+		node_unref(&filesystem->tree, node);
+	} else if (fuse_reply_create(request, entry, info) != 0) {
 		end_use(filesystem, handle, false);
 		node_unref(&filesystem->tree, node);
 	}
@@ -398,6 +437,10 @@ static void on_flush(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	struct handle *handle = handle_of(info);
+	if (!handle) { /* a probe, before Linux 5.16 */
+		reply_status(request, 0);
+		return;
+	}
 	handle->flushed = true;
 	locks_flush(filesystem->locks, request, info, dirty_publish_and_report(&filesystem->cache, handle));
 }
@@ -425,6 +468,10 @@ static void run_release(struct job *job)
 static void on_release(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
 	struct handle *handle = handle_of(info);
+	if (!handle) { /* a probe */
+		reply_status(request, 0);
+		return;
+	}
 	bool may_wait_for_kernel = handle_locks_of(handle)->holder && pages_may_be_dirty(handle->node);
 	struct release_job *work = may_wait_for_kernel ? malloc(sizeof *work) : NULL;
 	if (!work) {

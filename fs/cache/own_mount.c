@@ -1,0 +1,96 @@
+#include "fs/cache/own_mount.h"
+
+#include "fs/backing/descriptor.h"
+#include "fs/cache/alias.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static int check_inode(struct cache *cache, struct node *node, int fd)
+{
+	struct statx shown;
+	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &shown) < 0)
+		return -errno;
+	struct stat known;
+	node_recall(cache->setup.tree, node, &known);
+	return shown.stx_ino == known.st_ino ? 0 : -ESTALE;
+}
+
+/* `relative` is from the mount point. No symbolic link is followed: a user may have swapped a directory for one to a
+ * place that hangs. */
+static int open_relative(struct cache *cache, struct node *node, const char *relative)
+{
+	char *path;
+	if (asprintf(&path, "%s/%s", cache->setup.config->mountpoint, relative) < 0)
+		return -ENOMEM;
+	int fd = descriptor_open(NULL, AT_FDCWD, path, O_PATH | O_CLOEXEC, 0);
+	free(path);
+	if (fd < 0)
+		return fd;
+	int r = check_inode(cache, node, fd);
+	if (r == 0)
+		return fd;
+	close(fd);
+	return r;
+}
+
+static int open_by_name(struct cache *cache, struct node *node)
+{
+	char *relative;
+	int r = node_backing_path(cache->setup.tree, node, &relative);
+	if (r < 0)
+		return r;
+	r = open_relative(cache, node, relative);
+	free(relative);
+	return r;
+}
+
+static int open_by_alias(struct cache *cache, struct node *node)
+{
+	struct alias alias;
+	alias_add(cache, &alias, node);
+	int r = open_relative(cache, node, alias.name);
+	alias_remove(cache, &alias);
+	return r;
+}
+
+bool own_mount_is_out_of_reach(int result)
+{
+	switch (-result) {
+	case ENOENT:
+	case ESTALE:
+	case ENOTDIR:
+	case EACCES:
+	case ELOOP:
+	case ENAMETOOLONG:
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* The name comes first, as the kernel has that dentry. An alias's first lookup must wait for the root directory. */
+int own_mount_open(struct cache *cache, struct node *node)
+{
+	cache->setup.expect_wait(cache->setup.context);
+	int fd = open_by_name(cache, node);
+	return own_mount_is_out_of_reach(fd) ? open_by_alias(cache, node) : fd;
+}
+
+off_t own_mount_cached_size(int fd)
+{
+	struct statx cached;
+	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &cached) < 0)
+		return -errno;
+	return (off_t)cached.stx_size;
+}
+
+bool own_mount_is_caller(fuse_req_t request)
+{
+	pid_t thread = fuse_req_ctx(request)->pid;
+	return thread > 0 && tgkill(getpid(), thread, 0) == 0;
+}

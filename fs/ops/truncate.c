@@ -1,0 +1,29 @@
+#include "fs/ops/truncate.h"
+
+#include "fs/ops/filesystem.h"
+
+int truncation_begin(struct truncation *truncation, fuse_req_t request, struct node *node, int fd)
+{
+	struct locks *locks = filesystem_of(request)->locks;
+	int r = token_open(locks, node, fd, &truncation->token);
+	if (r < 0)
+		return r;
+	truncation->locks = locks;
+	truncation->node = node;
+	return token_use_begin(&truncation->use, truncation->token, request, USE_TRUNCATE, 0, 0);
+}
+
+void truncation_note_size(struct truncation *truncation, off_t size)
+{
+	truncation->node->kernel_size = size;
+	struct wal_access access = wal_access_begin(token_wal_guard(truncation->token), size, SIZE_MAX);
+	wal_access_forget(&access, size, SIZE_MAX);
+	wal_access_end(&access);
+}
+
+void truncation_end(struct truncation *truncation)
+{
+	token_use_end(&truncation->use);
+	if (truncation->locks)
+		token_close(truncation->locks, truncation->node, truncation->token);
+}

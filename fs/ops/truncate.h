@@ -1,0 +1,20 @@
+/* What each way to truncate a file has in common. Another host may have a coherent file's pages, and would write them
+ * back past the new end. So the token is needed, even if nobody on this host has the file open. */
+#pragma once
+
+#include "fs/locks/token.h"
+
+struct truncation {
+	struct locks *locks; /* NULL if there is nothing to end */
+	struct node *node;
+	struct token *token;
+	struct token_use use;
+};
+
+/* Before change_begin. `fd` is any descriptor of the file. Returns as token_open and token_use_begin do. */
+int truncation_begin(struct truncation *truncation, fuse_req_t request, struct node *node, int fd);
+/* The backing's call has succeeded. */
+void truncation_note_size(struct truncation *truncation, off_t size);
+void truncation_end(struct truncation *truncation);
+/* Declares one that ends with its scope. */
+#define AUTO_TRUNCATION(name) __attribute__((cleanup(truncation_end))) struct truncation name = { 0 }
