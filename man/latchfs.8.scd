@@ -149,11 +149,18 @@ Seconds may have a fraction, as in *timeout=0.5*.
 	every change through the mount. *kill* is *holder*, and sends the holders
 	SIGKILL too.
 
+*coherent*=_GLOB_[:_GLOB_...]
+	Names of files whose shared mappings, reads and writes are coherent between
+	hosts, with or without locks. The default, \*-shm:\*.tdb, covers SQLite's WAL
+	mode and TDB. A glob with a slash is matched against the path from the volume's
+	root. An empty list turns this off. Give every host the same list.
+
 *onehost*=_GLOB_[:_GLOB_...]
 	Names of files that only one host at a time may lock, because their users
-	also share memory. Other hosts see a write lock on the whole file. The
-	default, \*-shm:lock.mdb:\*.mdb-lock, covers SQLite's WAL mode and LMDB. An
-	empty list turns this off. Give every host the same list.
+	share memory in a way that cannot cross hosts. Other hosts see a write lock on
+	the whole file. The default, \*-shm:lock.mdb:\*.mdb-lock, covers LMDB, and
+	SQLite's WAL mode where it is not coherent. A list that you give wins over
+	*coherent*. An empty one turns this off. Give every host the same list.
 
 ## Access
 
@@ -311,7 +318,8 @@ getfattr --only-values -n system.latchfs.status /mnt/shared
   the backing allows. *latchctl doctor* names the backing's options to change.
 - A write that has passed the check for lost locks cannot be called back, and a
   child process that was reparented is not traced to its holder.
-- Memory is not shared between hosts. A mapping is written back in whole pages.
+- Memory is shared between hosts only for the files that *coherent* names. A
+  mapping of any other is written back in whole pages.
 - FUSE does not tell OFD locks from POSIX ones, so an OFD waiter can get EDEADLK.
   It reports a last close late, so a try that races one waits for a moment.
   If *munmap*(2) was what ended the file's use, that try can be refused.

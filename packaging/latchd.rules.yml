@@ -29,6 +29,10 @@ groups:
         expr: increase(latchd_expiries_total[10m]) > 0 unless increase(latchd_lost_locks_total[10m]) > 0
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} gave up on a silent host, which may have held locks"}
+      - alert: LatchdUnorderedWrites
+        expr: increase(latchd_unordered_write_backs_total[10m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Two hosts of {{ $labels.instance }} store to one mapped file with no lock"}
       - alert: LatchdRestarted
         expr: changes(latchd_epoch[15m]) > 0 unless changes(latchd_epoch[15m]) > 10
         labels: {severity: info}
