@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-enum { PAUSE_MS = 300, MOST_LINES = 64 };
+enum { PAUSE_MS = 300, MOST_LINES = 64, TOKEN_OWNERS = 10 };
 
 struct scene {
 	struct session *session;
@@ -57,6 +57,22 @@ static uint64_t check_marker(void *context)
 	return 1;
 }
 
+static void onehost(void *context, const char *key, const char *host)
+{
+	REQUIRE(key && fuzz_is_printable(host));
+}
+
+static void token_recalled(void *context, uint64_t handle)
+{
+	const struct scene *scene = context;
+	REQUIRE(scene->heard_grant && handle > TOKEN_OWNERS);
+}
+
+static void unordered(void *context, const char *key, const char *path, const char *host)
+{
+	REQUIRE(key && fuzz_is_printable(path) && fuzz_is_printable(host));
+}
+
 static void settle(struct scene *scene)
 {
 	for (const struct lock_call *call; (call = session_next_finished(scene->session)); scene->finished++)
@@ -82,17 +98,39 @@ static void answer(struct scene *scene, const struct reply *reply)
 	}
 }
 
-/* The bits of `shape` choose between two files, owners, modes and ranges. */
+static const char *key_of_shape(unsigned shape)
+{
+	return shape & 1 ? "v:hl:1" : "v:hl:0";
+}
+
+/* The bits of `shape` choose between two files, owners, modes and ranges, and whether the lock is coherent. */
 static void submit(struct scene *scene, enum call_action action, bool blocking, unsigned shape)
 {
 	struct lock_call *call = &scene->calls[scene->submitted++];
 	uint64_t owner = 1 + !!(shape & 2);
 	*call = (struct lock_call){
 		.action = action,
-		.key = shape & 1 ? "v:hl:1" : "v:hl:0",
-		.lock = { .owner = owner, .range = shape & 8 ? (struct range){ 3, 5 } : WHOLE_FILE, .class = CLASS_FCNTL, .mode = shape & 4 ? MODE_READ : MODE_WRITE, },
+		.key = key_of_shape(shape),
+		.lock = { .owner = owner, .range = shape & 8 ? (struct range){ 3, 5 } : WHOLE_FILE, .class = CLASS_FCNTL, .mode = shape & 4 ? MODE_READ : MODE_WRITE,
+.onehost = shape & 64,
+.coherent = shape & 64, },
 		.handle = owner,
 		.blocking = blocking,
+		.published = PUBLISHED_ALL,
+	};
+	REQUIRE(session_submit(scene->session, call, scene->now) == CALL_PENDING);
+}
+
+static void submit_for_token(struct scene *scene, enum call_action action, unsigned shape)
+{
+	struct lock_call *call = &scene->calls[scene->submitted++];
+	uint64_t owner = TOKEN_OWNERS + 1 + !!(shape & 2);
+	*call = (struct lock_call){
+		.action = action,
+		.key = key_of_shape(shape),
+		.lock = { .owner = owner, .range = WHOLE_FILE, .class = CLASS_TOKEN, .mode = MODE_WRITE, .onehost = true, .coherent = true, },
+		.handle = owner,
+		.blocking = true,
 		.published = PUBLISHED_ALL,
 	};
 	REQUIRE(session_submit(scene->session, call, scene->now) == CALL_PENDING);
@@ -105,6 +143,10 @@ static void step(struct scene *scene, const char *line, size_t length)
 	const char *letter = length == 2 ? memchr(letters, line[0], sizeof letters) : NULL;
 	if (letter) {
 		submit(scene, *letter == 'w' ? CALL_LOCK : letter - letters, *letter == 'w', line[1]);
+	} else if (length == 2 && (line[0] == 't' || line[0] == 'g')) {
+		submit_for_token(scene, line[0] == 't' ? CALL_LOCK : CALL_UNLOCK, line[1]);
+	} else if (length == 2 && line[0] == 'b') {
+		session_note_write_back(scene->session, key_of_shape(line[1]), "/file", 0, scene->now);
 	} else if (length) {
 		answer(scene, NULL);
 	} else {
@@ -149,6 +191,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		.lost = lost,
 		.notice = notice,
 		.check_marker = check_marker,
+		.onehost = onehost,
+		.token_recalled = token_recalled,
+		.unordered = unordered,
 	};
 	scene.session = session_new(&config, &hooks, scene.now);
 	REQUIRE(scene.session);
