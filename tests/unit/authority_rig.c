@@ -67,14 +67,15 @@ void rig_deliver(struct mount *mount)
 
 void rig_introduce(struct mount *ret_mount, uint64_t session, uint64_t marker_inode)
 {
-	*ret_mount =
-		(struct mount){ .request = { .service = RIG_SERVICE,
-					     .server = RIG_SERVER,
-					     .session = session,
-					     .serial = 1,
-					     .epoch = 1,
-					     .join = rig.now,
-					     .introduction = { "host", "/mnt", "v", marker_inode, 0, false, 0 } } };
+	static const char *const hosts[] = { "even", "odd" };
+	*ret_mount = (struct mount){ .request = { .service = RIG_SERVICE,
+						  .server = RIG_SERVER,
+						  .session = session,
+						  .serial = 1,
+						  .epoch = 1,
+						  .join = rig.now,
+						  .introduction = { hosts[session % 2], "/mnt", "v", marker_inode, 0,
+								    false, 0 } } };
 	rig_deliver(ret_mount);
 }
 

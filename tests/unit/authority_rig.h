@@ -29,7 +29,7 @@ int rig_teardown(void **state);
 void rig_wait(int64_t ms);
 /* Sends `mount->request` as it stands. */
 void rig_deliver(struct mount *mount);
-/* The first request of a session. */
+/* The first request of a session. Its host is "even" or "odd", as its id is. */
 void rig_introduce(struct mount *ret_mount, uint64_t session, uint64_t marker_inode);
 /* Joins and claims every slot. */
 void rig_join(struct mount *ret_mount, uint64_t session);

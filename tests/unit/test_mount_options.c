@@ -49,6 +49,8 @@ static void defaults_are_those_of_the_manual(void **state)
 	assert_int_equal(options.onlost, ONLOST_HOLDER);
 	assert_true(options.delegate && !options.poll && !options.allow_other);
 	assert_string_equal(options.onehost, "*-shm:lock.mdb:*.mdb-lock");
+	assert_false(options.onehost_is_given);
+	assert_string_equal(options.coherent, "*-shm:*.tdb");
 }
 
 static void every_value_reaches_its_field(void **state)
@@ -83,6 +85,23 @@ static void the_last_of_two_counts(void **state)
 	assert_int_equal(options.keys, KEYS_INODE);
 	assert_int_equal(options.onlost, ONLOST_MOUNT);
 	assert_string_equal(options.onehost, "");
+}
+
+static void coherent_and_onehost_are_lists_of_their_own(void **state)
+{
+	assert_parses("local,coherent=*.map:data/*.npy");
+	assert_string_equal(options.coherent, "*.map:data/*.npy");
+	assert_false(options.onehost_is_given);
+
+	assert_parses("local,coherent=*.map,coherent=");
+	assert_string_equal(options.coherent, "");
+
+	assert_parses("local,onehost=*-shm");
+	assert_true(options.onehost_is_given);
+	assert_string_equal(options.coherent, "*-shm:*.tdb");
+
+	assert_refused("local,coherent", "needs a value");
+	assert_refused("local,coherant=*.map", "did you mean 'coherent'?");
 }
 
 static void a_tiny_limit_does_not_become_none(void **state)
@@ -175,6 +194,7 @@ int main(void)
 		cmocka_unit_test(defaults_are_those_of_the_manual),
 		cmocka_unit_test(every_value_reaches_its_field),
 		cmocka_unit_test(the_last_of_two_counts),
+		cmocka_unit_test(coherent_and_onehost_are_lists_of_their_own),
 		cmocka_unit_test(a_tiny_limit_does_not_become_none),
 		cmocka_unit_test(spaces_quotes_and_line_ends_are_understood),
 		cmocka_unit_test(options_for_mount_and_systemd_are_skipped),

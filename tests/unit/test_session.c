@@ -1,139 +1,13 @@
 /* Exact times, and histories that the simulation found but meets too seldom to guard in a short run. */
 #include "core/key.h"
 #include "core/timing.h"
-#include "lockclient/session/session.h"
 #include "tests/unit/allocation.h"
+#include "tests/unit/session_rig.h"
 #include "tests/unit/unit.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-
-enum { LEASE_MS = 1000, TIMEOUT_MS = 500 };
-
-static const char *const address = "server";
-static const char file[] = "v:path:/d/x";
-
-static struct script {
-	struct session_config config;
-	struct session *session;
-	int64_t now;
-	uint64_t identities, server, events;
-	unsigned lost, publishes;
-	bool is_stale; /* a grant needs a refresh */
-} script;
-
-static void new_identity(void *context, uint64_t *ret_session, uint8_t ret_proof[PROOF_BYTES])
-{
-	*ret_session = ++script.identities;
-}
-
-static void on_lost(void *context, const struct held_lock *held, const char *cause)
-{
-	script.lost++;
-}
-
-static int admit(void *context, struct lock_call *call)
-{
-	return script.is_stale ? GRANT_NEEDS_REFRESH : 0;
-}
-
-static int start_publish(void *context, const char *key)
-{
-	script.publishes++;
-	return 0;
-}
-
-static uint32_t random_below(void *context, uint32_t bound)
-{
-	return 0;
-}
-
-static uint64_t wall_clock_us(void *context)
-{
-	return 1000 * script.now;
-}
-
-static struct request next_request(struct ticket *ret_ticket)
-{
-	struct request request = { 0 };
-	*ret_ticket = (struct ticket){ 0 };
-	for (unsigned link = session_link_count(script.session); link--;)
-		for (enum lane lane = 0; lane < LANE_COUNT; lane++)
-			if (session_next_request(script.session, link, lane, script.now, &request, ret_ticket))
-				return request;
-	fail_msg("the session has nothing to send");
-	return request;
-}
-
-/* Answers the next request, as the script's current server. A grant is for the last op. */
-static void answer(enum reply_status status, struct event *event)
-{
-	struct ticket ticket;
-	struct request request = next_request(&ticket);
-	struct reply reply = { .status = status,
-			       .service = 1,
-			       .server = script.server,
-			       .epoch = script.server,
-			       .lease_ms = LEASE_MS,
-			       .clock = 1,
-			       .member_count = 1,
-			       .members = &(struct member){ script.server, "" },
-			       .features = ALL_FEATURES,
-			       .slots = ALL_SLOTS,
-			       .applied = request.op_count ? request.first_op + request.op_count - 1 : 0,
-			       .first_event = script.events + 1,
-			       .event_count = event != NULL,
-			       .events = event };
-	if (event)
-		event->call = reply.applied;
-	script.events += reply.event_count;
-	session_on_reply(script.session, &ticket, &reply, script.now);
-}
-
-static void meet_next_server(void)
-{
-	script.server++;
-	script.events = 0;
-	answer(STATUS_ELSEWHERE, NULL);
-}
-
-static void offer_slots(void)
-{
-	answer(STATUS_OK, &(struct event){ .kind = EVENT_OFFER, .slots = ALL_SLOTS, .epoch = script.server });
-}
-
-static void take(const char *key, enum lock_class class)
-{
-	struct lock_call call = { .key = key,
-				  .lock = { .owner = 1, .range = WHOLE_FILE, .class = class, .mode = MODE_WRITE },
-				  .handle = 1 };
-	assert_int_equal(session_submit(script.session, &call, script.now), CALL_PENDING);
-	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = key });
-	assert_ptr_equal(session_next_finished(script.session), &call);
-	assert_int_equal(call.result, 0);
-}
-
-static void start_with_a_lock(void)
-{
-	static const struct session_config config = { .servers = &address,
-						      .server_count = 1,
-						      .timeout_ms = TIMEOUT_MS };
-	static const struct session_hooks hooks = {
-		.new_identity = new_identity,
-		.random_below = random_below,
-		.wall_clock_us = wall_clock_us,
-		.lost = on_lost,
-		.admit = admit,
-		.start_publish = start_publish,
-	};
-	script = (struct script){ .config = config, .now = 1 };
-	script.session = session_new(&script.config, &hooks, script.now);
-	assert_non_null(script.session);
-	meet_next_server();
-	offer_slots();
-	take(file, CLASS_FCNTL);
-}
 
 /* An adopting server may list the session unheard, and the one after it then takes the entry on trust. */
 static void a_lapse_costs_the_lock_once_the_roster_was_lost(void **state)
@@ -217,31 +91,6 @@ static void guards_are_taken_in_one_order_that_keeps_directories_whole(void **st
 		}
 	}
 	session_free(script.session);
-}
-
-static void pass(int64_t ms)
-{
-	script.now += ms;
-	session_tick(script.session, script.now);
-}
-
-static struct lock_call call_on(const char *key, enum call_action action, enum lock_class class)
-{
-	return (struct lock_call){ .action = action,
-				   .key = key,
-				   .lock = { .owner = 2, .range = WHOLE_FILE, .class = class, .mode = MODE_WRITE },
-				   .handle = 2 };
-}
-
-static void submit(struct lock_call *call)
-{
-	assert_int_equal(session_submit(script.session, call, script.now), CALL_PENDING);
-}
-
-static void assert_finished(const struct lock_call *call, int result)
-{
-	assert_ptr_equal(session_next_finished(script.session), call);
-	assert_int_equal(call->result, result);
 }
 
 static void a_hung_publish_holds_up_no_other_recall(void **state)
@@ -376,9 +225,9 @@ static void a_signal_does_not_cut_a_downgrade_short(void **state)
 
 static void take_flock(void)
 {
-	struct lock_call flock = call_on(file, CALL_LOCK, CLASS_FLOCK);
+	struct lock_call flock = call_on(LOCKED_KEY, CALL_LOCK, CLASS_FLOCK);
 	submit(&flock);
-	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = file });
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_GRANTED, .key = LOCKED_KEY });
 	assert_finished(&flock, 0);
 }
 
@@ -387,14 +236,14 @@ static void an_answer_waits_for_a_release_from_when_the_close_returned(void **st
 {
 	start_with_a_lock();
 	take_flock();
-	struct lock_call flush = call_on(file, CALL_FLUSH, CLASS_FCNTL);
+	struct lock_call flush = call_on(LOCKED_KEY, CALL_FLUSH, CLASS_FCNTL);
 	flush.lock.owner = 1;
 	flush.published = PUBLISHED_ALL;
 	submit(&flush);
 	pass(2 * CLOSE_GRACE_MS);
 	answer(STATUS_OK, NULL);
 	assert_finished(&flush, 0);
-	answer(STATUS_OK, &(struct event){ .kind = EVENT_QUESTION, .key = file, .question = 1 });
+	answer(STATUS_OK, &(struct event){ .kind = EVENT_QUESTION, .key = LOCKED_KEY, .question = 1 });
 	pass(CLOSE_GRACE_MS - 1);
 	assert_int_equal(session_request_due(script.session, 1, LANE_OPS), NEVER);
 	pass(1);
@@ -409,7 +258,7 @@ static void an_assert_says_which_locks_are_going(void **state)
 {
 	start_with_a_lock();
 	take_flock();
-	struct lock_call release = call_on(file, CALL_RELEASE, CLASS_FCNTL);
+	struct lock_call release = call_on(LOCKED_KEY, CALL_RELEASE, CLASS_FCNTL);
 	assert_int_equal(session_submit(script.session, &release, script.now), CALL_NEEDS_PUBLISH);
 	offer_slots();
 	struct ticket ticket;
