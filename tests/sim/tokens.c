@@ -11,6 +11,7 @@ enum {
 	TOKEN_HANDLES = 5000, /* above those of programs, and below those of guards */
 	BUSY_GRANTS = 12,
 	PROBE_TURNS = 2,
+	MOST_TIMES_PASSED = 200, /* near hosts can take many turns while a distant one's request travels */
 };
 
 enum token_state { TOKEN_UNUSED, TOKEN_ABSENT, TOKEN_REQUESTED, TOKEN_REFRESHING, TOKEN_HELD, TOKEN_UNLOCKING };
@@ -21,9 +22,10 @@ struct token {
 	enum token_state state;
 	struct call *wait;
 	bool must_go;
-	bool has_moved; /* since its grant, so the debts on its name are another file's */
-	bool is_greedy; /* it is needed again as soon as it has gone */
-	unsigned turns; /* at this pace */
+	bool has_moved;	       /* since its grant, so the debts on its name are another file's */
+	bool is_greedy;	       /* it is needed again as soon as it has gone */
+	unsigned turns;	       /* at this pace */
+	unsigned times_passed; /* in this wait */
 };
 
 static struct tenures {
@@ -121,6 +123,16 @@ static void after_refresh(void *context, bool worked)
 	give_up_if_due(token);
 }
 
+static void check_none_starves(const struct token *granted)
+{
+	for (unsigned i = 0; i < host_count; i++)
+		FOR_EACH_TOKEN(token, &hosts[i])
+	if (token->state == TOKEN_REQUESTED && claims_conflict(&token->claim, &granted->claim))
+		CHECK(++token->times_passed < MOST_TIMES_PASSED,
+		      "starved: others keep taking the token of %s before %s", key_text(token->claim.file->key),
+		      hosts[i].machine.name);
+}
+
 static void after_wait(struct call *call)
 {
 	struct token *token = call->context;
@@ -132,6 +144,8 @@ static void after_wait(struct call *call)
 	}
 	tenures.grants++;
 	token->state = TOKEN_REFRESHING;
+	if (tenures.pace == PACE_PROBE)
+		check_none_starves(token);
 	if (freshness_has_refreshed(call->claim.host, call->refresh))
 		after_refresh(token, true);
 	else
@@ -146,6 +160,7 @@ static void request(void *context)
 	token->state = TOKEN_REQUESTED;
 	token->must_go = false;
 	token->has_moved = false;
+	token->times_passed = 0;
 	token->wait = call_new(CALL_LOCK, &token->claim, after_wait, token);
 	token->wait->blocking = true;
 	call_submit(token->wait);
