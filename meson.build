@@ -60,4 +60,5 @@ if get_option('tests')
   subdir('tests/fuzz')
   subdir('tests/bench')
   subdir('tests/faultfs')
+  subdir('tests/tools')
 endif
