@@ -21,7 +21,7 @@
 
 static const char USAGE[] = "usage: litmus [-s SECONDS] [-p PROCESSES] [-n NOISE] KIND DIR DIR...\n"
 			    "\n"
-			    "  -s  how long to run; the default is 5. The first violation ends the run\n"
+			    "  -s  how long to run; the default is 5. SIGINT or a violation ends the run\n"
 			    "  -p  workers for each DIR; the default is 2\n"
 			    "\n"
 			    "KIND is one of:\n"
@@ -106,6 +106,7 @@ static int host_count;
 static int worker_count;
 static pid_t children[MOST_CHILDREN]; /* 0 once reaped */
 static int child_count;
+static volatile sig_atomic_t interrupted;
 
 static double now(void)
 {
@@ -448,10 +449,20 @@ static int reap_children(void)
 	return left;
 }
 
+static void note_interrupt(int number)
+{
+	interrupted = true;
+}
+
+static bool ends_early(void)
+{
+	return interrupted || oracle->violations;
+}
+
 static void watch_for(double seconds)
 {
 	double end = now() + seconds;
-	while (now() < end && !oracle->violations) {
+	while (now() < end && !ends_early()) {
 		usleep(10000);
 		reap_children();
 	}
@@ -462,14 +473,14 @@ static bool all_make_progress(double seconds)
 {
 	uint64_t halfway[MOST_WORKERS] = { 0 };
 	watch_for(seconds / 2);
-	for (int id = 0; id < worker_count; id++)
+	for (int id = 0; id < worker_count && !interrupted; id++)
 		halfway[id] = oracle->rounds[id];
 	watch_for(seconds / 2);
 
 	double deadline = now() + PATIENCE_SECONDS;
 	for (int id = 0; id < worker_count; id++) {
 		while (oracle->rounds[id] == halfway[id]) {
-			if (oracle->violations || now() > deadline)
+			if (ends_early() || now() > deadline)
 				return false;
 			watch_for(0.01);
 		}
@@ -614,6 +625,7 @@ int main(int argc, char **argv)
 	if (oracle == MAP_FAILED)
 		err(FAILED, "mmap");
 
+	signal(SIGINT, note_interrupt);
 	make_files(plan.kind);
 	for (int id = 0; id < worker_count; id++)
 		start_worker(plan.kind, id);

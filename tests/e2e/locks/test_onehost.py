@@ -1,22 +1,12 @@
 """Programs that share memory between their processes run on one host at a time."""
 
-import sqlite3
-
 import pytest
 
 from actors import BUSY, OK, READ, SHARED, WRITE, Actor, opened
 from harness import cannot_run
+from harness.shared_memory import Database
 
 _kept = {}  # in an actor: its open database
-
-
-def sql(path, statement):
-    try:
-        if path not in _kept:
-            _kept[path] = sqlite3.connect(path, timeout=0.1, isolation_level=None)
-        return _kept[path].execute(statement).fetchall()
-    except sqlite3.OperationalError as error:
-        return str(error)
 
 
 def lmdb_increment(path):
@@ -33,7 +23,7 @@ def close_database():
     _kept.popitem()[1].close()
 
 
-@pytest.mark.parametrize("option", ["delegate", "nodelegate"])
+@pytest.mark.parametrize("option", ["coherent=", "coherent=,nodelegate", "onehost=*-shm"])
 def test_any_lock_keeps_other_hosts_off_the_whole_file(world, option):
     a, b = world.pair(option)
     (p, f), (neighbour, n) = opened(a / "db-shm"), opened(a / "db-shm")
@@ -49,7 +39,7 @@ def test_any_lock_keeps_other_hosts_off_the_whole_file(world, option):
 
 
 def test_the_option_replaces_the_default_globs(world):
-    a, b = world.pair("onehost=*.one:d/*")
+    a, b = world.pair("coherent=,onehost=*.one:d/*")
     (a / "d").mkdir()
     results = {}
     for name in ("x.one", "d/x", "x.one.not", "db-shm"):
@@ -59,21 +49,19 @@ def test_the_option_replaces_the_default_globs(world):
     assert results == {"x.one": BUSY, "d/x": BUSY, "x.one.not": OK, "db-shm": OK}
 
 
-def test_sqlite_in_wal_mode_works_on_one_host_at_a_time(pair):
-    here, there = (mount / "db" for mount in pair)
-    p, neighbour, q = Actor(), Actor(), Actor()
-    assert p.call(sql, here, "PRAGMA journal_mode = WAL") == [("wal",)]
-    assert p.call(sql, here, "CREATE TABLE t(v)") == neighbour.call(sql, here, "INSERT INTO t VALUES (1)") == []
-    q.begin(sql, there, "INSERT INTO t VALUES (2)")
-    pair[1].wait_for_log("/db-shm is in use on another host")
-    assert p.call(sql, here, "SELECT * FROM t") == [(1,)]
-    assert p.call(close_database) == neighbour.call(close_database) == OK
+def test_without_tokens_sqlite_in_wal_mode_works_on_one_host_at_a_time(world):
+    a, b = world.pair("coherent=")
+    p, neighbour, q = Database(a / "db").create(), Database(a / "db"), Database(b / "db")
+    neighbour.insert(1)
+    q.begin_sql("INSERT INTO t VALUES (2)")
+    b.wait_for_log("/db-shm is in use on another host")
+    assert p.values() == [1]
+    assert p.disconnect() == neighbour.disconnect() == OK
     if (result := q.result()) != []:
         assert result in ("database is locked", "locking protocol")
-        assert q.call(sql, there, "INSERT INTO t VALUES (2)") == []
-    assert q.call(close_database) == OK
-    assert p.call(sql, here, "SELECT * FROM t") == [(1,), (2,)]
-    assert p.call(sql, here, "PRAGMA integrity_check") == [("ok",)]
+        q.insert(2)
+    assert q.disconnect() == OK
+    assert p.values() == [1, 2] and p.is_intact()
 
 
 def test_lmdb_waits_for_the_other_host(pair):
