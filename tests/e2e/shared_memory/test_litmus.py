@@ -8,12 +8,12 @@ from harness.shared_memory import (LITMUS, TOKEN_OFF, assert_passes, counter, fa
 UNTIL_IT_FAILS = 40  # seconds; both tools stop at the first violation
 
 
-def setup(count, backing, *marks):
+def layout(count, backing, *marks):
     return pytest.param((count, backing), id=f"{count}-{backing}", marks=marks)
 
 
-@pytest.fixture(params=[setup(2, "local", pytest.mark.plain_only), setup(3, "local"),
-                        setup(2, "sshfs", pytest.mark.plain_only), setup(3, "sshfs", pytest.mark.plain_only)])
+@pytest.fixture(params=[layout(2, "local", pytest.mark.plain_only), layout(3, "local"),
+                        layout(2, "sshfs", pytest.mark.plain_only), layout(3, "sshfs", pytest.mark.plain_only)])
 def mounts(request, world, server):
     count, backing = request.param
     return [world.mount(server, backing=world.sshfs() if backing == "sshfs" else None) for _ in range(count)]
