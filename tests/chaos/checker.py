@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from history import COUNTERS, DATABASE, OK, UNANSWERED, Fault, Hold, Outcome, Write
@@ -114,19 +115,24 @@ def check_database(holds: list[Hold], outcome: Outcome, verdict: Verdict) -> Non
     verdict.violations += [f"the database has {tag}, which nobody committed" for tag in stored - results.keys()]
 
 
-def check_progress(holds: list[Hold], faults: list[Fault], verdict: Verdict) -> None:
-    """From the first fault to the last, no lock and no host may go for long without an acknowledged write."""
+def standstills(times: dict[str, list[float]], faults: list[Fault]) -> Iterator[str]:
+    """The long gaps in each subject's times, from the first fault to the last."""
     if not faults:
         return
     start, end = min(fault.ordered for fault in faults), max(fault.ended for fault in faults)
+    for subject, moments in times.items():
+        for before, after in itertools.pairwise(sorted([start, *moments, end])):
+            if after - before > LONGEST_STANDSTILL:
+                yield f"{subject} made no progress from {before:.1f} to {after:.1f}"
+
+
+def check_progress(holds: list[Hold], faults: list[Fault], verdict: Verdict) -> None:
+    """No lock and no host may go for long without an acknowledged write."""
     times: dict[str, list[float]] = collections.defaultdict(list)
     for hold in holds:
         for subject in (hold.name, f"host{hold.host}"):
             times[subject] += [write.ended for write in hold.acknowledged()]
-    for subject, moments in times.items():
-        for before, after in itertools.pairwise(sorted([start, *moments, end])):
-            if after - before > LONGEST_STANDSTILL:
-                verdict.object_to(f"{subject} made no progress from {before:.1f} to {after:.1f}")
+    verdict.violations += standstills(times, faults)
 
 
 def check(holds: list[Hold], faults: list[Fault], outcome: Outcome) -> Verdict:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
-import os
 import signal
 import sys
 import time
@@ -16,11 +14,12 @@ from typing import Any
 from harness import SSHFS_OPTIONS, Faultfs, Host, Mount, Process, Sshfs, World, wait_until
 from harness.mounts import mount_table
 from harness.release import Version
-from history import STATUS_XATTR, Violation
+from history import Violation, mount_status
 from isolation import mount
+from wal_bank import CHECKPOINT, COMMIT, SNAPSHOT
 
-WORKER = Path(__file__).with_name("worker.py")
-WORKLOADS = ["counters", "counters", "jobs", "sqlite"]
+WORKLOADS = {"worker": ["counters", "counters", "jobs", "sqlite"], "wal": [COMMIT, SNAPSHOT, CHECKPOINT]}
+PROGRAMS = {"worker": Path(__file__).with_name("worker.py"), "wal": Path(__file__).with_name("wal_worker.py")}
 PATIENCE = 120
 REFUSED = 32
 
@@ -66,11 +65,7 @@ class Client:
         return [kind for path, kind in mount_table() if path == self.path][-1] == "fuse.latchfs"
 
     def status(self) -> dict[str, Any]:
-        """Empty unless a live latchfs is mounted."""
-        try:
-            return dict(json.loads(os.getxattr(self.path, STATUS_XATTR)))
-        except OSError:
-            return {}
+        return mount_status(self.path)
 
     def is_settled(self) -> bool:
         """It has its lease, and no program there lives on after a loss."""
@@ -141,11 +136,20 @@ class Client:
         assert self.below
         self.below.start()
 
-    def start_workers(self, seed: str, history: Path) -> None:
-        for index, workload in enumerate(WORKLOADS):
-            name = f"h{self.number}w{index}"
-            self.workers.append(self.world.spawn(sys.executable, WORKER, workload, self.number, name, f"{seed}.{name}",
-                                                 self.path, history / f"worker-{name}.jsonl"))
+    def start_workers(self, family: str, seed: str, history: Path) -> None:
+        for workload in WORKLOADS[family]:
+            name = f"h{self.number}w{len(self.workers)}"
+            self.workers.append(self.world.spawn(sys.executable, PROGRAMS[family], workload, self.number, name,
+                                                 f"{seed}.{name}", self.path, history / f"{family}-{name}.jsonl"))
+
+    def await_token(self, patience: float) -> str | None:
+        """Returns the mount's session the moment that it has a token."""
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline:
+            if (status := self.status()).get("tokens"):
+                return str(status["session"])
+            time.sleep(0.001)
+        return None
 
     def holders_killed(self) -> int:
         return sum(worker.log().count("killed") for worker in self.workers)

@@ -38,6 +38,7 @@ class Saboteur:
         self.unmounted: list[Client] = []
         self.in_force = 0
         self.losses_when_alone: collections.Counter[str] = collections.Counter()
+        self.kills_with_token = 0
         self.deck: list[Card] = []
 
     def strike(self) -> None:
@@ -89,6 +90,8 @@ class Saboteur:
         for kind in ("kill", "terminate", "terminate", "umount -f"):
             client = self.random.choice(clients)
             yield Card(kind, client.name, functools.partial(self.end_mount, kind, client))
+        for client in self.random.sample(clients, 3):
+            yield Card("kill with token", client.name, functools.partial(self.end_mount, "kill with token", client))
         # Nothing can fence a holder whose mount is detached, so it must not lose its lock. The exception is a
         # daemon that dies with onlost=kill.
         for kind in ("umount -l", "umount -l, terminate", "umount -fl", "umount -l, kill"):
@@ -160,6 +163,7 @@ class Saboteur:
         daemon = client.daemon
         begin = {
             "kill": daemon.kill_group,
+            "kill with token": lambda: self.kill_with_token(client),
             "terminate": lambda: self.with_a_write_in_hand(client, lambda: daemon.signal(signal.SIGTERM)),
             "umount -f": lambda: self.with_a_write_in_hand(client, lambda: client.umount("-f")),
         }[kind]
@@ -169,6 +173,13 @@ class Saboteur:
         mounted_amid_another_fault = self.in_force and client.try_to_mount()
         if not mounted_amid_another_fault:
             self.unmounted.append(client)
+
+    def kill_with_token(self, client: Client) -> None:
+        """The token may move on before the signal lands, so a kill counts only if the dead session still has it."""
+        session = client.await_token(self.site.lease)
+        client.daemon.kill_group()
+        if session and self.site.holds_token(session):
+            self.kills_with_token += 1
 
     def mount_again(self, client: Client) -> None:
         if self.random.random() < 0.5:

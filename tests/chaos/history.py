@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -71,17 +72,25 @@ class Outcome:
     rows: list[tuple[int, str]]
 
 
+def mount_status(path: str | Path) -> dict[str, Any]:
+    """Empty unless a live latchfs is mounted."""
+    try:
+        return dict(json.loads(os.getxattr(path, STATUS_XATTR)))
+    except OSError:
+        return {}
+
+
 def record(tag: str) -> bytes:
     return f"{tag:<{RECORD_BYTES - 1}}\n".encode()
 
 
-def save(file: TextIO, entry: Hold | Fault) -> None:
+def save(file: TextIO, entry: Any) -> None:
     """The newline comes first, so that an entry that SIGKILL cuts short spoils no other."""
     file.write("\n" + json.dumps(dataclasses.asdict(entry)))
     file.flush()
 
 
-def _entries(path: Path, start: int = 0) -> Iterator[dict[str, Any]]:
+def entries(path: Path, start: int = 0) -> Iterator[dict[str, Any]]:
     with open(path, "rb") as file:
         file.seek(start)
         file.readline()
@@ -92,7 +101,7 @@ def _entries(path: Path, start: int = 0) -> Iterator[dict[str, Any]]:
 
 def load_holds_of(path: Path, start: int = 0) -> list[Hold]:
     """A hold is saved before each of its writes and at its end. The last entry counts."""
-    latest = {entry["tag"]: entry for entry in _entries(path, start)}
+    latest = {entry["tag"]: entry for entry in entries(path, start)}
     return [Hold(writes=[Write(**write) for write in entry.pop("writes")], **entry) for entry in latest.values()]
 
 
@@ -101,4 +110,4 @@ def load_holds(directory: Path) -> list[Hold]:
 
 
 def load_faults(directory: Path) -> list[Fault]:
-    return [Fault(**entry) for entry in _entries(directory / "faults.jsonl")]
+    return [Fault(**entry) for entry in entries(directory / "faults.jsonl")]

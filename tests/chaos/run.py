@@ -1,7 +1,7 @@
 #!/usr/bin/python3
-"""Four hosts in network namespaces count, run jobs and write to SQLite while links are cut, daemons are stopped and
-killed, and mounts are ended and made again. Then a checker reads the history. It needs root, and LATCHFS_BUILD as the
-end-to-end tests do."""
+"""Four hosts in network namespaces count, run jobs and use SQLite, with a rollback journal and in WAL mode, while
+links are cut, daemons are stopped and killed, and mounts are ended and made again. Then a checker reads the history. It
+needs root, and LATCHFS_BUILD as the end-to-end tests do. LD_LIBRARY_PATH can name a newer libsqlite3."""
 
 from __future__ import annotations
 
@@ -19,12 +19,18 @@ from pathlib import Path
 
 sys.path[1:1] = [str(Path(__file__).resolve().parents[1] / name) for name in ("e2e", "tools")]
 
+import wal_bank  # noqa: E402
 from checker import Verdict, check  # noqa: E402
 from faults import Saboteur  # noqa: E402
 from harness import World  # noqa: E402
 from history import COUNTERS, DATABASE, JOB_COUNTERS, OK, Outcome, Violation, load_faults, load_holds  # noqa: E402
 from isolation import enter_own_mount_namespace  # noqa: E402
 from site_under_test import Plan, Site  # noqa: E402
+from wal_checker import check_wal, succeeded  # noqa: E402
+
+OLD_SQLITE = """\
+WARNING: SQLite before 3.51.3 can damage a WAL database by itself, when a checkpoint races with a writer.
+WARNING: So this run makes only PASSIVE checkpoints, with writers kept out. Use a newer SQLite for the full test."""
 
 
 def make_files(backing: Path) -> None:
@@ -34,6 +40,7 @@ def make_files(backing: Path) -> None:
     with contextlib.closing(sqlite3.connect(backing / DATABASE)) as database:
         database.executescript("CREATE TABLE counter(value); INSERT INTO counter VALUES (0);"
                                "CREATE TABLE log(value, tag)")
+    wal_bank.create(backing)
 
 
 def read_outcome(backing: Path) -> Outcome:
@@ -46,6 +53,16 @@ def read_outcome(backing: Path) -> Outcome:
             return Outcome(counters, ledgers, integrity, rows)
     except sqlite3.Error as error:
         return Outcome(counters, ledgers, str(error), [])
+
+
+def report_wal(steps: list[wal_bank.Step], saboteur: Saboteur) -> None:
+    print(f"WAL, with SQLite {sqlite3.sqlite_version}{'' if wal_bank.CHECKPOINTS_MAY_RACE else ' (see the WARNING)'}:")
+    for kind in wal_bank.COMMIT, wal_bank.SNAPSHOT, wal_bank.CHECKPOINT:
+        hosts = collections.Counter(step.host for step in succeeded(steps, kind))
+        print(f"  {kind}s: {hosts.total()}; by host: {dict(sorted(hosts.items()))}")
+    failures = collections.Counter(step.result for step in steps if step.kind == wal_bank.FAILURE)
+    print(f"  daemons killed with the token: {saboteur.kills_with_token}")
+    print(f"  connections that failed: {dict(failures.most_common())}")
 
 
 def report(history: Path, verdict: Verdict, site: Site, saboteur: Saboteur) -> None:
@@ -68,7 +85,8 @@ def report(history: Path, verdict: Verdict, site: Site, saboteur: Saboteur) -> N
 
 def run(world: World, options: argparse.Namespace, history: Path) -> list[str]:
     make_files(world.backing)
-    site = Site(world, history, Plan(options.seed, options.lease, options.cluster, options.sshfs, options.release))
+    site = Site(world, history, Plan(options.seed, options.lease, options.cluster, options.sshfs, options.release,
+                                     token=not options.no_token))
     saboteur = Saboteur(site, options.seed, history / "faults.jsonl", options.fault)
     deadline, fatal = time.monotonic() + options.seconds, []
     try:
@@ -79,8 +97,13 @@ def run(world: World, options: argparse.Namespace, history: Path) -> list[str]:
     except Violation as violation:
         fatal = [str(violation)]
         site.halt()
-    verdict = check(load_holds(history), load_faults(history), read_outcome(world.backing))
+    for path in world.backing.glob(f"{wal_bank.NAME}*"):
+        shutil.copy(path, history)  # reading the database changes its files
+    faults, steps = load_faults(history), wal_bank.load_steps(history)
+    verdict = check(load_holds(history), faults, read_outcome(world.backing))
     verdict.violations[:0] = fatal
+    verdict.violations += check_wal(steps, faults, wal_bank.read_books(world.backing))
+    report_wal(steps, saboteur)
     report(history, verdict, site, saboteur)
     return verdict.violations
 
@@ -94,8 +117,11 @@ def main() -> int:
     parser.add_argument("--sshfs", action="store_true", help="each host has its own sshfs mount, and so path keys")
     parser.add_argument("--fault", action="append", default=[], metavar="KIND", help="only this kind; may be repeated")
     parser.add_argument("--release", action="store_true", help="mount with the last release, to see the run fail")
+    parser.add_argument("--no-token", action="store_true", help="mount with coherent=,onehost=, to see the run fail")
     options = parser.parse_args()
-    print(f"seed: {options.seed}", flush=True)
+    print(f"seed: {options.seed}; SQLite {sqlite3.sqlite_version}", flush=True)
+    if not wal_bank.CHECKPOINTS_MAY_RACE:
+        print(OLD_SQLITE, flush=True)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tears down
     enter_own_mount_namespace()

@@ -17,6 +17,7 @@ from harness.cluster import Cluster, Etcd
 from harness.release import released, under_test
 from history import COUNTERS, DATABASE, Violation, load_holds_of
 from isolation import HostsFile
+from wal_bank import load_steps_of
 
 ROLES = [
     Role("onlost=holder"),
@@ -33,6 +34,7 @@ class Plan:
     cluster: bool
     sshfs: bool
     release: bool
+    token: bool
 
 
 def expect(condition: Callable[[], object], what: str, seconds: float = PATIENCE) -> None:
@@ -68,7 +70,9 @@ class Site:
         for client in self.clients[1:]:
             client.mount()
         for client in self.clients:
-            client.start_workers(plan.seed, history)
+            client.start_workers("worker", plan.seed, history)
+            if not plan.release:  # it keeps a WAL database to one host
+                client.start_workers("wal", plan.seed, history)
         for worker in self.workers():
             worker.wait_for_log("ready", PATIENCE)
 
@@ -77,7 +81,10 @@ class Site:
 
     def client(self, number: int, role: Role) -> Client:
         addresses = [f"{self.name_of(server)}:{server.port}" for server in self.servers]
-        return Client(self.world, number, self.network.host(), role, addresses, self.version, self.plan.sshfs)
+        client = Client(self.world, number, self.network.host(), role, addresses, self.version, self.plan.sshfs)
+        if not self.plan.token:
+            client.options += ["coherent=", "onehost="]
+        return client
 
     def workers(self) -> list[Process]:
         return [worker for client in self.clients for worker in client.workers]
@@ -105,6 +112,15 @@ class Site:
         if (restored := json.loads(self.marker.read_text())) != self.first_marker:
             raise Violation(f"latchctl init put back {restored}, not {self.first_marker}")
 
+    def holds_token(self, session: str) -> bool:
+        """By the word of the servers, if they can be reached."""
+        servers = [word for address in self.newcomer.servers for word in ("--server", address)]
+        listing = self.world.latchctl(*servers, "--timeout", 1, "--no-recall", "--json", "locks",
+                                      host=self.newcomer.host)
+        return listing.returncode == 0 and any(
+            (lock["type"], lock["state"], lock["session"]) == ("token", "held", session)
+            for lock in json.loads(listing.stdout)["locks"])
+
     def settle(self, seconds: float = PATIENCE) -> None:
         """Waits until the last fault's effects are over."""
         def settled() -> bool:
@@ -129,12 +145,14 @@ class Site:
                 raise Violation(f"the mount on {client.name} was unmounted unasked")
 
     def await_progress(self) -> None:
-        """Every application on every host must get to write again."""
-        now = time.monotonic()
+        """Every application on every host must get to write again, or to read if that is all it does."""
+        now, starts = time.monotonic(), {path: path.stat().st_size for path in self.history.glob("*.jsonl")}
         for path in self.history.glob("worker-*.jsonl"):
-            start = path.stat().st_size
-            expect(lambda: any(hold.granted > now and hold.acknowledged() for hold in load_holds_of(path, start)),
-                   f"{path.stem} to write again")
+            expect(lambda: any(hold.granted > now and hold.acknowledged()
+                               for hold in load_holds_of(path, starts[path])), f"{path.stem} to write again")
+        for path in self.history.glob("wal-*.jsonl"):
+            expect(lambda: any(step.began > now and step.succeeded for step in load_steps_of(path, starts[path])),
+                   f"{path.stem} to succeed again")
 
     def end_workers(self) -> None:
         for worker in self.workers():

@@ -84,9 +84,12 @@ class Worker:
                 return
             self.random = random.Random(f"{self.seed}.{number}")
             self.tags = (f"{self.name}.{number}.{step}" for step in itertools.count())
-            fork(burst)
-            await_children()
+            self.run_burst(burst)
             time.sleep(self.random.uniform(0.02, longest_rest))
+
+    def run_burst(self, burst: Callable[[], None]) -> None:
+        fork(burst)
+        await_children()
 
     def open_on_latchfs(self, name: str, flags: int = os.O_RDWR) -> int:
         """While nothing is mounted on a backing, its path leads past latchfs. The xattr is missing there."""

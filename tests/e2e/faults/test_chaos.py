@@ -1,13 +1,20 @@
 """Short chaos runs, and proof that their checker objects to what it should."""
 
+import dataclasses
+import itertools
 import math
+import random
+import shutil
 import sys
 
 import pytest
 
+import wal_bank
 from checker import check
 from harness import SOURCE, need, need_root, program
 from history import UNANSWERED, Fault, Hold, Outcome, Write, load_holds, save
+from wal_checker import check_wal
+from wal_worker import Teller
 
 pytestmark = pytest.mark.plain_only
 
@@ -19,6 +26,7 @@ def test_chaos(world, flags):
     need("ip", "nft", "etcd", program("latchfs"))
     result = world.run(sys.executable, SOURCE / "tests/chaos/run.py", "--seconds", 8, *flags, timeout=280, check=True)
     assert "violations: 0" in result.stdout and "holds: 0;" not in result.stdout
+    assert "  commits: " in result.stdout and "  commits: 0;" not in result.stdout
 
 
 def judge(*holds, faults=(), counter, ledger=()):
@@ -125,3 +133,72 @@ def test_the_history_keeps_the_last_whole_entry_of_a_killed_writer(tmp_path):
         file.write('\n{"host": 0, "name"')
         save(file, SECOND)
     assert load_holds(tmp_path) == [unanswered, SECOND]
+
+
+@pytest.fixture
+def teller(tmp_path):
+    """A real WAL database in `tmp_path`, after two commits and a checkpoint."""
+    wal_bank.create(tmp_path)
+    with open(tmp_path / "wal-w.jsonl", "w") as history:
+        teller = Teller(str(tmp_path), 0, map(str, itertools.count()), history, random.Random(1))
+        for act in teller.snapshot, teller.commit, teller.commit, teller.checkpoint:
+            act()
+        yield teller
+        teller.database.close()
+
+
+def judge_wal(directory, *more_steps, faults=()):
+    return check_wal([*wal_bank.load_steps(directory), *more_steps], list(faults), wal_bank.read_books(directory))
+
+
+def test_the_wal_checker_finds_a_lost_commit_in_a_sound_database(teller, tmp_path):
+    teller.commit()
+    assert not judge_wal(tmp_path)
+    shutil.copytree(tmp_path, tmp_path / "copy", ignore=shutil.ignore_patterns("*-wal", "*-shm", "copy"))
+    [violation] = judge_wal(tmp_path / "copy")
+    assert "an acknowledged commit is lost" in violation and "number=3" in violation
+
+
+def test_the_wal_checker_finds_a_snapshot_of_half_a_transfer(teller, tmp_path):
+    teller.snapshot()
+    teller.database.execute("UPDATE account SET balance = balance - 1 WHERE id = 0")
+    teller.snapshot()
+    assert "the balances are not the ledger's" in judge_wal(tmp_path)[0]
+    teller.database.execute("UPDATE account SET balance = balance + 1 WHERE id = 0")
+    [violation] = judge_wal(tmp_path)
+    assert "a snapshot is broken" in violation
+
+
+def test_the_wal_checker_finds_a_stale_snapshot(teller, tmp_path):
+    snapshot, first, *_ = wal_bank.load_steps(tmp_path)
+    assert not judge_wal(tmp_path, dataclasses.replace(snapshot, began=first.began, ended=first.ended + 1))
+    [violation] = judge_wal(tmp_path, dataclasses.replace(snapshot, began=first.ended + 1e-6, ended=first.ended + 1))
+    assert "a snapshot lacks commit 1" in violation
+
+
+def test_the_wal_checker_lets_a_commit_with_no_answer_land_but_not_one_that_was_never_made(teller, tmp_path):
+    unanswered = wal_bank.Step(0, wal_bank.COMMIT, "x", 0, number=3)
+    assert not judge_wal(tmp_path, unanswered)
+    teller.transfer("x")
+    teller.database.commit()
+    assert not judge_wal(tmp_path, unanswered)
+    assert "nobody committed" in judge_wal(tmp_path)[0]
+
+
+@pytest.mark.parametrize("error, kept_session, target, allowed", [
+    ("SIGBUS", False, "latchd0", True),
+    ("SQLITE_IOERR_READ", True, "host0", True),
+    ("SQLITE_IOERR_READ", True, "host1", False),
+    ("SQLITE_CORRUPT", False, "host0", False),
+])
+def test_the_wal_checker_allows_errors_only_on_a_troubled_host(error, kept_session, target, allowed):
+    failure = wal_bank.Step(0, wal_bank.FAILURE, "a", 1, 3, error, kept_session=kept_session)
+    books = wal_bank.Books("ok", [], [0] * wal_bank.ACCOUNTS)
+    assert (not check_wal([failure], [Fault("cut", target, 2, 2, 4)], books)) == allowed
+
+
+def test_the_wal_checker_finds_a_host_that_stands_still(teller, tmp_path):
+    failure = wal_bank.Step(1, wal_bank.FAILURE, "a", 0, 1, "SIGBUS")
+    now = wal_bank.load_steps(tmp_path)[0].began
+    violations = judge_wal(tmp_path, failure, faults=[Fault("cut", "host1", now - 100, now, now + 100)])
+    assert len(violations) == 3 and all("on host1 made no progress" in each for each in violations)
