@@ -41,6 +41,7 @@ def test_the_demo_shows_that_latchfs_loses_nothing_and_runs_no_job_twice(world):
     rows = [re.split("  +", line) for line in demo.log().splitlines()]
     plain, latchfs = ({row[0]: row[column] for row in rows if len(row) == 3} for column in (1, 2))
     assert [latchfs["SQLite transactions"], latchfs["flock(1) increments"]] == ["400 of 400 (0 lost)"] * 2
+    assert [latchfs["SQLite WAL transactions"], latchfs["SQLite WAL database"]] == ["400 of 400 (0 lost)", "ok"]
     assert [plain["flock -n ran beside a job"], latchfs["flock -n ran beside a job"]] == ["10 of 10", "0 of 10"]
     assert re.fullmatch(r"10 of 10 \(slowest \d+ ms\)", latchfs["flock -n was refused"])
     assert latchfs["flock -n after the job"] == "ran"
