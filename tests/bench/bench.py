@@ -29,6 +29,7 @@ from network_section import network
 from report import Report, place
 from requests_section import requests
 from server_section import server
+from wal_section import wal
 
 PAGE, CHART = SOURCE / "docs/performance.md", SOURCE / "docs/performance.svg"
 SECTIONS: dict[str, Callable[[World, int], Report]] = {
@@ -39,6 +40,7 @@ SECTIONS: dict[str, Callable[[World, int], Report]] = {
     "keys": lock_sections.keys,
     "queue": lock_sections.queue,
     "idle": lock_sections.idle,
+    "wal": wal,
     "data": data,
     "refresh": cache_sections.refresh,
     "memory": cache_sections.memory,
