@@ -11,6 +11,7 @@ import itertools
 import os
 import random
 import resource
+import select
 import signal
 import sqlite3
 import sys
@@ -26,6 +27,8 @@ from worker import Worker, fork
 # In each cycle all hosts leave, so that the -wal and -shm files are removed. Then one has the new ones to itself.
 CYCLE_SECONDS, NOBODY_UNTIL, ONE_HOST_UNTIL = 15, 0.5, 1.5
 HOSTS = 4
+WATCH_SECONDS = 0.75
+RESTART = signal.SIGUSR1
 
 
 def name_of(error: OSError | sqlite3.Error) -> str:
@@ -123,6 +126,17 @@ class WalWorker(Worker):
         status = mount_status(self.directory)
         return str(status["session"]) if status.get("state") == "live" and not status["fenced"] else None
 
+    def supervise(self, child: int, pipe: int) -> int:
+        """Returns its exit code. SQLite retries a lock that fails for 10 s, and so would keep a dead mount or a fenced
+        file in use. An operator would end such a program, and so does this."""
+        strikes = 0
+        while not select.select([pipe], [], [], WATCH_SECONDS)[0]:
+            status = mount_status(self.directory)
+            strikes = strikes + 1 if not status or status["fenced"] else 0
+            if strikes == 2:
+                os.kill(child, RESTART)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
     def run_burst(self, burst: Callable[[], None]) -> None:
         """Records how it failed, if it did. That is done here, as the error may be a SIGBUS."""
         if not self.is_welcome():
@@ -137,14 +151,14 @@ class WalWorker(Worker):
                 if not is_busy(error):
                     os.write(sink, name_of(error).encode())
 
-        fork(work)
+        child = fork(work)
         os.close(sink)
-        status = os.waitstatus_to_exitcode(os.wait()[1])
+        status = self.supervise(child, source)
         with open(source) as pipe:
             failure.result = pipe.read()
-        assert status in (0, -signal.SIGKILL, -signal.SIGBUS), f"a child ended with {status}"
+        assert status in (0, -signal.SIGKILL, -signal.SIGBUS, -RESTART), f"a child ended with {status}"
         if status:
-            failure.result = signal.Signals(-status).name
+            failure.result = "restarted" if status == -RESTART else signal.Signals(-status).name
         if status == -signal.SIGKILL:
             print("killed", flush=True)
         if failure.result:

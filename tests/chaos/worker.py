@@ -45,10 +45,10 @@ def set_lock(name: str, fd: int, locked: bool, wait: bool) -> int:
     return ctypes.get_errno() if result else 0
 
 
-def fork(work: Callable[[], None]) -> None:
-    """The child ends quietly at an error from the file system."""
-    if os.fork():
-        return
+def fork(work: Callable[[], None]) -> int:
+    """Returns the child's pid. It ends quietly at an error from the file system."""
+    if child := os.fork():
+        return child
     try:
         with contextlib.suppress(OSError, sqlite3.Error):
             work()
