@@ -6,6 +6,7 @@ and its own busy handler. The time of a last checkpoint is charged to WAL mode, 
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import select
@@ -54,8 +55,8 @@ class Committer:
         assert self.process.wait() == 0, self.process.log()
 
 
-def _requests(mounts: Sequence[Mount]) -> int:
-    return sum(mount.status()["counters"]["requests"] for mount in mounts)
+def _counters(mounts: Sequence[Mount]) -> collections.Counter[str]:
+    return sum((collections.Counter(mount.status()["counters"]) for mount in mounts), collections.Counter[str]())
 
 
 def _run(world: World, export: Path, mounts: Sequence[Mount], roles: list[str], mode: str) -> Figures:
@@ -65,11 +66,11 @@ def _run(world: World, export: Path, mounts: Sequence[Mount], roles: list[str], 
         database.executescript(f"PRAGMA journal_mode = {mode}; CREATE TABLE t(x)")
     mounts = mounts[:len(roles)]
     users = [Committer(world, mount / name) for mount in mounts]
-    before, deadline = _requests(mounts), time.monotonic() + SECONDS
+    before, deadline = _counters(mounts), time.monotonic() + SECONDS
     for user, role in zip(users, roles):
         user.order(f"{role} {deadline}")
     counts = [int(user.answer()) for user in users]
-    requests = _requests(mounts) - before
+    spent = _counters(mounts) - before
     users[0].order("checkpoint")
     seconds = SECONDS + float(users[0].answer())
     for user in users:
@@ -81,7 +82,8 @@ def _run(world: World, export: Path, mounts: Sequence[Mount], roles: list[str], 
     made = sum(commits) + len(commits)  # each writer's last came too late to count
     assert (rows, integrity) == (made, "ok"), f"{made} commits left {rows} rows; integrity_check says {integrity}"
     return {"commits_per_s": sum(commits) / seconds, "reads_per_s": (sum(counts) - sum(commits)) / SECONDS,
-            "least_share": min(commits) / max(1, sum(commits)), "requests": requests / made}
+            "least_share": min(commits) / max(1, sum(commits)), "requests": spent["requests"] / made,
+            "token_moves": spent["token_grants"] / made}
 
 
 def _contenders(world: World, backing: str, link: Link) -> dict[str, Callable[[], Figures]]:
