@@ -22,7 +22,7 @@ from link import Link
 from measure import STEP_SECONDS, Figures, medians, tmpfs
 from report import Report, Row, number, ratio
 
-SECONDS = 1.25
+SECONDS = 1.5
 LINK_MS = 1
 LOCAL, SSHFS = "local", "sshfs"
 ALONE, WRITERS, READER = "one host", "two writing hosts", "a writer and a reader host"
