@@ -16,7 +16,7 @@ from harness.mounts import mount_table
 from harness.release import Version
 from history import Violation, mount_status
 from isolation import mount
-from wal_bank import CHECKPOINT, COMMIT, SNAPSHOT
+from wal_bank import CHECKPOINT, COMMIT, SNAPSHOT, load_steps_of
 
 WORKLOADS = {"worker": ["counters", "counters", "jobs", "sqlite"], "wal": [COMMIT, SNAPSHOT, CHECKPOINT]}
 PROGRAMS = {"worker": Path(__file__).with_name("worker.py"), "wal": Path(__file__).with_name("wal_worker.py")}
@@ -42,6 +42,7 @@ class Client:
         self.options = ["timeout=2", role.options, "" if sshfs else "keys=inode"]
         self.daemons: list[Mount] = []  # every latchfs that it has run, oldest first
         self.workers: list[Process] = []
+        self.histories: dict[str, Path] = {}  # by workload
         self.refusals = 0
         self.below: Sshfs | Faultfs | None = None
         if sshfs:
@@ -139,16 +140,21 @@ class Client:
     def start_workers(self, family: str, seed: str, history: Path) -> None:
         for workload in WORKLOADS[family]:
             name = f"h{self.number}w{len(self.workers)}"
+            self.histories[workload] = history / f"{family}-{name}.jsonl"
             self.workers.append(self.world.spawn(sys.executable, PROGRAMS[family], workload, self.number, name,
-                                                 f"{seed}.{name}", self.path, history / f"{family}-{name}.jsonl"))
+                                                 f"{seed}.{name}", self.path, self.histories[workload]))
 
-    def await_token(self, patience: float) -> str | None:
-        """Returns the mount's session the moment that it has a token."""
-        deadline = time.monotonic() + patience
-        while time.monotonic() < deadline:
-            if (status := self.status()).get("tokens"):
+    def await_token(self, patience: float, after_commit: bool) -> str | None:
+        """Returns the mount's session the moment that it has a token. Just after a commit, only this host may know
+        that the log has grown."""
+        deadline, history = time.monotonic() + patience, self.histories.get(COMMIT)
+        seen = history.stat().st_size if history else 0
+        while history and time.monotonic() < deadline:
+            time.sleep(0.0003)
+            start, seen = seen, history.stat().st_size
+            has_committed = seen > start and any(step.succeeded for step in load_steps_of(history, start))
+            if (has_committed or not after_commit) and (status := self.status()).get("tokens"):
                 return str(status["session"])
-            time.sleep(0.001)
         return None
 
     def holders_killed(self) -> int:

@@ -176,7 +176,7 @@ class Saboteur:
 
     def kill_with_token(self, client: Client) -> None:
         """The token may move on before the signal lands, so a kill counts only if the dead session still has it."""
-        session = client.await_token(self.site.lease)
+        session = client.await_token(2 * self.site.lease, after_commit=self.random.random() < 0.7)
         client.daemon.kill_group()
         if session and self.site.holds_token(session):
             self.kills_with_token += 1
