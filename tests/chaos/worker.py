@@ -45,10 +45,10 @@ def set_lock(name: str, fd: int, locked: bool, wait: bool) -> int:
     return ctypes.get_errno() if result else 0
 
 
-def fork(work: Callable[[], None]) -> None:
-    """The child ends quietly at an error from the file system."""
-    if os.fork():
-        return
+def fork(work: Callable[[], None]) -> int:
+    """Returns the child's pid. It ends quietly at an error from the file system."""
+    if child := os.fork():
+        return child
     try:
         with contextlib.suppress(OSError, sqlite3.Error):
             work()
@@ -84,9 +84,12 @@ class Worker:
                 return
             self.random = random.Random(f"{self.seed}.{number}")
             self.tags = (f"{self.name}.{number}.{step}" for step in itertools.count())
-            fork(burst)
-            await_children()
+            self.run_burst(burst)
             time.sleep(self.random.uniform(0.02, longest_rest))
+
+    def run_burst(self, burst: Callable[[], None]) -> None:
+        fork(burst)
+        await_children()
 
     def open_on_latchfs(self, name: str, flags: int = os.O_RDWR) -> int:
         """While nothing is mounted on a backing, its path leads past latchfs. The xattr is missing there."""
