@@ -11,7 +11,7 @@ enum {
 	TOKEN_HANDLES = 5000, /* above those of programs, and below those of guards */
 	BUSY_GRANTS = 12,
 	PROBE_TURNS = 2,
-	MOST_TIMES_PASSED = 200, /* near hosts can take many turns while a distant one's request travels */
+	MOST_TIMES_PASSED = 50,
 };
 
 enum token_state { TOKEN_UNUSED, TOKEN_ABSENT, TOKEN_REQUESTED, TOKEN_REFRESHING, TOKEN_HELD, TOKEN_UNLOCKING };
@@ -123,11 +123,23 @@ static void after_refresh(void *context, bool worked)
 	give_up_if_due(token);
 }
 
+static bool is_in_servers_queue(const struct token *token)
+{
+	const struct call *wait = token->wait;
+	return token->state == TOKEN_REQUESTED && wait->ended == NEVER && wait->inner.state.link &&
+	       token->claim.host->drained_at > wait->began;
+}
+
+/* A host takes any number of turns under a delegation while the recall travels, so those do not count. */
 static void check_none_starves(const struct token *granted)
 {
+	enum lock_mode delegation;
+	session_file(granted->claim.host->session, granted->claim.file->key, &delegation);
+	if (delegation)
+		return;
 	for (unsigned i = 0; i < host_count; i++)
 		FOR_EACH_TOKEN(token, &hosts[i])
-	if (token->state == TOKEN_REQUESTED && claims_conflict(&token->claim, &granted->claim))
+	if (is_in_servers_queue(token) && claims_conflict(&token->claim, &granted->claim))
 		CHECK(++token->times_passed < MOST_TIMES_PASSED,
 		      "starved: others keep taking the token of %s before %s", key_text(token->claim.file->key),
 		      hosts[i].machine.name);
