@@ -12,7 +12,14 @@ static struct mount holder, visitor;
 static const struct op held = {
 	.kind = OP_LOCK,
 	.key = KEY,
-	.lock = { .owner = 7, .range = { 10, 19 }, .class = CLASS_FCNTL, .mode = MODE_READ, .onehost = true, .incarnation = 3, },
+	.lock = {
+		.owner = 7,
+		.range = { 10, 19 },
+		.class = CLASS_FCNTL,
+		.mode = MODE_READ,
+		.onehost = true,
+		.incarnation = 3,
+	},
 	.label = { 4242, "job", "/dir/file" },
 };
 

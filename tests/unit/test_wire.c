@@ -20,7 +20,15 @@
 static const struct op full_op = {
 	.kind = OP_ASSERT,
 	.key = "v:path:/a",
-	.lock = { .owner = UINT64_MAX, .range = { 3, INT64_MAX }, .class = CLASS_FCNTL, .mode = MODE_WRITE, .onehost = true, .coherent = true, .incarnation = 15, },
+	.lock = {
+		.owner = UINT64_MAX,
+		.range = { 3, INT64_MAX },
+		.class = CLASS_FCNTL,
+		.mode = MODE_WRITE,
+		.onehost = true,
+		.coherent = true,
+		.incarnation = 15,
+	},
 	.label = { 4, "caf\xc3\xa9", "/a \"b\"\\x0a" },
 	.call = 5,
 	.wait = WAIT_POLL,
