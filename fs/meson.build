@@ -105,6 +105,7 @@ filesystem_sources = files(
   'ops/request.c',
   'ops/small_write.c',
   'ops/truncate.c',
+  'ops/wal_commit.c',
   'ops/xattr.c',
   'fuse/connection.c',
   'fuse/ending.c',

@@ -52,6 +52,7 @@ struct lock_call {
 	enum publish_level needs; /* after CALL_NEEDS_PUBLISH, and for `admit` */
 	struct lock found;	  /* a query's answer, or what refused a try; MODE_NONE if nothing is in the way */
 	int32_t found_pid;	  /* 0 on another host */
+	bool found_is_elsewhere;  /* on another host */
 	/* For `admit`: the mount must have begun and finished a refresh since its counter reached this value. */
 	uint64_t refresh;
 

@@ -46,13 +46,14 @@ struct cache {
 	atomic_ullong suspicions; /* see struct freshness */
 
 	struct cache_kernel {
-		struct fuse_session *session; /* this and the next three: set before the first request */
+		struct fuse_session *session; /* this and the next four: set before the first request */
 		bool can_expire;	      /* it can expire a name without detaching it */
 		bool maps_uncached;	      /* it can map a file that was opened past its cache */
 		bool awaits_write_backs;      /* its invalidations do, even those that they did not begin */
-		atomic_bool is_mounted;	      /* until then it has nothing cached */
-		atomic_uint calls;	      /* threads that are inside a call to it */
-		atomic_uint waiting_workers;  /* see kernel_run */
+		dev_t device;
+		atomic_bool is_mounted;	     /* until then it has nothing cached */
+		atomic_uint calls;	     /* threads that are inside a call to it */
+		atomic_uint waiting_workers; /* see kernel_run */
 	} kernel;
 
 	struct cache_refresh {
@@ -160,7 +161,8 @@ struct cache {
 	} overwrites;
 
 	struct cache_late_errors {
-		atomic_size_t count; /* changed under the mutex */
+		atomic_ullong recorded; /* ever */
+		atomic_size_t count;	/* changed under the mutex */
 		pthread_mutex_t mutex;
 		LIST_HEAD(, cached_handle) list; /* those that no unlock has reported; mutex */
 	} late_errors;
@@ -181,7 +183,9 @@ struct cached_node {
 	/* See coherent.h. All change under the tokens' mutex. */
 	struct node_coherence {
 		atomic_bool is_on, has_token, is_being_recalled;
-		atomic_uint waiters; /* requests that wait for the token */
+		atomic_uint waiters;   /* requests that wait for the token */
+		atomic_int late_error; /* that a write to it has had since the token came; not under that mutex */
+		int own_fd_plus_1;     /* see own_mount_keep; the aliases' mutex */
 	} coherence;
 
 	struct node_attributes {

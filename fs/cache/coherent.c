@@ -18,7 +18,7 @@ enum { SIZE_TRIES = 16, STAT_PATIENCE_MS = 5000, SIZE_POLL_MS = 1 };
 /* An invalidation raises the inode's attr_version, and the kernel ignores a reply that was asked for before that. */
 void coherent_before_entry(struct cache *cache, fuse_req_t request, struct node *node)
 {
-	if (is_coherent(node) && own_mount_is_caller(request))
+	if (is_coherent(node) && (coherence_of(node)->waiters > 0 || own_mount_is_caller(request)))
 		kernel_drop_attributes(cache, node);
 }
 
@@ -26,9 +26,10 @@ void coherent_before_entry(struct cache *cache, fuse_req_t request, struct node 
  * the kernel does not always keep this reply. */
 void coherent_before_attributes(struct cache *cache, fuse_req_t request, struct node *node, off_t size)
 {
-	if (!own_mount_is_caller(request))
+	bool is_own = own_mount_is_caller(request);
+	if (!is_own)
 		size_renew_for_io(cache, node, size);
-	else if (coherence_of(node)->is_being_recalled)
+	if (is_own ? coherence_of(node)->is_being_recalled : coherence_of(node)->waiters > 0)
 		kernel_drop_attributes(cache, node);
 }
 
@@ -93,21 +94,12 @@ static off_t stat_aside(struct cache *cache, struct node *node, int fd, bool yie
 	return result;
 }
 
-static int with_own_descriptor(struct cache *cache, struct node *node, struct handle *handle, off_t size,
-			       int (*act)(struct cache *, struct node *, struct handle *, off_t size, int fd))
+static int renew(struct cache *cache, struct node *node)
 {
-	int r = kernel_enter(cache);
-	if (r < 0)
-		return r;
-	int fd = own_mount_open(cache, node);
-	r = fd < 0 ? fd : act(cache, node, handle, size, fd);
-	descriptor_done(&fd);
-	kernel_leave(cache);
-	return r;
-}
-
-static int renew(struct cache *cache, struct node *node, struct handle *unused, off_t unknown, int fd)
-{
+	AUTO_DESCRIPTOR(fd);
+	fd = own_mount_open(cache, node);
+	if (fd < 0)
+		return fd;
 	off_t size = -EAGAIN;
 	for (int tries = 0; size == -EAGAIN && tries < SIZE_TRIES && coherence_of(node)->waiters == 0; tries++)
 		size = stat_aside(cache, node, fd, true);
@@ -119,7 +111,12 @@ static int renew(struct cache *cache, struct node *node, struct handle *unused, 
 
 int coherent_renew_size(struct cache *cache, struct node *node)
 {
-	return coherence_of(node)->waiters > 0 ? -EAGAIN : with_own_descriptor(cache, node, NULL, 0, renew);
+	int r = coherence_of(node)->waiters > 0 ? -EAGAIN : kernel_enter(cache);
+	if (r < 0)
+		return r;
+	r = renew(cache, node);
+	kernel_leave(cache);
+	return r;
 }
 
 static off_t measure(struct cache *cache, struct handle *handle)
@@ -130,8 +127,16 @@ static off_t measure(struct cache *cache, struct handle *handle)
 }
 
 /* This host's own writes and truncations go on, so each try begins with the backing's size. */
-static int settle(struct cache *cache, struct node *node, struct handle *handle, off_t size, int fd)
+static int settle(struct cache *cache, struct handle *handle)
 {
+	struct node *node = handle->node;
+	off_t size = measure(cache, handle);
+	if (size < 0 || size == node->kernel_size)
+		return size < 0 ? (int)size : 0;
+	AUTO_DESCRIPTOR(fd);
+	fd = own_mount_open(cache, node);
+	if (fd < 0)
+		return fd;
 	for (int tries = 0; tries < SIZE_TRIES && size >= 0; tries++) {
 		bool is_right = own_mount_cached_size(fd) == size || stat_aside(cache, node, fd, false) == size;
 		if (is_right) {
@@ -150,10 +155,11 @@ int coherent_settle_size(struct cache *cache, struct node *node)
 	struct handle *handle = handle_latest(cache->setup.tree, node);
 	if (!handle)
 		return 0;
-	off_t size = measure(cache, handle);
-	int r = size < 0 ? (int)size : 0;
-	if (r == 0 && size != node->kernel_size)
-		r = with_own_descriptor(cache, node, handle, size, settle);
+	int r = kernel_enter(cache);
+	if (r == 0) {
+		r = settle(cache, handle);
+		kernel_leave(cache);
+	}
 	handle_unref(cache->setup.tree, handle);
 	/* As for a lock: a file that is gone or out of reach, or whose size never stands still, can still be used. */
 	return own_mount_is_out_of_reach(r) || r == -EAGAIN ? 0 : r;

@@ -9,6 +9,7 @@
  *   stat     gets its reply, sets i_size, and waits for the READ's page
  *
  * So the daemon never waits for such a stat, and has the kernel ignore the attributes in its other replies to itself.
+ * So it does for a program's stat while requests wait, as no signal would end that wait for the page.
  */
 #pragma once
 

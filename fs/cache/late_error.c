@@ -1,6 +1,7 @@
 #include "fs/cache/late_error.h"
 
 #include "core/timing.h"
+#include "fs/cache/coherent.h"
 #include "support/clock.h"
 #include "support/syscall.h"
 
@@ -78,9 +79,18 @@ void late_error_note_writer(struct cache *cache, struct handle *handle, int64_t 
 	pthread_mutex_unlock(&cache->late_errors.mutex);
 }
 
+/* A token's release must know of it, whoever has reported it by then. */
+static void count(struct cache *cache, struct handle *handle, int error)
+{
+	cache->late_errors.recorded++;
+	if (is_coherent(handle->node))
+		coherence_of(handle->node)->late_error = error;
+}
+
 void late_error_record(struct cache *cache, struct handle *handle, int error)
 {
 	assert(error < 0);
+	count(cache, handle, error);
 	pthread_mutex_lock(&cache->late_errors.mutex);
 	late_of(handle)->error = error;
 	set_listed(cache, handle, !late_of(handle)->closed);
@@ -91,6 +101,7 @@ void late_error_record_gap(struct cache *cache, struct handle *handle, int error
 {
 	assert(error < 0);
 	struct handle_late_error *late = late_of(handle);
+	count(cache, handle, error);
 	pthread_mutex_lock(&cache->late_errors.mutex);
 	late->error = error;
 	late->gap_writer = writer;

@@ -2,12 +2,16 @@
 
 #include "fs/backing/descriptor.h"
 #include "fs/cache/alias.h"
+#include "fs/cache/coherent.h"
+#include "fs/cache/kernel.h"
+#include "support/syscall.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 static int check_inode(struct cache *cache, struct node *node, int fd)
@@ -17,7 +21,8 @@ static int check_inode(struct cache *cache, struct node *node, int fd)
 		return -errno;
 	struct stat known;
 	node_recall(cache->setup.tree, node, &known);
-	return shown.stx_ino == known.st_ino ? 0 : -ESTALE;
+	bool is_in_this_mount = makedev(shown.stx_dev_major, shown.stx_dev_minor) == cache->kernel.device;
+	return is_in_this_mount && shown.stx_ino == known.st_ino ? 0 : -ESTALE;
 }
 
 /* `relative` is from the mount point. No symbolic link is followed: a user may have swapped a directory for one to a
@@ -73,11 +78,48 @@ bool own_mount_is_out_of_reach(int result)
 	}
 }
 
+/* Returns -ENOENT if there is none. */
+static int copy_kept(struct cache *cache, struct node *node)
+{
+	pthread_mutex_lock(&cache->aliases.mutex);
+	int kept = coherence_of(node)->own_fd_plus_1 - 1;
+	int fd = kept < 0 ? -ENOENT : or_errno(fcntl(kept, F_DUPFD_CLOEXEC, 0));
+	pthread_mutex_unlock(&cache->aliases.mutex);
+	return fd;
+}
+
+static void replace_kept(struct cache *cache, struct node *node, int fd)
+{
+	pthread_mutex_lock(&cache->aliases.mutex);
+	int old = coherence_of(node)->own_fd_plus_1 - 1;
+	coherence_of(node)->own_fd_plus_1 = fd + 1;
+	pthread_mutex_unlock(&cache->aliases.mutex);
+	descriptor_done(&old);
+}
+
+/* If it fails, whoever needs the descriptor tries again and meets the error. */
+void own_mount_keep(struct cache *cache, struct node *node)
+{
+	if (kernel_enter(cache) < 0)
+		return;
+	int fd = own_mount_open(cache, node);
+	kernel_leave(cache);
+	if (fd >= 0)
+		replace_kept(cache, node, fd);
+}
+
+void own_mount_let_go(struct cache *cache, struct node *node)
+{
+	replace_kept(cache, node, -1);
+}
+
 /* The name comes first, as the kernel has that dentry. An alias's first lookup must wait for the root directory. */
 int own_mount_open(struct cache *cache, struct node *node)
 {
 	cache->setup.expect_wait(cache->setup.context);
-	int fd = open_by_name(cache, node);
+	int fd = copy_kept(cache, node);
+	if (fd == -ENOENT)
+		fd = open_by_name(cache, node);
 	return own_mount_is_out_of_reach(fd) ? open_by_alias(cache, node) : fd;
 }
 

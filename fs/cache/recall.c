@@ -10,11 +10,12 @@
 #include "support/syscall.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { PROBED_PAGES = 32, PROBE_PATIENCE_MS = 20, NO_MEMORY_PAUSE_MS = 10 };
+enum { PROBED_PAGES = 32, PROBE_PATIENCE_MS = 20, PROOF_PATIENCE_MS = 60 * 1000, NO_MEMORY_PAUSE_MS = 10 };
 
 struct sweeper {
 	struct job job;
@@ -186,9 +187,11 @@ static void sweep_piece(struct sweeper *sweeper, struct page_run piece)
 		piece.end = earlier(piece.end, piece.first + PROBED_PAGES);
 	recall->piece = piece;
 	recall->unproven = probes ? (UINT64_C(1) << (piece.end - piece.first)) - 1 : 0;
+	int64_t deadline_ms = clock_now_ms() + PROOF_PATIENCE_MS;
 	do {
+		bool is_overdue = clock_now_ms() >= deadline_ms;
 		pthread_mutex_unlock(&recall->mutex);
-		off_t size = call_kernel(sweeper, piece, probes);
+		off_t size = is_overdue ? -ETIMEDOUT : call_kernel(sweeper, piece, probes);
 		pthread_mutex_lock(&recall->mutex);
 		if (recall->sweeper != sweeper)
 			return;

@@ -169,6 +169,7 @@ static int connect_to_kernel(struct mount *mount)
 	};
 	workers_init(&mount->workers, &workers);
 	int r = connection_open(&mount->connection, mount->session, filesystem->config->mountpoint);
+	filesystem->cache.kernel.device = mount->connection.device;
 	return r < 0 ? r : init_prepare(mount);
 }
 

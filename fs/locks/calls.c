@@ -81,6 +81,16 @@ void locks_getlk(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 	start_lock_call(locks, request, handle_of(info), &call);
 }
 
+/* Some programs are known by the locks that they take. Returns 0 or the error for the call. */
+static int prepare_for_shared_memory(struct locks *locks, fuse_req_t request, struct handle *handle,
+				     const struct lock_call *call)
+{
+	struct wal_guard *guard = token_wal_guard(handle_locks_of(handle)->token);
+	if (guard && is_wal_write_lock(&call->lock))
+		return wal_guard_note_writer(guard, handle) < 0 ? -ENOLCK : 0;
+	return onehost_before_call(locks, request, handle, call);
+}
+
 void locks_setlk(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, const struct flock *range,
 		 bool blocking)
 {
@@ -90,10 +100,7 @@ void locks_setlk(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 		call.blocking = blocking;
 	}
 	struct handle *handle = handle_of(info);
-	struct wal_guard *guard = token_wal_guard(handle_locks_of(handle)->token);
-	if (guard && is_wal_write_lock(&call.lock))
-		wal_guard_note_writer(guard, handle);
-	int r = handle_locks_of(handle)->lost ? 0 : onehost_before_call(locks, request, handle, &call);
+	int r = handle_locks_of(handle)->lost ? 0 : prepare_for_shared_memory(locks, request, handle, &call);
 	if (r < 0)
 		fuse_reply_err(request, -r);
 	else
@@ -116,11 +123,15 @@ void locks_flock(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 	start_lock_call(locks, request, handle, &call);
 }
 
-void locks_open(struct handle *handle, pid_t thread, struct token *token)
+int locks_open(struct locks *locks, struct handle *handle, pid_t thread)
 {
-	handle_locks_of(handle)->token = token;
-	handle_locks_of(handle)->opener = (struct process_id){ thread, clock_now_ms() };
+	struct handle_locks *own = handle_locks_of(handle);
+	int r = token_open(locks, handle->node, handle->fd, &own->sharing, &own->token);
+	if (r < 0)
+		return r;
+	own->opener = (struct process_id){ thread, clock_now_ms() };
 	node_locks_of(handle->node)->handles++;
+	return 0;
 }
 
 void locks_flush(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, int result)

@@ -81,7 +81,7 @@ static int counted(struct locks *locks, int result)
 static int await_request(struct locks *locks, fuse_req_t request, const struct fence_subject *subject)
 {
 	struct wait wait = { .locks = locks, .subject = subject, .deadline_ms = NEVER };
-	signal_watch_begin(&wait.signals, fuse_req_ctx(request)->pid);
+	signal_watch_begin(&wait.signals, fuse_req_ctx(request)->pid, false);
 	fuse_req_interrupt_func(request, on_interrupt, &wait);
 	int result = await_verdict(&wait);
 	fuse_req_interrupt_func(request, NULL, NULL);
@@ -146,6 +146,22 @@ int fence_check_change(struct locks *locks, fuse_req_t request, struct handle *h
 	if (is_stopping(locks))
 		return -EIO;
 	return counted(locks, await_change(locks, request, handle));
+}
+
+int fence_check_coherent_change(struct locks *locks, fuse_req_t request, struct handle *handle, struct node *node)
+{
+	if (is_stopping(locks))
+		return -EIO;
+	if (verdict_all_is_well(locks) && node_locks_of(node)->lost_marks == 0)
+		return 0;
+	struct fence_caller caller;
+	identify(locks, fuse_req_ctx(request)->pid, &caller);
+	struct fence_subject subject = subject_of(&caller, handle);
+	subject.mapped = node;
+	subject.is_publish = true;
+	int64_t deadline_ms = clock_now_ms() + locks->config->session.timeout_ms;
+	int result = await_verdict(&(struct wait){ .locks = locks, .subject = &subject, .deadline_ms = deadline_ms });
+	return counted(locks, result < 0 ? -EIO : 0);
 }
 
 int fence_await_change(struct locks *locks, fuse_req_t request)

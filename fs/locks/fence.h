@@ -13,6 +13,10 @@
  * or removing an xattr, and making or removing a name. `handle` is NULL if the request has none. */
 int fence_check_change(struct locks *locks, fuse_req_t request, struct handle *handle);
 
+/* In its place, for a change to a coherent file. Its token must be in use, and a recall may be waiting for that. So it
+ * passes until the cut-off, as a write-back does, and then waits no longer than `timeout`. */
+int fence_check_coherent_change(struct locks *locks, fuse_req_t request, struct handle *handle, struct node *node);
+
 /* Before a WRITE that has `writepage` set, in place of the above. It waits no longer than `timeout`. */
 int fence_check_writeback(struct locks *locks, struct node *node);
 

@@ -81,7 +81,7 @@ struct locks {
 
 	struct tokens {
 		struct pool pool;
-		pthread_mutex_t mutex;	/* guards the rest, and each token's state; after the client's */
+		pthread_mutex_t mutex;	/* guards the rest, and each token's state; after the locks' */
 		pthread_cond_t changed; /* for a stop */
 		struct token *by_id;
 		uint64_t last_id;

@@ -6,7 +6,6 @@
 #include "fs/cache/coherent.h"
 #include "fs/cache/pages.h"
 #include "fs/locks/numbering.h"
-#include "fs/locks/sharing.h"
 #include "support/clock.h"
 #include "support/log.h"
 
@@ -198,8 +197,7 @@ static int take_key(struct locks *locks, struct node *node, const char *path)
 	struct file_key *key = file_key_get(locks, text);
 	if (!key)
 		return -ENOMEM;
-	enum sharing sharing = sharing_of_path(config, path);
-	node_locks_of(node)->onehost = sharing == SHARING_ONEHOST || sharing_is_coherent(sharing);
+	node_locks_of(node)->onehost = sharing_restricts_locks(sharing_of_path(config, path));
 	node_locks_of(node)->incarnation = choose_incarnation(locks, key, node);
 	node_locks_of(node)->owner_mask = choose_owner_mask(locks, key, node);
 	file_key_assign(locks, node, key);
@@ -257,10 +255,8 @@ int file_key_begin(struct locks *locks, struct node *node, struct lock_call *cal
 	if (may_give_up_a_lock(call))
 		key->suspicions = locks->cache->suspicions;
 	call->key = key->text;
-	bool is_claim =
-		call->lock.onehost && !call->lock.coherent; /* see onehost.h; the call may have been here before */
-	call->lock.onehost = is_claim || node_locks_of(node)->onehost || is_coherent(node);
-	call->lock.coherent = !is_claim && is_coherent(node);
+	call->lock.onehost = node_locks_of(node)->onehost || is_coherent(node);
+	call->lock.coherent = is_coherent(node);
 	call->lock.incarnation = node_locks_of(node)->incarnation;
 	pthread_mutex_unlock(&locks->mutex);
 	*ret_key = key;

@@ -4,6 +4,7 @@
 #include "fs/cache/cache.h"
 #include "fs/health/health.h"
 #include "fs/locks/process.h"
+#include "fs/locks/sharing.h"
 
 #define STATUS_XATTR "system.latchfs.status"
 
@@ -41,9 +42,11 @@ struct locked_node {
 struct locked_handle {
 	struct cached_handle cached;
 	struct handle_locks {
-		struct process_id opener;				  /* a thread; constant, like the next */
-		struct token *token;					  /* NULL unless the file is coherent */
-		atomic_bool has_asked_for_first_byte, has_checked_header; /* see onehost.c */
+		struct process_id opener; /* a thread; constant, like the next two */
+		enum sharing sharing;
+		struct token *token;		  /* NULL unless the file is coherent */
+		_Atomic off_t commit_page_offset; /* see fs/ops/wal_commit.h */
+		atomic_bool has_asked_for_first_byte, has_checked_header, was_refused_elsewhere; /* see onehost.c */
 		atomic_bool lost;
 		atomic_bool publishing_for_doubt;
 		struct holder *_Atomic holder; /* NULL until the first lock call */
@@ -87,9 +90,9 @@ void locks_flush(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 /* For a getxattr of STATUS_XATTR. It waits for a check of the backing. */
 void locks_reply_status(struct locks *locks, fuse_req_t request, struct node *node, size_t size);
 
-/* For each new handle of a regular file, once it is attached and before the reply. `thread` has opened it, and `token`
- * is what token_open gave; the handle takes that over. */
-void locks_open(struct handle *handle, pid_t thread, struct token *token);
+/* For each new handle of a regular file, once it is attached and before the cache hears of it. `thread` has opened it.
+ * Returns as token_open does; after 0, locks_release must follow. */
+int locks_open(struct locks *locks, struct handle *handle, pid_t thread);
 /* The first step of RELEASE, while the backing descriptor is open; also when the reply to an open fails. It may
  * publish. Kernel, if the file's pages may be dirty. */
 void locks_release(struct locks *locks, struct handle *handle);

@@ -3,6 +3,8 @@
 
 #include "fs/locks/internal.h"
 
+enum { LOST_CLOSE_GRACE_MS = 500 }; /* waiting too long for a RELEASE only delays an error */
+
 /* Runs under the client's mutex. */
 void loss_record(struct locks *locks, const struct held_lock *held, const char *cause);
 /* A descriptor of a lost handle was closed, so its RELEASE may be on its way. */

@@ -5,7 +5,7 @@
 #include "fs/locks/keys.h"
 #include "fs/locks/numbering.h"
 #include "fs/locks/request.h"
-#include "fs/locks/sharing.h"
+#include "fs/locks/token.h"
 #include "fs/tree/successor.h"
 #include "support/log.h"
 
@@ -23,23 +23,24 @@ struct tdb_header {
 
 enum { TDB_FEATURE_MAGIC = 0xbad1a52, TDB_FEATURE_MUTEX = 1 };
 
+enum claim_style { CLAIM_WAIT, CLAIM_WAIT_UNREFRESHED, CLAIM_TRY };
+
 /* A shared onehost flock keeps other hosts off the file, and goes with the handle's last descriptor or mapping. */
-static int claim(struct locks *locks, fuse_req_t request, struct handle *handle, bool needs_refresh)
+static int claim(struct locks *locks, fuse_req_t request, struct handle *handle, enum claim_style style)
 {
 	struct lock_call call = {
 		.action = CALL_LOCK,
 		.lock = { .owner = handle->id | CLAIM_OWNER_BIT,
 			  .range = WHOLE_FILE,
 			  .class = CLASS_FLOCK,
-			  .mode = MODE_READ,
-			  .onehost = true },
+			  .mode = MODE_READ },
 		.pid = process_of_thread(fuse_req_ctx(request)->pid),
-		.blocking = true,
+		.blocking = style != CLAIM_TRY,
 	};
 	numbering_learn(locks->config, handle->node, handle->fd);
 	if (holder_note_locker(locks, handle, call.pid, call.lock.owner) < 0)
 		return -ENOLCK;
-	return lock_request_await(locks, request, handle, &call, needs_refresh);
+	return lock_request_claim(locks, request, handle, &call, style != CLAIM_WAIT_UNREFRESHED);
 }
 
 static bool can_share_memory(const struct locks *locks, const struct handle *handle)
@@ -50,13 +51,9 @@ static bool can_share_memory(const struct locks *locks, const struct handle *han
 /* A create has its directory locked, which a refresh could wait for. Its file is empty, and has nothing cached. */
 int onehost_after_open(struct locks *locks, fuse_req_t request, struct handle *handle, bool is_created)
 {
-	if (!can_share_memory(locks, handle))
+	if (!can_share_memory(locks, handle) || handle_locks_of(handle)->sharing != SHARING_BERKELEY_REGION)
 		return 0;
-	enum sharing sharing;
-	int r = sharing_of_node(locks, handle->node, &sharing);
-	if (r < 0 || sharing != SHARING_BERKELEY_REGION)
-		return r;
-	return claim(locks, request, handle, !is_created);
+	return claim(locks, request, handle, is_created ? CLAIM_WAIT_UNREFRESHED : CLAIM_WAIT);
 }
 
 /* Returns 1, 0 or -errno. */
@@ -85,34 +82,47 @@ static int claim_if_tdb(struct locks *locks, fuse_req_t request, struct handle *
 	if (!own->has_asked_for_first_byte || own->has_checked_header)
 		return 0;
 	/* If the file cannot be read, no TDB has been opened either. */
-	int r = is_tdb_with_mutexes(locks->cache, handle) > 0 ? claim(locks, request, handle, true) : 0;
+	int r = is_tdb_with_mutexes(locks->cache, handle) > 0 ? claim(locks, request, handle, CLAIM_WAIT) : 0;
 	own->has_checked_header = r == 0;
 	return r;
 }
 
-/* LMDB tries for a write lock on the first byte, and whoever gets it sets the table up. The rest wait for a read lock
- * there, which each keeps. So it is enough that theirs is a onehost lock. */
-static int mark_if_lmdb(struct locks *locks, struct handle *handle, struct lock_call *call)
+/* LMDB tries for a write lock on the first byte, and whoever gets it sets the table up from the data file. The rest
+ * wait for a read lock there, which each keeps, and trust the table. So they must not wait for another host:
+ *
+ *   one     commits, and dies with the table's page dirty
+ *   other   gets its read lock, finds an old transaction in the table, and commits over the newer ones
+ *
+ * Under a name that is surely LMDB's, the wait comes before the try. */
+static int before_first_byte_write(struct locks *locks, fuse_req_t request, struct handle *handle,
+				   const struct lock_call *call)
 {
-	if (!call->blocking || !handle_locks_of(handle)->has_asked_for_first_byte)
-		return 0;
-	enum sharing sharing;
-	if (sharing_of_node(locks, handle->node, &sharing) < 0)
-		return -ENOLCK;
-	call->lock.onehost = sharing == SHARING_MAYBE_LMDB;
-	return 0;
+	struct handle_locks *own = handle_locks_of(handle);
+	own->has_asked_for_first_byte = true;
+	return own->sharing == SHARING_LMDB && !call->blocking ? claim(locks, request, handle, CLAIM_WAIT) : 0;
 }
 
-int onehost_before_call(struct locks *locks, fuse_req_t request, struct handle *handle, struct lock_call *call)
+/* Under any other, only the second call shows that it is LMDB, and it fails. The claim has the log name the host. */
+static int before_first_byte_read(struct locks *locks, fuse_req_t request, struct handle *handle,
+				  const struct lock_call *call)
+{
+	struct handle_locks *own = handle_locks_of(handle);
+	bool is_lmdb = own->sharing == SHARING_MAYBE_LMDB && call->blocking && own->has_asked_for_first_byte;
+	if (!is_lmdb || !own->was_refused_elsewhere)
+		return 0;
+	int r = claim(locks, request, handle, CLAIM_TRY);
+	return r == 0 || r == -EAGAIN ? -EBUSY : r;
+}
+
+int onehost_before_call(struct locks *locks, fuse_req_t request, struct handle *handle, const struct lock_call *call)
 {
 	if (call->lock.range.last != 0 || !can_share_memory(locks, handle))
 		return 0;
 	switch (call->lock.mode) {
 	case MODE_WRITE:
-		handle_locks_of(handle)->has_asked_for_first_byte = true;
-		return 0;
+		return before_first_byte_write(locks, request, handle, call);
 	case MODE_READ:
-		return mark_if_lmdb(locks, handle, call);
+		return before_first_byte_read(locks, request, handle, call);
 	default:
 		return claim_if_tdb(locks, request, handle);
 	}
@@ -123,8 +133,11 @@ void onehost_explain(struct locks *locks, const char *text, const char *host)
 	char *path = NULL;
 	pthread_mutex_lock(&locks->mutex);
 	struct file_key *key = file_key_find(locks, text);
-	if (key && !LIST_EMPTY(&key->nodes) && warned_is_first(&locks->warned_of_onehost, text))
-		path = node_volume_path(locks->tree, node_of_locked(LIST_FIRST(&key->nodes)));
+	struct locked_node *first = key ? LIST_FIRST(&key->nodes) : NULL;
+	for (struct locked_node *each = first; each; each = LIST_NEXT(each, locks.key_entry))
+		token_note_onehost(locks, node_of_locked(each));
+	if (first && warned_is_first(&locks->warned_of_onehost, text))
+		path = node_volume_path(locks->tree, node_of_locked(first));
 	pthread_mutex_unlock(&locks->mutex);
 	if (path)
 		log_warning("%s is in use on another host (%s), and only one host at a time may use it (onehost): "

@@ -8,8 +8,8 @@
 
 /* Berkeley DB takes no lock, so one is taken for it. Call it last before the reply to an open. */
 int onehost_after_open(struct locks *locks, fuse_req_t request, struct handle *handle, bool is_created);
-/* Before an fcntl lock or unlock is submitted. It may set the lock's `onehost`, or take another lock first. */
-int onehost_before_call(struct locks *locks, fuse_req_t request, struct handle *handle, struct lock_call *call);
+/* Before an fcntl lock or unlock is submitted. It may take another lock first. */
+int onehost_before_call(struct locks *locks, fuse_req_t request, struct handle *handle, const struct lock_call *call);
 
 /* For lock_client_hooks.onehost. */
 void onehost_explain(struct locks *locks, const char *key, const char *host);

@@ -16,7 +16,7 @@
 
 enum { SIGNAL_POLL_MS = 100 };
 
-/* A thread that waits for a call, in place of a reply. */
+/* A thread that waits for a claim, in place of a reply. */
 struct awaiter {
 	sem_t has_result;
 	int result;
@@ -114,6 +114,9 @@ static void finish(struct lock_request *request, int result)
 	if (result < 0 && request->refresh.cache)
 		refresh_withdraw(&request->refresh);
 	census_note_release(request->locks);
+	token_note_result(handle_locks_of(request->handle)->token, call, result);
+	if (call->action == CALL_LOCK && !request->awaiter)
+		handle_locks_of(request->handle)->was_refused_elsewhere = result == -EAGAIN && call->found_is_elsewhere;
 	if (is_unlock(request))
 		result = first_error(publish_take_error(request->locks, &request->publisher), result);
 	result = first_error(request->error, result);
@@ -320,6 +323,10 @@ static void submit(struct lock_request *request)
 		finish(request, r);
 		return;
 	}
+	if (request->awaiter) {
+		request->call.lock.onehost = true;
+		request->call.lock.coherent = false;
+	}
 	if (request->call.lock.class == CLASS_FCNTL)
 		request->call.lock.owner = request->owner ^ node_locks_of(request->handle->node)->owner_mask;
 	request->references++;
@@ -362,6 +369,7 @@ static bool start(struct locks *locks, fuse_req_t fuse, struct handle *handle, c
 	request->call.uid = fuse_req_ctx(fuse)->uid;
 	request->call.done = on_done;
 	start_timeout(request);
+	token_note_call(handle_locks_of(handle)->token);
 	publish_assess(locks, handle->node, &request->call);
 	if (call->action == CALL_LOCK)
 		fuse_req_interrupt_func(fuse, on_interrupt, request);
@@ -376,7 +384,7 @@ void lock_request_start(struct locks *locks, fuse_req_t fuse, struct handle *han
 		reply_error(fuse, call->action, -ENOMEM);
 }
 
-int lock_request_await(struct locks *locks, fuse_req_t fuse, struct handle *handle, const struct lock_call *call,
+int lock_request_claim(struct locks *locks, fuse_req_t fuse, struct handle *handle, const struct lock_call *call,
 		       bool needs_refresh)
 {
 	assert(call->action == CALL_LOCK);

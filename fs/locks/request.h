@@ -8,8 +8,9 @@
 void lock_request_start(struct locks *locks, fuse_req_t fuse, struct handle *handle, const struct lock_call *call,
 			int error);
 
-/* Takes a lock on the caller's behalf, in the course of another request, and waits for it. Returns 0 or -errno. */
-int lock_request_await(struct locks *locks, fuse_req_t fuse, struct handle *handle, const struct lock_call *call,
+/* Takes a onehost lock, which no token lifts, on the caller's behalf, in the course of another request, and waits for
+ * it. Returns 0 or -errno. */
+int lock_request_claim(struct locks *locks, fuse_req_t fuse, struct handle *handle, const struct lock_call *call,
 		       bool needs_refresh);
 
 /* For lock_client_hooks.admit. */

@@ -1,10 +1,8 @@
 #include "fs/locks/sharing.h"
 
-#include "fs/locks/internal.h"
-
-#include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
+#include <string.h>
 
 /* A glob with a slash is matched against the path from the volume's root, and any other against the name. */
 static bool matches_any(const struct filesystem_config *config, const char *globs, const char *path)
@@ -28,21 +26,12 @@ enum sharing sharing_of_path(const struct filesystem_config *config, const char 
 	if (matches_any(config, "__db.[0-9][0-9][0-9]", path))
 		return SHARING_BERKELEY_REGION;
 	bool is_onehost = matches_any(config, config->onehost, path);
-	if (is_onehost && config->onehost_is_given)
-		return SHARING_ONEHOST;
-	if (matches_any(config, config->coherent, path))
+	bool is_coherent = matches_any(config, config->coherent, path) && !(is_onehost && config->onehost_is_given);
+	if (is_coherent)
 		return matches_any(config, "*-shm", path) ? SHARING_WAL_INDEX : SHARING_COHERENT;
 	if (is_onehost)
-		return SHARING_ONEHOST;
+		return matches_any(config, "lock.mdb:*-lock", path) ? SHARING_LMDB : SHARING_ONEHOST;
+	if (matches_any(config, "*-wal", path))
+		return SHARING_WAL_LOG;
 	return matches_any(config, "*-lock", path) ? SHARING_MAYBE_LMDB : SHARING_NONE;
-}
-
-int sharing_of_node(struct locks *locks, struct node *node, enum sharing *ret_sharing)
-{
-	char *path = node_volume_path(locks->tree, node);
-	if (!path)
-		return -ENOMEM;
-	*ret_sharing = sharing_of_path(locks->config, path);
-	free(path);
-	return 0;
 }

@@ -7,9 +7,11 @@
 
 enum { POLL_MS = 100, SLOW_POLL_MS = 1000 };
 
-void signal_watch_begin(struct signal_watch *watch, pid_t thread)
+void signal_watch_begin(struct signal_watch *watch, pid_t thread, bool is_read_ahead)
 {
-	*watch = (struct signal_watch){ .thread = thread, .poll_ms = clock_now_ms() + SLOW_POLL_MS };
+	*watch = (struct signal_watch){ .thread = thread,
+					.is_read_ahead = is_read_ahead,
+					.poll_ms = clock_now_ms() + SLOW_POLL_MS };
 }
 
 bool signal_watch_is_fatal(struct signal_watch *watch)
@@ -19,6 +21,9 @@ bool signal_watch_is_fatal(struct signal_watch *watch)
 	if (!interrupted && now_ms < watch->poll_ms)
 		return false;
 	watch->poll_ms = now_ms + (interrupted ? POLL_MS : SLOW_POLL_MS);
+	if (watch->is_read_ahead && watch->thread &&
+	    !process_may_be_running((struct process_id){ watch->thread, now_ms }))
+		return true;
 	int dying = watch->thread ? process_is_dying(watch->thread) : -ESRCH;
 	return dying > 0 || (dying < 0 && interrupted);
 }

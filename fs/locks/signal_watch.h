@@ -17,10 +17,11 @@
 
 struct signal_watch {
 	pid_t thread;		 /* the caller's, or 0 */
-	int64_t poll_ms;	 /* when to look again; both: the waiting thread */
+	bool is_read_ahead;	 /* so the thread may end without waiting for it */
+	int64_t poll_ms;	 /* when to look again; these three: the waiting thread */
 	atomic_bool interrupted; /* for the request's interrupt callback to set */
 };
 
-void signal_watch_begin(struct signal_watch *watch, pid_t thread);
+void signal_watch_begin(struct signal_watch *watch, pid_t thread, bool is_read_ahead);
 /* Call it after each wake-up, and at `poll_ms`. It may read /proc, so hold no lock. */
 bool signal_watch_is_fatal(struct signal_watch *watch);

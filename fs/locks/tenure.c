@@ -4,16 +4,24 @@
 #include "core/container_of.h"
 #include "core/timing.h"
 #include "fs/cache/coherent.h"
-#include "fs/cache/dirty.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/notices.h"
+#include "fs/cache/own_mount.h"
 #include "fs/locks/keys.h"
 #include "fs/locks/publish.h"
+#include "fs/tree/successor.h"
 #include "support/clock.h"
+#include "support/log.h"
 #include "support/syscall.h"
 
 #include <assert.h>
 
-enum { LEAST_HOLD_US = 1000, LONGEST_HOLD_US = 50 * 1000 };
+enum {
+	LEAST_HOLD_US = 1000,
+	LONGEST_HOLD_US = 50 * 1000,
+	BUSY_HOLD_FACTOR = 25,
+	LONGEST_BUSY_HOLD_US = 250 * 1000,
+};
 
 static pthread_mutex_t *mutex_of(struct token *token)
 {
@@ -23,6 +31,7 @@ static pthread_mutex_t *mutex_of(struct token *token)
 static void set_state(struct token *token, enum token_state state)
 {
 	token->state = state;
+	token->blocked_ms = 0;
 	coherence_of(token->node)->has_token = state == TOKEN_HELD;
 	coherence_of(token->node)->is_being_recalled = state == TOKEN_RECALLING;
 	token_admit_waiters(token);
@@ -108,18 +117,49 @@ static int guard_if_writing(struct token *token)
 	return is_writing ? wal_guard_arm(&token->wal_guard) : 0;
 }
 
+/* Needs no mutex. With path keys, other hosts would get another token for a file that one of them has renamed. */
+static bool has_lost_its_name(struct token *token)
+{
+	struct tree *tree = token->locks->tree;
+	if (!notices_is_astray(token->node) || node_was_unlinked(tree, token->node))
+		return false;
+	struct handle *handle = handle_latest(tree, token->node);
+	bool has_lost_it = handle && !successor_check_name(tree, handle);
+	handle_unref(tree, handle);
+	return has_lost_it;
+}
+
+/* Needs no mutex. */
+static int settle(struct token *token)
+{
+	struct cache *cache = token->locks->cache;
+	if (!cache->kernel.awaits_write_backs)
+		own_mount_keep(cache, token->node); /* for the recall's probe */
+	int r = coherent_settle_size(cache, token->node);
+	if (r == 0)
+		r = guard_if_writing(token);
+	if (r < 0) {
+		char *path = node_volume_path(token->locks->tree, token->node);
+		log_error("cannot use the shared memory of %s: %s", path ? path : "a file", strerror(-r));
+		free(path);
+	}
+	return r;
+}
+
 /* Needs no mutex. The driver may have stopped waiting for this, and have given the token back. */
 static void on_refreshed(struct refresh *refresh, int result)
 {
 	struct token *token = CONTAINER_OF(refresh, struct token, refresh);
+	if (result == 0 && has_lost_its_name(token)) {
+		token_note_loss(token, "another host has renamed or removed it");
+		result = -EIO;
+	}
 	pthread_mutex_lock(mutex_of(token));
 	if (result == 0 && token->state == TOKEN_REFRESHING) {
 		wal_guard_begin(&token->wal_guard);
 		set_state(token, TOKEN_SETTLING);
 		pthread_mutex_unlock(mutex_of(token));
-		result = coherent_settle_size(token->locks->cache, token->node);
-		if (result == 0)
-			result = guard_if_writing(token);
+		result = settle(token);
 		pthread_mutex_lock(mutex_of(token));
 	}
 	token->prepared = result;
@@ -144,17 +184,29 @@ static int prepare(struct token *token)
 }
 
 /* The programs that waited must get to use the token, or two hosts could pass it to and fro and do nothing else. So it
- * stays for as long as moving it has cost, within bounds. */
+ * stays for as long as moving it has cost. A program that keeps locking the file is in the midst of transactions, each
+ * of which would otherwise cost several moves, so then it stays for many times as long. */
+static int64_t hold_ends_us(const struct token *token, int64_t now_us)
+{
+	int64_t cost_us = token->served_us - token->granted_us + token->recall_took_us;
+	int64_t least_us = earlier(later(cost_us, LEAST_HOLD_US), LONGEST_HOLD_US);
+	int64_t longest_us = earlier(BUSY_HOLD_FACTOR * least_us, LONGEST_BUSY_HOLD_US);
+	int64_t busy_us = token->is_write_locked ? now_us : token->called_us;
+	return earlier(later(token->served_us, busy_us) + least_us, token->served_us + longest_us);
+}
+
 static void hold(struct token *token)
 {
 	while (token->first_uses > 0 && !is_urgent(token))
 		pthread_cond_wait(&token->changed, mutex_of(token));
-	int64_t cost_us = token->served_us - token->granted_us + token->recall_took_us;
-	int64_t until_us = token->served_us + earlier(later(cost_us, LEAST_HOLD_US), LONGEST_HOLD_US);
-	struct timespec until = { .tv_sec = until_us / 1000000, .tv_nsec = until_us % 1000000 * 1000 };
-	while (!is_urgent(token) &&
-	       pthread_cond_clockwait(&token->changed, mutex_of(token), CLOCK_MONOTONIC, &until) == 0)
-		;
+	for (;;) {
+		int64_t now_us = clock_awake_us();
+		int64_t until_us = hold_ends_us(token, now_us);
+		if (now_us >= until_us || is_urgent(token))
+			return;
+		struct timespec until = { .tv_sec = until_us / 1000000, .tv_nsec = until_us % 1000000 * 1000 };
+		pthread_cond_clockwait(&token->changed, mutex_of(token), CLOCK_MONOTONIC, &until);
+	}
 }
 
 static void take_pages_back(struct token *token)
@@ -176,12 +228,15 @@ static void take_pages_back(struct token *token)
 static void publish(struct token *token)
 {
 	struct locks *locks = token->locks;
-	int r = dirty_publish_all(locks->cache, token->node);
-	r = first_error(r, publish_descriptors(locks));
+	int r = publish_descriptors(locks);
+	r = first_error(atomic_exchange(&coherence_of(token->node)->late_error, 0), r);
 	if (r < 0)
 		token_note_lost_stores(token, r);
-	/* If this fails, SQLite only rebuilds its index. */
-	(void)wal_guard_end(&token->wal_guard, node_locks_of(token->node)->lost_marks == 0);
+	/* After a failed write to any file, the index may name frames that the log lacks. Unless the checksum is
+	 * restored, SQLite rebuilds the index. */
+	bool is_published =
+		node_locks_of(token->node)->lost_marks == 0 && locks->cache->late_errors.recorded == token->late_errors;
+	(void)wal_guard_end(&token->wal_guard, is_published);
 }
 
 static void give_back(struct token *token)
@@ -210,6 +265,7 @@ static void acquire(struct token *token)
 		return;
 	}
 	token->granted_us = clock_awake_us();
+	token->late_errors = token->locks->cache->late_errors.recorded;
 	set_state(token, TOKEN_REFRESHING);
 	r = prepare(token);
 	if (r == 0) {

@@ -29,6 +29,11 @@ struct token {
 	struct lock_call call;
 	struct refresh refresh;
 	int64_t granted_us, recall_took_us;
+	uint64_t late_errors; /* the cache's count at the grant */
+
+	/* What the file's lock calls say of how busy it is here. They only guide how long the token stays. */
+	atomic_llong called_us;	     /* when the last began or ended; 0 if another host's lock refused it */
+	atomic_bool is_write_locked; /* the last that ended took a write lock */
 
 	/* The tokens' mutex. */
 	pthread_cond_t changed;	 /* for the driver */
@@ -38,6 +43,7 @@ struct token {
 	TAILQ_HEAD(, token_use) waiters;
 	unsigned uses, first_uses; /* in progress; of those, the ones that waited */
 	int64_t served_us;	   /* when the last of those ended */
+	int64_t blocked_ms;	   /* since when a onehost lock has kept it away, or 0 */
 	bool has_driver, call_is_pending, is_being_prepared;
 	int prepared;	/* the result of that */
 	bool is_wanted; /* by another host */
@@ -54,16 +60,18 @@ struct token {
 /* tenure.c: after any change that may give the driver work. */
 void tenure_wake(struct token *token);
 
-/* token.c */
+/* token_use.c */
 /* Lets in each waiting use that the state allows. */
 void token_admit_waiters(struct token *token);
 void token_fail_waiters(struct token *token);
+
+/* token.c */
 /* Its users on this host get EIO and SIGBUS until they have all closed the file. */
 void token_break(struct token *token, const char *cause);
 /* Lets go of the mutex. Frees the token if nothing needs it any more. */
 void token_unlock_or_free(struct token *token);
 
-/* For the lock client's hooks. The first three do nothing unless `handle` is a token's. */
+/* For the lock client's hooks. They take any lock's `handle`. */
 void token_note_wanted(struct locks *locks, uint64_t handle);
 void token_on_loss(struct locks *locks, uint64_t handle, const char *cause);
 void token_describe(struct locks *locks, uint64_t handle, struct label_buffer *label);

@@ -2,7 +2,10 @@
 #include "core/text.h"
 #include "fs/cache/coherent.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/own_mount.h"
+#include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
+#include "fs/locks/loss.h"
 #include "fs/locks/numbering.h"
 #include "fs/locks/sharing.h"
 #include "fs/locks/tenure.h"
@@ -13,7 +16,7 @@
 #include <errno.h>
 #include <unistd.h>
 
-enum { LOST_CLOSE_GRACE_MS = 500, LOST_POLL_US = 5000 };
+enum { LOST_POLL_US = 5000 };
 
 static struct token *token_new(struct locks *locks, struct node *node, enum sharing sharing)
 {
@@ -30,7 +33,7 @@ static struct token *token_new(struct locks *locks, struct node *node, enum shar
 		.admitted = PTHREAD_COND_INITIALIZER,
 	};
 	TAILQ_INIT(&token->waiters);
-	wal_guard_init(&token->wal_guard, locks);
+	wal_guard_init(&token->wal_guard, locks, node);
 	if (token->recall)
 		HASH_ADD(hh, locks->tokens.by_id, id, sizeof token->id, token);
 	if (!token->recall || !HASH_ADDED(token)) {
@@ -61,6 +64,7 @@ void token_unlock_or_free(struct token *token)
 	pthread_mutex_unlock(&locks->tokens.mutex);
 	if (is_needed)
 		return;
+	own_mount_let_go(locks->cache, node);
 	wal_guard_done(&token->wal_guard);
 	recall_free(token->recall);
 	free(token);
@@ -93,14 +97,15 @@ static int await_loss_cleared(struct locks *locks, struct node *node)
 	return 0;
 }
 
-int token_open(struct locks *locks, struct node *node, int fd, struct token **ret_token)
+int token_open(struct locks *locks, struct node *node, int fd, enum sharing *ret_sharing, struct token **ret_token)
 {
-	enum sharing sharing;
-	int r = sharing_of_node(locks, node, &sharing);
-	if (r < 0)
-		return r;
+	char *path = node_volume_path(locks->tree, node);
+	if (!path)
+		return -ENOMEM;
+	enum sharing sharing = sharing_of_path(locks->config, path);
+	free(path);
 	bool wants_token = sharing_is_coherent(sharing) && can_have_token(locks, node, fd);
-	r = wants_token || is_coherent(node) ? await_loss_cleared(locks, node) : 0;
+	int r = wants_token || is_coherent(node) ? await_loss_cleared(locks, node) : 0;
 	if (r < 0)
 		return r;
 
@@ -117,6 +122,7 @@ int token_open(struct locks *locks, struct node *node, int fd, struct token **re
 		return -ENOMEM;
 	if (is_first)
 		kernel_drop_attributes(locks->cache, node);
+	*ret_sharing = sharing;
 	*ret_token = token;
 	return 0;
 }
@@ -140,6 +146,8 @@ void token_close(struct locks *locks, struct node *node, struct token *token)
 	}
 	assert(token->opens > 0);
 	token->opens--;
+	if (token->opens == 0)
+		own_mount_let_go(locks->cache, node); /* at once, as an unmount may follow */
 	tenure_wake(token);
 	token_unlock_or_free(token);
 }
@@ -165,13 +173,42 @@ void token_break(struct token *token, const char *cause)
 	tenure_wake(token);
 }
 
+void token_note_loss(struct token *token, const char *cause)
+{
+	pthread_mutex_lock(&token->locks->tokens.mutex);
+	token_break(token, cause);
+	pthread_mutex_unlock(&token->locks->tokens.mutex);
+}
+
 void token_note_lost_stores(struct token *token, int error)
 {
 	char cause[ERROR_BYTES];
 	explain(cause, error, "its pages could not be written back: %s", strerror(-error));
-	pthread_mutex_lock(&token->locks->tokens.mutex);
-	token_break(token, cause);
-	pthread_mutex_unlock(&token->locks->tokens.mutex);
+	token_note_loss(token, cause);
+}
+
+void token_note_onehost(struct locks *locks, struct node *node)
+{
+	pthread_mutex_lock(&locks->tokens.mutex);
+	struct token *token = node_locks_of(node)->token;
+	if (token && token->state == TOKEN_REQUESTED && !token->blocked_ms)
+		token->blocked_ms = clock_now_ms();
+	pthread_mutex_unlock(&locks->tokens.mutex);
+}
+
+void token_note_call(struct token *token)
+{
+	if (token)
+		token->called_us = clock_awake_us();
+}
+
+void token_note_result(struct token *token, const struct lock_call *call, int result)
+{
+	if (!token)
+		return;
+	token->called_us = result == -EAGAIN && call->found_is_elsewhere ? 0 : clock_awake_us();
+	if (result == 0 && call->action != CALL_QUERY)
+		token->is_write_locked = call->action == CALL_LOCK && call->lock.mode == MODE_WRITE;
 }
 
 void token_note_probe(struct locks *locks, struct node *node, off_t offset, size_t size)
@@ -206,9 +243,20 @@ void token_note_wanted(struct locks *locks, uint64_t handle)
 	pthread_mutex_unlock(&locks->tokens.mutex);
 }
 
+static void break_for_lost_lock(struct locks *locks, uint64_t handle, const char *cause)
+{
+	pthread_mutex_lock(&locks->mutex);
+	struct holder *holder = holder_find(locks, handle);
+	struct token *token = holder ? handle_locks_of(holder->handle)->token : NULL;
+	if (token)
+		token_note_loss(token, cause);
+	pthread_mutex_unlock(&locks->mutex);
+}
+
 /* Once its pages are back and published, as after doubt, nothing is lost with it. */
 void token_on_loss(struct locks *locks, uint64_t handle, const char *cause)
 {
+	break_for_lost_lock(locks, handle, cause);
 	struct token *token = find_and_lock(locks, handle);
 	if (!token)
 		return;

@@ -13,7 +13,7 @@ struct token;
  * descriptor of the file. Gives NULL if it is not coherent, which stays so until it is closed everywhere on this host.
  * Returns 0, and token_close must follow; -ENOMEM; or -EIO while programs that have lost its locks or pages have it
  * open. */
-int token_open(struct locks *locks, struct node *node, int fd, struct token **ret_token);
+int token_open(struct locks *locks, struct node *node, int fd, enum sharing *ret_sharing, struct token **ret_token);
 /* One more such open, of a token that is open. It does not block. */
 void token_reopen(struct token *token);
 void token_close(struct locks *locks, struct node *node, struct token *token);
@@ -24,7 +24,8 @@ enum token_purpose {
 	USE_WRITE_PAGES, /* a WRITE through the page cache */
 	USE_WRITE_BACK,
 	USE_TRUNCATE,
-	USE_CHANGE, /* any other change to the data */
+	USE_CHANGE,  /* any other change to the data */
+	USE_IF_HELD, /* it only keeps a token that is here, and never waits */
 };
 
 /* One request's use of a token, which cannot go meanwhile. */
@@ -40,7 +41,8 @@ struct token_use {
 };
 
 /* Waits for the token, for as long as another host or a server takes; so hold no lock. With a NULL token it does
- * nothing. Returns 0, -EIO, or -EINTR after a fatal signal. */
+ * nothing. Returns 0, -EIO, -EINTR after a fatal signal, or -EBUSY if it is a look or a truncation that has
+ * waited `timeout` behind another host's onehost lock, which may stay for days. */
 int token_use_begin(struct token_use *use, struct token *token, fuse_req_t request, enum token_purpose purpose,
 		    off_t offset, size_t size);
 /* Once the backing has been used, and before any call to the kernel that has no deadline. It may be repeated. */
@@ -52,6 +54,13 @@ void token_use_end(struct token_use *use);
 struct wal_guard *token_wal_guard(struct token *token);
 /* Stores to a mapping have not reached the backing, so the file's users on this host must not go on. */
 void token_note_lost_stores(struct token *token, int error);
+/* The same for any other cause. */
+void token_note_loss(struct token *token, const char *cause);
+/* A call on the node has met another host's onehost lock. */
+void token_note_onehost(struct locks *locks, struct node *node);
+/* Each lock call on its file has begun, and has ended with `result`. `token` may be NULL. */
+void token_note_call(struct token *token);
+void token_note_result(struct token *token, const struct lock_call *call, int result);
 /* For the READ of a probe; see fs/cache/recall.h. */
 void token_note_probe(struct locks *locks, struct node *node, off_t offset, size_t size);
 

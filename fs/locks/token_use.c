@@ -10,6 +10,11 @@
 
 enum { REFILL_PATIENCE_MS = 100 };
 
+static bool is_read(const struct token_use *use)
+{
+	return use->purpose == USE_FILL_PAGES || use->purpose == USE_LOOK;
+}
+
 /* The functions down to leave need the tokens' mutex. */
 
 /* A write-back is what the recall waits for. A truncation holds write-backs up until its reply. And a write(2) may
@@ -33,8 +38,7 @@ static bool may_use_during_recall(struct token *token, struct token_use *use)
 /* Returns whether it has been let in. */
 static bool try_to_admit(struct token *token, struct token_use *use)
 {
-	bool is_read = use->purpose == USE_FILL_PAGES || use->purpose == USE_LOOK;
-	if (token->state == TOKEN_HELD || (token->state == TOKEN_SETTLING && !is_read))
+	if (token->state == TOKEN_HELD || (token->state == TOKEN_SETTLING && !is_read(use)))
 		recall_note_given(token->recall, use->read.pages);
 	else if (token->state != TOKEN_RECALLING || !may_use_during_recall(token, use))
 		return false;
@@ -92,6 +96,24 @@ static bool may_wait(const struct token *token)
 	return !token->locks->tokens.is_stopping && node_locks_of(token->node)->lost_marks == 0;
 }
 
+/* A fault could only die of it, and a write may have pages in the cache already. */
+static bool has_waited_enough(const struct token *token, const struct token_use *use, int64_t began_ms)
+{
+	bool can_fail = use->purpose == USE_LOOK || use->purpose == USE_TRUNCATE;
+	int64_t waited_ms = clock_now_ms() - later(began_ms, token->blocked_ms);
+	return can_fail && token->blocked_ms && waited_ms >= token->locks->config->session.timeout_ms;
+}
+
+/* Returns 0 to go on waiting, or the use's error. */
+static int reason_to_stop(const struct token *token, const struct token_use *use, bool is_dying, int64_t began_ms)
+{
+	if (is_dying)
+		return -EINTR;
+	if (!may_wait(token))
+		return -EIO;
+	return has_waited_enough(token, use, began_ms) ? -EBUSY : 0;
+}
+
 static void leave(struct token *token, const struct token_use *use)
 {
 	assert(token->uses > 0);
@@ -119,7 +141,8 @@ static int await_admission(struct token *token, struct token_use *use, fuse_req_
 	struct cache *cache = token->locks->cache;
 	pthread_mutex_t *mutex = &token->locks->tokens.mutex;
 	cache->setup.expect_wait(cache->setup.context);
-	signal_watch_begin(&use->signals, fuse_req_ctx(request)->pid);
+	signal_watch_begin(&use->signals, fuse_req_ctx(request)->pid, use->purpose == USE_FILL_PAGES);
+	int64_t began_ms = clock_now_ms();
 	fuse_req_interrupt_func(request, on_interrupt, use);
 	pthread_mutex_lock(mutex);
 	while (use->is_waiting) {
@@ -128,8 +151,9 @@ static int await_admission(struct token *token, struct token_use *use, fuse_req_
 		struct timespec until =
 			clock_deadline(CLOCK_MONOTONIC, later(use->signals.poll_ms - clock_now_ms(), 0));
 		pthread_mutex_lock(mutex);
-		if (use->is_waiting && (is_dying || !may_wait(token))) {
-			end_wait(token, use, is_dying ? -EINTR : -EIO);
+		int r = reason_to_stop(token, use, is_dying, began_ms);
+		if (use->is_waiting && r < 0) {
+			end_wait(token, use, r);
 			tenure_wake(token);
 		} else if (use->is_waiting) {
 			pthread_cond_clockwait(&token->admitted, mutex, CLOCK_MONOTONIC, &until);
@@ -151,7 +175,7 @@ static int enter(struct token *token, struct token_use *use, fuse_req_t request,
 		tenure_wake(token);
 	}
 	bool is_admitted = !follows_doubt && try_to_admit(token, use);
-	bool waits = !is_admitted && may_wait(token);
+	bool waits = !is_admitted && use->purpose != USE_IF_HELD && may_wait(token);
 	if (waits)
 		begin_wait(token, use);
 	pthread_mutex_unlock(&token->locks->tokens.mutex);
@@ -160,16 +184,14 @@ static int enter(struct token *token, struct token_use *use, fuse_req_t request,
 	return waits ? await_admission(token, use, request) : -EIO;
 }
 
-/* A change meets the fence later. But one that is let in during a recall holds that up, and must not wait here. */
+/* A change meets the fence later, just before the backing's call. */
 static enum verdict_kind judge(struct token *token, const struct token_use *use)
 {
 	struct locks *locks = token->locks;
 	bool is_well = verdict_all_is_well(locks) && node_locks_of(token->node)->lost_marks == 0;
-	if (is_well || use->purpose == USE_WRITE_BACK)
+	if (is_well || !is_read(use))
 		return VERDICT_PASS;
-	bool is_read = use->purpose == USE_FILL_PAGES || use->purpose == USE_LOOK;
-	enum verdict_kind kind = verdict_for(locks, &(struct fence_subject){ .mapped = token->node }).kind;
-	return kind == VERDICT_WAIT && !is_read ? VERDICT_PASS : kind;
+	return verdict_for(locks, &(struct fence_subject){ .mapped = token->node }).kind;
 }
 
 int token_use_begin(struct token_use *use, struct token *token, fuse_req_t request, enum token_purpose purpose,
@@ -189,7 +211,7 @@ int token_use_begin(struct token_use *use, struct token *token, fuse_req_t reque
 		int r = enter(token, use, request, verdict == VERDICT_WAIT);
 		if (r < 0) {
 			use->token = NULL;
-			return r;
+			return purpose == USE_IF_HELD ? 0 : r;
 		}
 		verdict = judge(token, use);
 	} while (verdict == VERDICT_WAIT);

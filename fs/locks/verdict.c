@@ -6,8 +6,6 @@
 #include "fs/locks/loss.h"
 #include "support/clock.h"
 
-enum { LOST_CLOSE_GRACE_MS = 500 }; /* waiting too long for a RELEASE only delays an error */
-
 bool verdict_all_is_well(struct locks *locks)
 {
 	return lock_client_is_safe(locks->client) && locks->lost_holders == 0 && *locks->phase < MOUNT_RELEASING;

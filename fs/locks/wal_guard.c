@@ -1,5 +1,6 @@
 #include "fs/locks/wal_guard.h"
 
+#include "fs/backing/descriptor.h"
 #include "fs/locks/fence.h"
 #include "fs/locks/internal.h"
 #include "fs/tree/successor.h"
@@ -10,14 +11,16 @@
 #include <sodium.h>
 #include <unistd.h>
 
-void wal_guard_init(struct wal_guard *guard, struct locks *locks)
+void wal_guard_init(struct wal_guard *guard, struct locks *locks, struct node *node)
 {
-	*guard = (struct wal_guard){ .locks = locks, .mutex = PTHREAD_MUTEX_INITIALIZER };
+	*guard = (struct wal_guard){
+		.locks = locks, .node = node, .epoch = -1, .mutex = PTHREAD_MUTEX_INITIALIZER, .fd = -1
+	};
 }
 
 void wal_guard_done(struct wal_guard *guard)
 {
-	handle_unref(guard->locks->tree, guard->writer);
+	descriptor_done(&guard->fd);
 }
 
 bool is_wal_write_lock(const struct lock *lock)
@@ -26,12 +29,22 @@ bool is_wal_write_lock(const struct lock *lock)
 	       lock->range.last == WAL_WRITE_LOCK;
 }
 
-void wal_guard_note_writer(struct wal_guard *guard, struct handle *handle)
+/* A backing that has been mounted again has left the earlier descriptor dead. */
+int wal_guard_note_writer(struct wal_guard *guard, struct handle *handle)
 {
-	struct handle *none = NULL;
 	bool can_update = (handle->flags & (O_ACCMODE | O_APPEND)) == O_RDWR;
-	if (can_update && atomic_compare_exchange_strong(&guard->writer, &none, handle))
-		handle_ref(handle);
+	if (!can_update || guard->epoch >= handle->epoch)
+		return 0;
+	int fd = fcntl(handle->fd, F_DUPFD_CLOEXEC, 0);
+	if (fd < 0)
+		return -errno;
+	pthread_mutex_lock(&guard->mutex);
+	int old = guard->fd;
+	guard->fd = fd;
+	guard->epoch = handle->epoch;
+	pthread_mutex_unlock(&guard->mutex);
+	descriptor_done(&old);
+	return 0;
 }
 
 void wal_guard_begin(struct wal_guard *guard)
@@ -41,37 +54,34 @@ void wal_guard_begin(struct wal_guard *guard)
 
 bool wal_guard_is_due(const struct wal_guard *guard)
 {
-	return guard->writer && guard->has_token && !guard->is_armed;
+	return guard->epoch >= 0 && guard->has_token && !guard->is_armed;
 }
 
 /* This and the next two need the mutex. */
 static int write_and_publish(struct wal_guard *guard, const char *bytes, size_t first, size_t end)
 {
-	struct handle *writer = guard->writer;
 	const struct policy *policy = guard->locks->cache->setup.policy;
 	if (first == end)
 		return 0;
-	int r = fence_check_writeback(guard->locks, writer->node);
+	int r = fence_check_writeback(guard->locks, guard->node);
 	if (r < 0)
 		return r;
-	ssize_t count = pwrite(writer->fd, bytes + first, end - first, WAL_CHECKSUM_START + (off_t)first);
+	ssize_t count = pwrite(guard->fd, bytes + first, end - first, WAL_CHECKSUM_START + (off_t)first);
 	if (count != (ssize_t)(end - first))
 		return count < 0 ? -errno : -EIO;
-	return policy->publish ? policy->publish(writer->fd) : 0;
+	return policy->publish ? policy->publish(guard->fd) : 0;
 }
 
 /* A file that is too short to have a header needs nothing until one is written. */
 static int hide(struct wal_guard *guard)
 {
-	struct cache *cache = guard->locks->cache;
-	struct handle *writer = guard->writer;
-	int r = cache_before_io(cache, writer);
-	if (r < 0)
-		return r;
+	const struct policy *policy = guard->locks->cache->setup.policy;
 	char found[WAL_CHECKSUM_BYTES];
 	struct turn turn = { 0 };
-	successor_take_turn(cache->setup.tree, &turn, writer->node, writer->node);
-	ssize_t count = cache->setup.policy->read(writer->fd, found, sizeof found, WAL_CHECKSUM_START);
+	successor_take_turn(guard->locks->tree, &turn, guard->node, guard->node);
+	ssize_t count = policy->refresh_file(policy, guard->fd);
+	if (count == 0)
+		count = policy->read(guard->fd, found, sizeof found, WAL_CHECKSUM_START);
 	turn_end(&turn);
 	if (count < 0)
 		return (int)count;

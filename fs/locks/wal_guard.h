@@ -18,28 +18,30 @@
 enum { WAL_WRITE_LOCK = 120, WAL_CHECKSUM_START = 40, WAL_CHECKSUM_BYTES = 8 };
 
 struct wal_guard {
-	struct locks *locks;	       /* constant */
-	struct handle *_Atomic writer; /* a reference to the first that asked for the write lock; NULL until then */
-	atomic_bool has_token;	       /* cleared under the mutex */
-	atomic_bool is_armed;	       /* changed under the mutex */
+	struct locks *locks; /* constant, like the next */
+	struct node *node;
+	atomic_llong epoch;    /* that of `fd`, or -1; changed under the mutex */
+	atomic_bool has_token; /* cleared under the mutex */
+	atomic_bool is_armed;  /* changed under the mutex */
 
 	pthread_mutex_t mutex; /* held across the backing's calls for the checksum's bytes; guards the rest */
-	uint8_t hidden;	       /* a bit for each byte that is random on the backing */
+	int fd; /* a copy of a writer's, as the guard outlives its handle; -1 until the write lock is asked for */
+	uint8_t hidden; /* a bit for each byte that is random on the backing */
 	char checksum[WAL_CHECKSUM_BYTES];
 };
 
-void wal_guard_init(struct wal_guard *guard, struct locks *locks);
+void wal_guard_init(struct wal_guard *guard, struct locks *locks, struct node *node);
 void wal_guard_done(struct wal_guard *guard);
 
 bool is_wal_write_lock(const struct lock *lock);
-/* Before that lock is asked for. It does not block, and neither do the next two. */
-void wal_guard_note_writer(struct wal_guard *guard, struct handle *handle);
-/* The token has come, and the caches are refreshed. */
+/* The token has come, and the caches are refreshed. It does not block, and neither does the next. */
 void wal_guard_begin(struct wal_guard *guard);
 /* Whether wal_guard_arm must come before that lock's grant. */
 bool wal_guard_is_due(const struct wal_guard *guard);
 
 /* These return 0 or -errno, and may block. */
+/* Before that lock is asked for. */
+int wal_guard_note_writer(struct wal_guard *guard, struct handle *handle);
 int wal_guard_arm(struct wal_guard *guard);
 /* Before the token goes, once no request uses it. Only if all that was stored `is_published` is the checksum restored.
  */

@@ -247,12 +247,10 @@ static int change_attributes(fuse_req_t request, struct node *node, struct handl
 	if (r < 0)
 		return r;
 	gather_send_file(&filesystem_of(request)->cache, node); /* or a late write could undo it */
-	/* The kernel cuts its pages to the size in the reply to any SETATTR, dirty ones too. */
-	bool may_cut_pages = changes & FUSE_SET_ATTR_SIZE || is_coherent(node);
-	r = may_cut_pages ? truncation_begin(&reading->truncation, request, node, file.fd) : 0;
+	r = truncation_begin(&reading->truncation, request, node, file.fd, changes & FUSE_SET_ATTR_SIZE);
 	if (r < 0)
 		return r;
-	r = change_begin(request, own);
+	r = changes & FUSE_SET_ATTR_SIZE ? change_begin_on(request, own, node) : change_begin(request, own);
 	if (r < 0)
 		return r;
 	caller_borrow_for(file.fd, "", LOAN_ALL);

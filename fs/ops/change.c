@@ -1,6 +1,7 @@
 #include "fs/ops/change.h"
 
 #include "fs/backing/credentials.h"
+#include "fs/cache/coherent.h"
 #include "fs/cache/gather.h"
 #include "fs/cache/late_error.h"
 #include "fs/ops/filesystem.h"
@@ -45,27 +46,36 @@ void change_send_gathered(fuse_req_t request, struct handle *handle)
 					  caller->pid, handle->node);
 }
 
-/* The send may take long, so the fence comes after it. */
-static int send_and_check(struct locks *locks, fuse_req_t request, struct handle *handle)
+/* The send may take long, so the fence comes after it. `node` is NULL unless its data changes. */
+static int send_and_check(struct locks *locks, fuse_req_t request, struct handle *handle, struct node *node)
 {
 	const struct fuse_ctx *caller = fuse_req_ctx(request);
 	int r = send_gathered(&filesystem_of(request)->cache, caller->pid, caller->uid, handle);
-	return r < 0 ? r : fence_check_change(locks, request, handle);
+	if (r < 0)
+		return r;
+	if (node && is_coherent(node))
+		return fence_check_coherent_change(locks, request, handle, node);
+	return fence_check_change(locks, request, handle);
+}
+
+int change_begin_on(fuse_req_t request, struct handle *handle, struct node *node)
+{
+	int r = send_and_check(take_in_hand(request), request, handle, node);
+	return end_unless_begun(request, r < 0 ? r : caller_assume(request));
 }
 
 int change_begin(fuse_req_t request, struct handle *handle)
 {
-	int r = send_and_check(take_in_hand(request), request, handle);
-	return end_unless_begun(request, r < 0 ? r : caller_assume(request));
+	return change_begin_on(request, handle, NULL);
 }
 
 int change_begin_write(fuse_req_t request, struct handle *handle)
 {
 	/* Whether a set-group-id bit survives depends on the groups. */
 	if (handle->node->privileged)
-		return change_begin(request, handle);
+		return change_begin_on(request, handle, handle->node);
 	const struct fuse_ctx *caller = fuse_req_ctx(request);
-	int r = send_and_check(take_in_hand(request), request, handle);
+	int r = send_and_check(take_in_hand(request), request, handle, handle->node);
 	return end_unless_begun(request, r < 0 ? r : caller_assume_writer(caller->uid, caller->gid));
 }
 
@@ -86,12 +96,12 @@ int change_begin_writeback(fuse_req_t request, struct handle *handle)
 
 int change_begin_own(fuse_req_t request)
 {
-	return end_unless_begun(request, send_and_check(take_in_hand(request), request, NULL));
+	return end_unless_begun(request, send_and_check(take_in_hand(request), request, NULL, NULL));
 }
 
 int change_prepare(fuse_req_t request)
 {
-	return send_and_check(filesystem_of(request)->locks, request, NULL);
+	return send_and_check(filesystem_of(request)->locks, request, NULL, NULL);
 }
 
 int change_begin_now(fuse_req_t request, const struct fence_caller *caller)

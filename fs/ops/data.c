@@ -398,7 +398,9 @@ static void on_write(fuse_req_t request, fuse_ino_t ino, const char *data, size_
 	int r = token_use_begin(&use, token_of(write.handle), request, purpose_of(&write), offset, size);
 	if (r < 0 && write.is_write_back)
 		token_note_lost_stores(token_of(write.handle), r);
-	if (r < 0)
+	if (r < 0 && use.purpose == USE_WRITE_PAGES) /* whole pages are in the cache already */
+		reply_misplaced(request, &(struct misplaced_write){ write.handle->node, offset, size, false, r });
+	else if (r < 0)
 		reply_status(request, r);
 	else if (write.is_write_back)
 		write_back(request, &write);

@@ -83,6 +83,7 @@ int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_
 		return r;
 	*ret_entry = (struct fuse_entry_param){ .ino = node_id(tree, node), .attr = finding->attributes.stat };
 	node_present(tree, node, &ret_entry->attr);
+	coherent_before_entry(&filesystem->cache, request, node);
 	access_remember(&filesystem->cache, node, finding->trust, &ret_entry->attr);
 	if (successor_size_may_mislead(tree, node, ret_entry->attr.st_size))
 		kernel_drop_attributes(&filesystem->cache, node);
@@ -106,8 +107,6 @@ int entry_record(fuse_req_t request, struct finding *finding, struct fuse_entry_
 void entry_reply(fuse_req_t request, const struct fuse_entry_param *entry)
 {
 	struct tree *tree = &filesystem_of(request)->tree;
-	if (entry->ino)
-		coherent_before_entry(&filesystem_of(request)->cache, request, node_of(tree, entry->ino));
 	if (fuse_reply_entry(request, entry) != 0 && entry->ino)
 		node_unref(tree, node_of(tree, entry->ino));
 }

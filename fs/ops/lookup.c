@@ -2,6 +2,7 @@
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
 #include "fs/cache/alias.h"
+#include "fs/cache/coherent.h"
 #include "fs/cache/dentries.h"
 #include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
@@ -169,8 +170,9 @@ static int resolve_directory(fuse_req_t request, struct node *parent, const char
 }
 
 /* It is cached for no time, and takes over the reference. */
-static int look_up_alias(struct filesystem *filesystem, struct node *node, struct fuse_entry_param *ret_entry)
+static int look_up_alias(fuse_req_t request, struct node *node, struct fuse_entry_param *ret_entry)
 {
+	struct filesystem *filesystem = filesystem_of(request);
 	struct tree *tree = &filesystem->tree;
 	gather_send_file(&filesystem->cache, node);
 	AUTO_BACKING_FD(file);
@@ -182,6 +184,7 @@ static int look_up_alias(struct filesystem *filesystem, struct node *node, struc
 	}
 	*ret_entry = (struct fuse_entry_param){ .ino = node_id(tree, node), .attr = attributes.stat };
 	node_present(tree, node, &ret_entry->attr);
+	coherent_before_entry(&filesystem->cache, request, node);
 	return 0;
 }
 
@@ -231,7 +234,7 @@ static int look_up(fuse_req_t request, struct node *parent, const char *name, st
 	struct filesystem *filesystem = filesystem_of(request);
 	struct node *aliased = parent == filesystem->tree.root ? alias_find(&filesystem->cache, name) : NULL;
 	if (aliased)
-		return look_up_alias(filesystem, aliased, ret_entry);
+		return look_up_alias(request, aliased, ret_entry);
 	if (entry_is_hidden(filesystem, parent, name))
 		return -ENOENT;
 	int r = detour_wait(request, parent, name);

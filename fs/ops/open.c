@@ -10,7 +10,6 @@
 #include "fs/cache/own_mount.h"
 #include "fs/cache/pages.h"
 #include "fs/locks/onehost.h"
-#include "fs/locks/token.h"
 #include "fs/ops/change.h"
 #include "fs/ops/dirsync.h"
 #include "fs/ops/entry.h"
@@ -51,8 +50,7 @@ static int begin_use(fuse_req_t request, struct handle *handle, const struct sta
 		     struct fuse_file_info *info)
 {
 	struct filesystem *filesystem = filesystem_of(request);
-	struct token *token;
-	int r = token_open(filesystem->locks, handle->node, handle->fd, &token);
+	int r = locks_open(filesystem->locks, handle, fuse_req_ctx(request)->pid);
 	if (r < 0) {
 		handle_unref(&filesystem->tree, handle);
 		return r;
@@ -63,7 +61,6 @@ static int begin_use(fuse_req_t request, struct handle *handle, const struct sta
 	pages_open(&filesystem->cache, handle, attributes, info);
 	if (blocks_may_hide_stores(handle->node, attributes))
 		kernel_drop_attributes(&filesystem->cache, handle->node);
-	locks_open(handle, fuse_req_ctx(request)->pid, token);
 	info->fh = (uintptr_t)handle;
 	r = onehost_after_open(filesystem->locks, request, handle, is_created);
 	if (r < 0)
@@ -173,10 +170,10 @@ static int obtain_handle(fuse_req_t request, struct node *node, int flags, struc
 static int truncate_on_open(fuse_req_t request, struct handle *handle)
 {
 	AUTO_TRUNCATION(truncation);
-	int r = truncation_begin(&truncation, request, handle->node, handle->fd);
+	int r = truncation_begin(&truncation, request, handle->node, handle->fd, true);
 	if (r < 0)
 		return r;
-	r = change_begin(request, NULL);
+	r = change_begin_on(request, NULL, handle->node);
 	if (r < 0)
 		return r;
 	caller_borrow_for(handle->fd, "", LOAN_ALL);

@@ -2,6 +2,7 @@
 
 #include "fs/cache/late_error.h"
 #include "fs/ops/change.h"
+#include "fs/ops/wal_commit.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -54,6 +55,7 @@ int small_write_gather(fuse_req_t request, struct small_write *write, int flags)
 	write->thread = caller->pid;
 	write->uid = caller->uid;
 	write->gid = caller->gid;
+	bool ends_commit = wal_commit_ends_with(write);
 	bool wants_backing = flags & (O_SYNC | O_DSYNC | O_DIRECT);
 	if (wants_backing || !gather_suits(&filesystem->cache, write) || fence_has_doubt(filesystem->locks))
 		return 0;
@@ -65,5 +67,8 @@ int small_write_gather(fuse_req_t request, struct small_write *write, int flags)
 	/* The publish on entering doubt may have come too early for it. */
 	if (r > 0 && fence_has_doubt(filesystem->locks))
 		gather_send(&filesystem->cache);
-	return r;
+	if (r <= 0 || !ends_commit)
+		return r;
+	gather_send_file(&filesystem->cache, write->handle->node);
+	return late_error_peek(write->handle) < 0 ? -EIO : r;
 }

@@ -1,16 +1,21 @@
 #include "fs/ops/truncate.h"
 
+#include "fs/cache/coherent.h"
 #include "fs/ops/filesystem.h"
 
-int truncation_begin(struct truncation *truncation, fuse_req_t request, struct node *node, int fd)
+int truncation_begin(struct truncation *truncation, fuse_req_t request, struct node *node, int fd, bool sets_size)
 {
+	if (!sets_size && !is_coherent(node))
+		return 0;
+	enum sharing sharing;
 	struct locks *locks = filesystem_of(request)->locks;
-	int r = token_open(locks, node, fd, &truncation->token);
+	int r = token_open(locks, node, fd, &sharing, &truncation->token);
 	if (r < 0)
 		return r;
 	truncation->locks = locks;
 	truncation->node = node;
-	return token_use_begin(&truncation->use, truncation->token, request, USE_TRUNCATE, 0, 0);
+	return token_use_begin(&truncation->use, truncation->token, request, sets_size ? USE_TRUNCATE : USE_IF_HELD, 0,
+			       0);
 }
 
 void truncation_note_size(struct truncation *truncation, off_t size)

@@ -11,8 +11,11 @@ struct truncation {
 	struct token_use use;
 };
 
-/* Before change_begin. `fd` is any descriptor of the file. Returns as token_open and token_use_begin do. */
-int truncation_begin(struct truncation *truncation, fuse_req_t request, struct node *node, int fd);
+/* Before change_begin_on. `fd` is any descriptor of the file. Returns as token_open and token_use_begin do.
+ *
+ * The kernel cuts its pages, dirty ones too, to the size in the reply to any SETATTR. So one that `sets_size` or not
+ * keeps a token that is here until its reply. */
+int truncation_begin(struct truncation *truncation, fuse_req_t request, struct node *node, int fd, bool sets_size);
 /* The backing's call has succeeded. */
 void truncation_note_size(struct truncation *truncation, off_t size);
 void truncation_end(struct truncation *truncation);

@@ -294,6 +294,7 @@ void acquire_on_answer(struct session *session, struct lock_call *call, const st
 	bool met_onehost = event->kind == EVENT_ONEHOST || (event->kind == EVENT_CONFLICT && event->lock.onehost);
 	if (met_onehost && session->hooks.onehost)
 		session->hooks.onehost(session->hooks.context, call->state.key->name, event->host);
+	call->found_is_elsewhere = event->kind == EVENT_CONFLICT && !event->own;
 	if (event->kind == EVENT_CONFLICT)
 		refuse(session, call, &event->lock, event->own ? event->pid : 0);
 	else if (event->kind != EVENT_ONEHOST)

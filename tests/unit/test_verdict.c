@@ -14,7 +14,6 @@
 #include <stdio.h>
 
 enum {
-	LOST_CLOSE_GRACE_MS = 500,
 	CUTOFF_MS = 3000,
 	MANY_HANDLES = 33, /* one more than the quick way takes */
 	MOST_LOCKS = 600,

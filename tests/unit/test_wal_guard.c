@@ -31,7 +31,7 @@ static int setup(void **state)
 	locks = (struct locks){ .config = &rig.config, .tree = &rig.tree, .cache = &rig.cache };
 	rig_write("db-shm", header);
 	writer = rig_open(rig_look_up(rig.tree.root, "db-shm"), O_RDWR);
-	wal_guard_init(&guard, &locks);
+	wal_guard_init(&guard, &locks, writer->node);
 	return 0;
 }
 
