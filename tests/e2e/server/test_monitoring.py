@@ -20,6 +20,7 @@ ALERTS = {
     "LatchdLocksLost": {"latchd_lost_locks_total": (ONES, RISING)},
     "LatchdForeignMounts": {"latchd_foreign_requests_total": (ONES, RISING)},
     "LatchdHostLost": {"latchd_expiries_total": (ONES, RISING), "latchd_lost_locks_total": (ONES, ONES)},
+    "LatchdUnorderedWrites": {"latchd_unordered_write_backs_total": (ONES, RISING)},
     "LatchdRestarted": {"latchd_epoch": (ONES, "1x30 2+1x5 7x5")},
     "LatchdRecoveringOften": {"latchd_epoch": ("1+1x20 21x20", RISING)},
     "LatchdLogBlocked": {"latchd_dropped_log_lines_total": (ONES, RISING)},
