@@ -318,6 +318,7 @@ void rig_start(enum rig_scheme scheme)
 	};
 	cache_init(&rig.cache, &cache_setup);
 	rig.cache.kernel.can_expire = true;
+	rig.cache.kernel.device = rig.tree.root->identity.device;
 }
 
 static int remove_one(const char *path, const struct stat *attributes, int type, struct FTW *place)

@@ -21,7 +21,8 @@ static void the_defaults_know_the_usual_programs(void **state)
 {
 	assert_sharing("/a/app.db-shm", SHARING_WAL_INDEX);
 	assert_sharing("/secrets.tdb", SHARING_COHERENT);
-	assert_sharing("/a/lock.mdb", SHARING_ONEHOST);
+	assert_sharing("/a/lock.mdb", SHARING_LMDB);
+	assert_sharing("/a/app.db-wal", SHARING_WAL_LOG);
 	assert_sharing("/a/data-lock", SHARING_MAYBE_LMDB);
 	assert_sharing("/a/__db.001", SHARING_BERKELEY_REGION);
 	assert_sharing("/a-shm/file", SHARING_NONE);
