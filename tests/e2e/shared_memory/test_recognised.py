@@ -1,8 +1,10 @@
 """Programs that keep a futex or a pid in a shared file are recognised, and run on one host at a time."""
 
+import errno
 import importlib.util
 import os
 import signal
+import time
 
 import pytest
 
@@ -15,12 +17,12 @@ TDB_MUTEX_LOCKING = 4096
 _kept = {}  # in an actor: its open store
 
 
-class SingleFileLmdb:
-    module, shared_file = "lmdb", "/store-lock"
+class Lmdb:
+    module, shared_file = "lmdb", "/store/lock.mdb"
 
     def __init__(self, directory):
         import lmdb
-        self.environment = lmdb.open(str(directory / "store"), subdir=False)
+        self.environment = lmdb.open(str(directory / "store"))
 
     def increment(self):
         with self.environment.begin(write=True) as transaction:
@@ -30,6 +32,21 @@ class SingleFileLmdb:
 
     def close(self):
         self.environment.close()
+
+
+class SingleFileLmdb(Lmdb):
+    shared_file = "/store.mdb-lock"
+
+    def __init__(self, directory):
+        import lmdb
+        try:
+            self.environment = lmdb.open(f"{directory}{self.shared_file.removesuffix('-lock')}", subdir=False)
+        except lmdb.Error as error:
+            raise ValueError(error) from error  # an actor answers with its text
+
+
+class SingleFileLmdbByAnotherName(SingleFileLmdb):
+    shared_file = "/store-lock"
 
 
 class BerkeleyDb:
@@ -104,13 +121,17 @@ def named(world, server):
     return [world.mount(server, f"hostname={name}") for name in ("alpha", "beta")]
 
 
+def assert_the_log_names_alpha(mount, program):
+    mount.wait_for_log(f"{program.shared_file} is in use on another host")
+    assert "alpha" in next(line for line in mount.log().splitlines() if "is in use on another host" in line)
+
+
 def test_the_other_host_waits_and_its_log_says_for_whom(named, program):
     a, b = named
     p, neighbour, q = Actor(), Actor(), Actor()
     assert [p.call(increment, program, a.path), neighbour.call(increment, program, a.path)] == [1, 2]
     q.begin(increment, program, b.path)
-    b.wait_for_log(f"{program.shared_file} is in use on another host")
-    assert "alpha" in next(line for line in b.log().splitlines() if "is in use on another host" in line)
+    assert_the_log_names_alpha(b, program)
     assert [p.call(increment, program, a.path), p.call(close_store), q.blocked(0.1)] == [3, OK, True]
     assert [neighbour.call(close_store), q.result()] == [OK, 4]
     p.begin(increment, program, a.path)
@@ -127,6 +148,45 @@ def test_the_wait_can_be_killed(named, program):
     assert q.ended(2 + SLACK)
     assert [p.call(increment, program, a.path), p.call(close_store)] == [2, OK]
     assert Actor().call(increment, program, b.path) == 3
+
+
+def test_single_file_lmdb_by_another_name_is_refused_on_the_other_host(named):
+    need_module("lmdb")
+    (a, b), program = named, SingleFileLmdbByAnotherName
+    p, neighbour, q = Actor(), Actor(), Actor()
+    assert [p.call(increment, program, a.path), neighbour.call(increment, program, a.path)] == [1, 2]
+    assert os.strerror(errno.EBUSY) in q.call(increment, program, b.path)
+    assert_the_log_names_alpha(b, program)
+    assert [p.call(increment, program, a.path), p.call(close_store), neighbour.call(close_store)] == [3, OK, OK]
+    assert q.call(increment, program, b.path) == 4
+    assert os.strerror(errno.EBUSY) in p.call(increment, program, a.path)
+
+
+@pytest.mark.parametrize("program", [Lmdb, SingleFileLmdb], indirect=True)
+def test_a_waiting_lmdb_loses_no_commit_when_the_holders_daemon_dies(world, program):
+    """The table that the dead host leaves on the backing names an old transaction."""
+    a, b = world.pair(server=world.server(lease=2))
+    p, q = Actor(), Actor()
+    assert [p.call(increment, program, a.path), p.call(close_store), p.call(increment, program, a.path)] == [1, OK, 2]
+    q.begin(increment, program, b.path)
+    b.wait_for_log("is in use on another host")
+    assert [p.call(increment, program, a.path), p.call(increment, program, a.path)] == [3, 4]
+    a.kill()
+    assert [q.result(), q.call(close_store), q.call(increment, program, b.path)] == [5, OK, 6]
+
+
+def test_a_plain_read_of_a_tdb_with_mutexes_is_refused_in_time(world, server):
+    need_module("tdb")
+    timeout = 0.5
+    a, b = world.pair(f"timeout={timeout}", server=server)
+    p = Actor()
+    assert p.call(increment, TdbWithMutexes, a.path) == 1
+    began = time.monotonic()
+    cat = world.run("cat", b / "store.tdb", env=os.environ | {"LC_ALL": "C"})
+    assert cat.returncode == 1 and os.strerror(errno.EBUSY) in cat.stderr
+    assert time.monotonic() - began < 2 * timeout + SLACK  # the kernel tries a failed read twice
+    assert p.call(close_store) == OK
+    assert world.run("cat", b / "store.tdb", check=True).stdout.startswith("TDB file")
 
 
 def increment_and_close(program, directory, times):

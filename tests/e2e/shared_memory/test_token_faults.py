@@ -1,6 +1,8 @@
 """A token obeys leases, doubt, fencing, restarts, failover and evict, as a lock does."""
 
+import os
 import signal
+import stat
 
 import pytest
 
@@ -75,6 +77,29 @@ def test_stores_that_waited_out_a_pause_do_not_land(world, option):
     wait_until(lambda: counter(hosts.a, "lost_sessions") and not hosts.a.status()["tokens"], "the token to go")
     assert (world.backing / "f-shm").read_bytes()[PAGE:PAGE + 5] == b"fresh"
     assert_fenced_until_all_close(hosts.a, p, neighbour, q)
+
+
+def test_a_write_that_waited_out_a_pause_does_not_land(world):
+    hosts = Rivals(world, lease=2)
+    (p, f), q = opened(hosts.a / "f-shm"), Mapper(hosts.b / "f-shm")
+    assert p.pwrite(f, b"first", 0) == 5
+    hosts.a.pause()
+    p.begin("pwrite", f, b"stale", 100)
+    assert (q.store(b"fresh", 100), q.sync()) == (OK, OK)
+    hosts.a.resume()
+    assert (p.result(), (world.backing / "f-shm").read_bytes()[100:105]) == ("EIO", b"fresh")
+
+
+def test_a_rename_by_another_host_fences_a_file_with_a_path_key(world):
+    """Otherwise the file would have a token under each name."""
+    a, b = world.pair("keys=path")
+    p = Mapper(a / "old-shm")
+    assert (p.store(b"before"), Actor().rename(b / "old-shm", b / "new-shm")) == (OK, OK)
+    q = Mapper(b / "new-shm")
+    assert (q.load(6), q.store(b"theirs")) == (b"before", OK)
+    assert (p.pwrite(p.fd, b"stale", 0), p.store(b"stale")) == ("EIO", "SIGBUS")
+    a.wait_for_log("lost the shared memory of")
+    assert (q.sync(), (world.backing / "new-shm").read_bytes()[:6]) == (OK, b"theirs")
 
 
 def test_an_evicted_host_is_fenced(world):
@@ -182,6 +207,21 @@ def test_a_kill_spares_others_who_wait_for_the_same_page(world):
     assert victim.ended(KILL_SECONDS + SLACK) and patient.blocked(0.1)
     a.resume()
     assert patient.result() == b"held"
+
+
+def test_stat_does_not_wait_behind_a_fault(world):
+    """On seeing that a file has changed, the kernel may want to drop the page that the fault has locked."""
+    a, b = world.pair("attr_timeout=0", server=world.server(lease=600))
+    p, q = Mapper(a / "f-shm"), Mapper(b / "f-shm")
+    assert (p.store(b"held"), p.ftruncate(p.fd, 3 * PAGE), p.sync()) == (OK, OK, OK)
+    a.pause()
+    q.begin_load(4)
+    assert q.blocked(0.05)
+    os.utime(world.backing / "f-shm", (1, 1))
+    os.truncate(world.backing / "f-shm", 4 * PAGE)
+    assert stat.S_ISREG(Actor().stat(b / "f-shm").st_mode)
+    a.resume()
+    assert q.result() == b"held"
 
 
 def test_other_files_can_be_locked_while_a_fault_waits(world):

@@ -116,3 +116,11 @@ def test_commits_outlive_sigterm(world):
     writer.insert(*COMMITS)
     assert a.stop() == 0
     assert_goes_on(survivor, COMMITS)
+
+
+def test_sigterm_after_a_writer_has_left_a_reader_behind(world):
+    a, b = world.pair(server=world.server(lease=600))
+    survivor, _, writer = connected(b, a, a)
+    writer.insert(*COMMITS)
+    assert (writer.disconnect(), a.stop()) == (OK, 0)
+    assert_goes_on(survivor, COMMITS)

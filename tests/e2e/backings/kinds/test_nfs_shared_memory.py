@@ -19,11 +19,11 @@ def test_mappings_and_wal_are_coherent_on_nfs(world):
 
 
 def test_commits_outlive_a_daemon_that_gathers_writes(world):
-    """Nothing is synced, yet a commit must be on the server before it returns."""
+    """A commit is not synced, yet it must be on the server before it returns."""
     share = Share(world, "nfs", "-o", NFS3)
     a, b = share.pair("write_delay=60", server=world.server(lease=5))
     writer, survivor = Database(a / "db").create(), Database(b / "db")
-    assert (survivor.values(), writer.sql("PRAGMA synchronous = OFF")) == ([], [])
+    assert (survivor.values(), writer.sql("PRAGMA synchronous = NORMAL")) == ([], [])
     writer.insert(1, 2, 3)
     a.kill()
     assert survivor.values() == [1, 2, 3]
