@@ -78,6 +78,7 @@ layer_sources = files(
   'locks/signal_watch.c',
   'locks/spellings.c',
   'locks/status.c',
+  'locks/status_settings.c',
   'locks/tenure.c',
   'locks/token.c',
   'locks/token_use.c',

@@ -1,13 +1,12 @@
 /* The mount's state as JSON, for latchctl. docs/monitoring.md describes it. */
-#include "core/text.h"
 #include "fs/locks/keys.h"
+#include "fs/locks/status_settings.h"
 #include "fs/locks/tenure.h"
 #include "support/log.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
-#include <limits.h>
 #include <string.h>
 
 enum {
@@ -20,38 +19,11 @@ struct count {
 	uint64_t value;
 };
 
-static json_t *text_or_null(const char *text)
-{
-	char escaped[4 * PATH_MAX];
-	return text ? json_string(text_escape(escaped, sizeof escaped, text)) : json_null();
-}
-
 static int add_counts(json_t *object, const struct count *counts)
 {
 	int failed = 0;
 	for (; counts->name; counts++)
 		failed |= json_object_set_new(object, counts->name, json_integer((json_int_t)counts->value));
-	return failed;
-}
-
-static int add_settings(json_t *status, const struct filesystem_config *config)
-{
-	static const char *const onlost[] = {
-		[ONLOST_HOLDER] = "holder", [ONLOST_MOUNT] = "mount", [ONLOST_KILL] = "kill"
-	};
-	int failed = 0;
-	json_t *servers = json_array();
-	for (size_t i = 0; i < config->session.server_count; i++)
-		failed |= json_array_append_new(servers, text_or_null(config->session.servers[i]));
-	failed |= json_object_set_new(status, "mountpoint", text_or_null(config->mountpoint));
-	failed |= json_object_set_new(status, "backing", text_or_null(config->backing_path));
-	failed |= json_object_set_new(status, "volume", text_or_null(config->volume));
-	failed |= json_object_set_new(status, "keys", json_string(config->keys == KEYS_PATH ? "path" : "inode"));
-	failed |= json_object_set_new(status, "onlost", json_string(onlost[config->onlost]));
-	failed |= json_object_set_new(status, "local", json_boolean(config->session.local));
-	failed |= json_object_set_new(status, "servers", servers);
-	failed |= json_object_set_new(status, "key_file", text_or_null(config->key_file));
-	failed |= json_object_set_new(status, "ca_file", text_or_null(config->transport.ca_file));
 	return failed;
 }
 
@@ -146,7 +118,7 @@ void locks_reply_status(struct locks *locks, fuse_req_t request, struct node *no
 {
 	struct health_report health = health_check(locks->health);
 	json_t *status = json_pack("{si}", "version", STATUS_VERSION);
-	bool failed = !status || add_settings(status, locks->config) || add_session(status, locks) ||
+	bool failed = !status || status_add_settings(status, locks->config) || add_session(status, locks) ||
 		      add_health(status, &health) || add_file(status, locks, node);
 	char *text = failed ? NULL : json_dumps(status, JSON_COMPACT);
 	if (!text)
