@@ -71,6 +71,7 @@ layer_sources = files(
   'locks/marker.c',
   'locks/numbering.c',
   'locks/onehost.c',
+  'locks/open_files.c',
   'locks/process.c',
   'locks/publish.c',
   'locks/request.c',
@@ -102,6 +103,7 @@ filesystem_sources = files(
   'ops/open.c',
   'ops/path_proof.c',
   'ops/readdir.c',
+  'ops/reconfigure.c',
   'ops/rename.c',
   'ops/request.c',
   'ops/small_write.c',
@@ -110,6 +112,7 @@ filesystem_sources = files(
   'ops/xattr.c',
   'fuse/connection.c',
   'fuse/ending.c',
+  'fuse/given_device.c',
   'fuse/init.c',
   'fuse/prune.c',
   'fuse/session.c',
@@ -128,7 +131,7 @@ mount_options = declare_dependency(
 
 executable(
   'latchfs',
-  files('cli/arguments.c', 'cli/daemonize.c', 'main.c', 'cli/preflight.c', 'cli/volume.c'),
+  files('cli/arguments.c', 'cli/daemonize.c', 'main.c', 'cli/preflight.c', 'cli/remount.c', 'cli/volume.c'),
   filesystem_sources,
   link_with: layers,
   dependencies: [jansson, libfuse, lockclient, mount_options],

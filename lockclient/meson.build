@@ -25,6 +25,7 @@ session_sources = files(
   'session/write_back.c',
 )
 transport_sources = files(
+  'http/address.c',
   'http/destination.c',
   'http/resolver.c',
   'http/transport.c',
@@ -32,6 +33,7 @@ transport_sources = files(
 )
 client_sources = files(
   'client.c',
+  'reconfigure.c',
   'rename.c',
   'threads.c',
   'exchange.c',

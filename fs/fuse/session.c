@@ -49,6 +49,7 @@ static struct fuse_session *create_session(struct filesystem *filesystem)
 	namespace_operations(&operations);
 	open_operations(&operations);
 	readdir_operations(&operations);
+	reconfigure_operations(&operations);
 	rename_operations(&operations);
 	xattr_operations(&operations);
 	/* The kernel shares its cache of names between users, so it must check their way through it. */

@@ -10,6 +10,7 @@ void lookup_operations(struct fuse_lowlevel_ops *operations);
 void namespace_operations(struct fuse_lowlevel_ops *operations);
 void open_operations(struct fuse_lowlevel_ops *operations);
 void readdir_operations(struct fuse_lowlevel_ops *operations);
+void reconfigure_operations(struct fuse_lowlevel_ops *operations);
 void rename_operations(struct fuse_lowlevel_ops *operations);
 void xattr_operations(struct fuse_lowlevel_ops *operations);
 

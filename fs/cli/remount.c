@@ -1,0 +1,1 @@
+/* Asks a running mount to change its options. */

@@ -1,0 +1,1 @@
+/* Which processes have files of this mount open, in any mount namespace. */

@@ -1,0 +1,6 @@
+/* Changes a running mount's options. */
+#include "fs/ops/operations.h"
+
+void reconfigure_operations(struct fuse_lowlevel_ops *operations)
+{
+}

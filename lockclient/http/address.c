@@ -1,0 +1,1 @@
+/* A server's address, as people type it. */

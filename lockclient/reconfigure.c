@@ -1,0 +1,1 @@
+/* Changes a running client's settings. */
