@@ -65,6 +65,7 @@ struct lock_label {
 	int32_t pid;
 	const char *command;
 	const char *path;
+	const char *user, *command_line; /* only in answer to EVENT_DESCRIBE */
 };
 
 /* One edge of the wait-for graph. */

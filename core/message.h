@@ -20,7 +20,9 @@ enum feature {
 	FEATURE_CHANGES = 1 << 2,   /* OP_CHANGE and EVENT_CHANGE */
 	FEATURE_PERMITS = 1 << 3,   /* a grant's `permit` */
 	FEATURE_TOKENS = 1 << 4,    /* CLASS_TOKEN, `coherent`, EVENT_TOKEN_RECALL, OP_WRITE_BACK and EVENT_UNORDERED */
-	ALL_FEATURES = FEATURE_QUESTIONS | FEATURE_MARKERS | FEATURE_CHANGES | FEATURE_PERMITS | FEATURE_TOKENS,
+	FEATURE_DESCRIPTIONS = 1 << 5, /* EVENT_DESCRIBE, OP_LABEL and OP_DESCRIBED */
+	ALL_FEATURES = FEATURE_QUESTIONS | FEATURE_MARKERS | FEATURE_CHANGES | FEATURE_PERMITS | FEATURE_TOKENS |
+		       FEATURE_DESCRIPTIONS,
 };
 
 /* Under overload a server serves a request of up to this size first, if it has no ops or asks to be parked. */
@@ -89,6 +91,8 @@ enum op_kind {
 	OP_MARKER,     /* question, marker: from a look that began after the event came */
 	OP_CHANGE,     /* key, change */
 	OP_WRITE_BACK, /* key, label.path, change.age_ms, waited_ms: of mapped pages that had been cached that long */
+	OP_LABEL,      /* key, lock (owner, class; a mode if it is of a wait), label */
+	OP_DESCRIBED,  /* question: the labels that it asked for have been sent */
 };
 
 struct op {
@@ -126,6 +130,7 @@ enum event_kind {
 	EVENT_CHANGE,	    /* key, change */
 	EVENT_TOKEN_RECALL, /* key */
 	EVENT_UNORDERED,    /* key, host, path: that host and this one have written back pages with no lock between */
+	EVENT_DESCRIBE,	    /* question, key or none for all: who is behind the locks and waits? */
 };
 
 struct event {
@@ -152,6 +157,7 @@ struct introduction {
 	const char *host;
 	const char *mountpoint;
 	const char *volume;
+	const char *release;   /* of latchfs; NULL from 0.1.0 */
 	uint64_t marker_inode; /* names the volume's inode numbering; 0 with path keys */
 	uint64_t marker_seen;  /* the marker's inode number now; 0 with path keys, or without FEATURE_MARKERS */
 	bool ignores_case;     /* path keys that differ only in case name one file */

@@ -32,12 +32,13 @@ static const char *const classes[] = {
 static const char *const modes[] = { [MODE_NONE] = "none", [MODE_READ] = "read", [MODE_WRITE] = "write" };
 static const char *const waits[] = { [WAIT_NONE] = "none", [WAIT_WAKE] = "wake", [WAIT_POLL] = "poll" };
 static const char *const op_kinds[] = {
-	[OP_LOCK] = "lock",	  [OP_QUERY] = "query",		  [OP_RETRY] = "retry",
-	[OP_CANCEL] = "cancel",	  [OP_UNLOCK] = "unlock",	  [OP_DOWNGRADE] = "downgrade",
-	[OP_CLOSING] = "closing", [OP_ASSERT] = "assert",	  [OP_CLAIM] = "claim",
-	[OP_CLAIMED] = "claimed", [OP_WAITS] = "waits",		  [OP_CLOSE] = "close",
-	[OP_GOING] = "going",	  [OP_ANSWER] = "answer",	  [OP_MARKER] = "marker",
-	[OP_CHANGE] = "change",	  [OP_WRITE_BACK] = "write_back",
+	[OP_LOCK] = "lock",	      [OP_QUERY] = "query",	      [OP_RETRY] = "retry",
+	[OP_CANCEL] = "cancel",	      [OP_UNLOCK] = "unlock",	      [OP_DOWNGRADE] = "downgrade",
+	[OP_CLOSING] = "closing",     [OP_ASSERT] = "assert",	      [OP_CLAIM] = "claim",
+	[OP_CLAIMED] = "claimed",     [OP_WAITS] = "waits",	      [OP_CLOSE] = "close",
+	[OP_GOING] = "going",	      [OP_ANSWER] = "answer",	      [OP_MARKER] = "marker",
+	[OP_CHANGE] = "change",	      [OP_WRITE_BACK] = "write_back", [OP_LABEL] = "label",
+	[OP_DESCRIBED] = "described",
 };
 static const char *const event_kinds[] = {
 	[EVENT_GRANTED] = "granted",
@@ -54,6 +55,7 @@ static const char *const event_kinds[] = {
 	[EVENT_CHANGE] = "change",
 	[EVENT_TOKEN_RECALL] = "token_recall",
 	[EVENT_UNORDERED] = "unordered",
+	[EVENT_DESCRIBE] = "describe",
 };
 static const char *const change_kinds[] = {
 	[CHANGE_EVERYTHING] = "everything",
@@ -115,6 +117,7 @@ static const char *finish_op(void *decoded)
 		[OP_GOING] = NEEDS_KEY,
 		[OP_ANSWER] = NEEDS_KEY,
 		[OP_WRITE_BACK] = NEEDS_KEY,
+		[OP_LABEL] = NEEDS_KEY,
 	};
 	const struct op *op = decoded;
 	if (op->kind == OP_CHANGE)
@@ -191,6 +194,8 @@ static const struct wire_field op_fields[] = {
 	FIELD("pid", label.pid, WIRE_PID),
 	FIELD("command", label.command, LABEL),
 	FIELD("path", label.path, LABEL),
+	FIELD("user", label.user, LABEL),
+	FIELD("command_line", label.command_line, LABEL),
 	FIELD("call", call, NUMBER),
 	FIELD("wait", wait, CHOICE(waits)),
 	FIELD("waited_ms", waited_ms, NUMBER),
@@ -228,6 +233,7 @@ static const struct wire_field request_fields[] = {
 	FIELD("host", introduction.host, LABEL),
 	FIELD("mountpoint", introduction.mountpoint, LABEL),
 	FIELD("volume", introduction.volume, LABEL),
+	FIELD("release", introduction.release, LABEL),
 	FIELD("marker_inode", introduction.marker_inode, WIRE_ID),
 	FIELD("marker_seen", introduction.marker_seen, WIRE_ID),
 	FIELD("kernel", introduction.kernel, WIRE_ID),

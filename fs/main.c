@@ -178,6 +178,7 @@ static struct session_config session_config_of(const struct program *program)
 			.host = options->hostname ? options->hostname : program->host,
 			.mountpoint = program->places.mountpoint,
 			.volume = program->found.marker.volume,
+			.release = LATCHFS_VERSION,
 			.marker_inode = program->found.marker.path_keys ? 0 : program->found.inode,
 			.ignores_case = program->found.marker.path_keys && program->places.backing.ignores_case,
 			.kernel = has_local_inodes ? id_of_boot() : 0,

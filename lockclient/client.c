@@ -78,6 +78,12 @@ static void report_unordered(void *context, const char *key, const char *path, c
 	client->hooks.unordered(client->hooks.context, key, path, host);
 }
 
+static void start_describing(void *context)
+{
+	struct lock_client *client = context;
+	client->hooks.start_describing(client->hooks.context);
+}
+
 static void hear_notice(void *context, enum session_notice notice, const char *text)
 {
 	struct lock_client *client = context;
@@ -120,6 +126,7 @@ int lock_client_start(const struct session_config *config, const struct transpor
 		.onehost = hooks->onehost ? report_onehost : NULL,
 		.token_recalled = hooks->token_recalled ? report_token_recall : NULL,
 		.unordered = hooks->unordered ? report_unordered : NULL,
+		.start_describing = hooks->start_describing ? start_describing : NULL,
 	};
 	client->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	atomic_init(&client->safe_until_ms, NEVER);
@@ -331,6 +338,38 @@ bool lock_client_holds_in_doubt(struct lock_client *client, const char *key, uin
 	bool in_doubt = session_holds_in_doubt(client->session, key, handle, clock_now_ms(), ret_cutoff_ms);
 	pthread_mutex_unlock(&client->mutex);
 	return in_doubt;
+}
+
+bool lock_client_begin_descriptions(struct lock_client *client, lock_user_visitor *visit, void *context)
+{
+	pthread_mutex_lock(&client->mutex);
+	bool is_wanted = session_begin_descriptions(client->session, visit, context);
+	pthread_mutex_unlock(&client->mutex);
+	return is_wanted;
+}
+
+void lock_client_describe(struct lock_client *client, const struct lock_user *user, const struct lock_label *label)
+{
+	pthread_mutex_lock(&client->mutex);
+	session_describe(client->session, user, label);
+	client_settle(client, clock_now_ms());
+	pthread_mutex_unlock(&client->mutex);
+}
+
+void lock_client_end_descriptions(struct lock_client *client)
+{
+	pthread_mutex_lock(&client->mutex);
+	session_end_descriptions(client->session);
+	client_settle(client, clock_now_ms());
+	pthread_mutex_unlock(&client->mutex);
+}
+
+void lock_client_each_server(struct lock_client *client, void (*visit)(void *context, const char *address),
+			     void *context)
+{
+	pthread_mutex_lock(&client->mutex);
+	session_each_server(client->session, visit, context);
+	pthread_mutex_unlock(&client->mutex);
 }
 
 void lock_client_report(struct lock_client *client, struct session_report *ret_report)

@@ -7,6 +7,7 @@
 
 #include "lockclient/call.h"
 #include "lockclient/http/transport.h"
+#include "lockclient/user.h"
 
 struct lock_client;
 
@@ -24,6 +25,8 @@ struct lock_client_hooks {
 	void (*token_recalled)(void *context, uint64_t handle);
 	/* That host and this one have written back pages of a file with no lock between. The last two may be NULL. */
 	void (*unordered)(void *context, const char *key, const char *path, const char *host);
+	/* May be NULL. Starts a job that calls lock_client_begin_descriptions. */
+	void (*start_describing)(void *context);
 	void (*standing_changed)(void *context); /* some doubt has ended: in a renewal, a release or a loss */
 	/* May be NULL. Asked just before any grant but a guard's or a token's is taken, with `call->refresh` set.
 	 * Returns 0 to take it, -errno to end the call with nothing changed, or GRANT_NEEDS_REFRESH:
@@ -125,4 +128,14 @@ int lock_client_rename(struct lock_client *client, struct key_rename *rename);
 /* For `perform`, as late as it can ask: whether other hosts are still kept off the names. If not, give -ENOLCK. */
 bool lock_client_rename_holds_guard(struct lock_client *client, const struct key_rename *rename);
 
+/* A listing wants to know who is behind some locks and waits. The first visits those, under the client's mutex, and
+ * returns false if none is wanted. Otherwise the second may follow for each, and the third must. One thread at a time.
+ */
+bool lock_client_begin_descriptions(struct lock_client *client, lock_user_visitor *visit, void *context);
+void lock_client_describe(struct lock_client *client, const struct lock_user *user, const struct lock_label *label);
+void lock_client_end_descriptions(struct lock_client *client);
+
+/* Visits, under the client's mutex, each lock server that the mount knows. */
+void lock_client_each_server(struct lock_client *client, void (*visit)(void *context, const char *address),
+			     void *context);
 void lock_client_report(struct lock_client *client, struct session_report *ret_report);

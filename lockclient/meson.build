@@ -7,6 +7,8 @@ session_sources = files(
   'session/closing.c',
   'session/deadlock.c',
   'session/delegation.c',
+  'session/descriptions.c',
+  'session/fencing_token.c',
   'session/grant.c',
   'session/keys.c',
   'session/links.c',
@@ -33,6 +35,7 @@ transport_sources = files(
 )
 client_sources = files(
   'client.c',
+  'inquiry.c',
   'reconfigure.c',
   'rename.c',
   'threads.c',

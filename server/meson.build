@@ -4,6 +4,7 @@ authority_sources = files(
   'authority/authority.c',
   'authority/changes.c',
   'authority/delegation.c',
+  'authority/descriptions.c',
   'authority/inspect.c',
   'authority/keys.c',
   'authority/obstacles.c',

@@ -131,6 +131,11 @@ void log_set_level(enum log_level level)
 	threshold = level;
 }
 
+bool log_shows(enum log_level level)
+{
+	return level <= threshold;
+}
+
 int log_parse_level(const char *name, enum log_level *ret_level)
 {
 	for (enum log_level level = LEVEL_ERROR; level <= LEVEL_DEBUG; level++) {

@@ -2,6 +2,7 @@
 
 #include "fs/backing/credentials.h"
 #include "fs/cache/kernel.h"
+#include "fs/fuse/slow.h"
 #include "fs/ops/request.h"
 #include "support/clock.h"
 #include "support/log.h"
@@ -130,7 +131,9 @@ static void serve(struct workers *workers, const struct fuse_buf *request)
 	const struct fuse_in_header *header = request->mem;
 	bool is_init = header->opcode == FUSE_INIT;
 	caller_next_request();
+	int64_t began_ms = clock_read_ms(CLOCK_MONOTONIC_COARSE);
 	workers->setup.serve(workers->setup.context, request);
+	slow_check_request(workers, header, clock_read_ms(CLOCK_MONOTONIC_COARSE) - began_ms);
 	if (fuse_session_exited(workers->setup.session))
 		workers_want_stop(workers, is_init ? -EPROTO : 0);
 	else if (is_init)

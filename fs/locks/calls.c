@@ -130,6 +130,7 @@ int locks_open(struct locks *locks, struct handle *handle, pid_t thread)
 	if (r < 0)
 		return r;
 	own->opener = (struct process_id){ thread, clock_now_ms() };
+	own->has_opener = true;
 	node_locks_of(handle->node)->handles++;
 	return 0;
 }

@@ -73,11 +73,24 @@ struct locks {
 	struct pool doubt_pool, recall_pool, kill_pool;
 	struct lineage_cache lineages;
 	atomic_uint lost_holders; /* changed under the mutex */
-	atomic_ullong fenced_calls, failed_publishes;
+	atomic_ullong fenced_calls, failed_publishes, slow_calls;
+	atomic_uint listings;	     /* in progress; see inquiries.c */
+	atomic_uint describe_wishes; /* whoever raises it from 0 has the next */
+	struct job describe_job;
 	atomic_bool recount_queued; /* whoever sets it has the next */
 	struct job recount_job;
 	atomic_bool doubt_watched; /* likewise */
 	struct job doubt_job;
+
+	struct open_directories {
+		atomic_ullong locks_seen;
+		pthread_mutex_t mutex; /* guards the rest; only the tree's and the pool's are taken under it */
+		LIST_HEAD(, locked_handle) open;
+		struct job job;
+		bool has_job;
+		int64_t looked_ms;
+		struct warned warned;
+	} directories;
 
 	struct tokens {
 		struct pool pool;

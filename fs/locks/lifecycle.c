@@ -1,6 +1,7 @@
 /* Starts and stops the mount's lock client, and passes its news on. */
 #include "fs/locks/census.h"
 #include "fs/locks/changes.h"
+#include "fs/locks/describe.h"
 #include "fs/locks/fence.h"
 #include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
@@ -47,6 +48,11 @@ static void on_token_recalled(void *locks, uint64_t handle)
 static void on_unordered(void *locks, const char *key, const char *path, const char *host)
 {
 	unordered_explain(locks, key, path, host);
+}
+
+static void on_start_describing(void *locks)
+{
+	describe_soon(locks);
 }
 
 static void on_standing_changed(void *locks)
@@ -102,6 +108,7 @@ static struct locks *locks_new(const struct locks_setup *setup)
 		.onehost = on_onehost,
 		.token_recalled = on_token_recalled,
 		.unordered = on_unordered,
+		.start_describing = on_start_describing,
 		.standing_changed = on_standing_changed,
 		.admit = on_admit,
 		.start_publish = on_start_publish,
@@ -111,6 +118,7 @@ static struct locks *locks_new(const struct locks_setup *setup)
 	};
 	locks->lineages.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	locks->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	locks->directories.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	locks->tokens.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	locks->tokens.changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	locks->keys_changed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;

@@ -47,9 +47,17 @@ struct locked_handle {
 		struct token *token;		  /* NULL unless the file is coherent */
 		_Atomic off_t commit_page_offset; /* see fs/ops/wal_commit.h */
 		atomic_bool has_asked_for_first_byte, has_checked_header, was_refused_elsewhere; /* see onehost.c */
+		atomic_bool has_opener;								 /* set after that */
 		atomic_bool lost;
 		atomic_bool publishing_for_doubt;
 		struct holder *_Atomic holder; /* NULL until the first lock call */
+
+		/* Of a directory; the open directories' mutex. */
+		struct {
+			bool is_counted; /* a lock of `locker` has been */
+			int32_t locker;
+			LIST_ENTRY(locked_handle) entry;
+		} directory;
 	} locks;
 };
 

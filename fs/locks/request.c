@@ -4,6 +4,7 @@
 #include "core/timing.h"
 #include "fs/cache/kernel.h"
 #include "fs/cache/refresh.h"
+#include "fs/locks/call_log.h"
 #include "fs/locks/census.h"
 #include "fs/locks/keys.h"
 #include "fs/locks/publish.h"
@@ -33,6 +34,7 @@ struct lock_request {
 	struct handle *handle;	 /* the kernel keeps it until the reply, and no longer */
 	uint64_t suspicions;	 /* the cache's count when the request came */
 	struct publisher publisher;
+	int64_t began_ms;
 	atomic_bool interrupted;
 
 	/* The submitter's, until the client has taken the call. */
@@ -122,6 +124,8 @@ static void finish(struct lock_request *request, int result)
 	result = first_error(request->error, result);
 	if (call->action != CALL_FLUSH && handle_locks_of(request->handle)->lost)
 		result = -EIO;
+	call_log_lock(request->locks, request->handle->node, call, request->publisher.thread, result,
+		      clock_now_ms() - request->began_ms);
 	if (request->awaiter)
 		answer_awaiter(request->awaiter, result);
 	else if (result == 0 && call->action == CALL_QUERY)
@@ -362,6 +366,7 @@ static bool start(struct locks *locks, fuse_req_t fuse, struct handle *handle, c
 		.handle = handle,
 		.suspicions = locks->cache->suspicions,
 		.publisher = publisher_of(fuse, handle, call),
+		.began_ms = clock_now_ms(),
 		.owner = call->lock.owner,
 		.error = error,
 	};

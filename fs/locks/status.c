@@ -46,6 +46,8 @@ static int add_counters(json_t *status, const struct locks *locks, const struct 
 		{ "unordered_write_backs", counters->unordered_write_backs },
 		{ "fenced_calls", locks->fenced_calls },
 		{ "failed_publishes", locks->failed_publishes },
+		{ "directory_locks", locks->directories.locks_seen },
+		{ "slow_calls", locks->slow_calls },
 		{ "dropped_log_lines", log_dropped_lines() },
 		{ NULL, 0 },
 	};
@@ -53,6 +55,23 @@ static int add_counters(json_t *status, const struct locks *locks, const struct 
 	int failed = add_counts(object, counts);
 	failed |= json_object_set_new(status, "cached_files", json_integer((json_int_t)locks->tree->node_count));
 	return failed | json_object_set_new(status, "counters", object);
+}
+
+static void add_member(void *context, const char *address)
+{
+	json_t **members = context;
+	if (json_array_append_new(*members, text_or_null(address)) == 0)
+		return;
+	json_decref(*members);
+	*members = NULL;
+}
+
+/* NULL if memory is short. */
+static json_t *list_members(struct locks *locks)
+{
+	json_t *members = json_array();
+	lock_client_each_server(locks->client, add_member, &members);
+	return members;
 }
 
 static int add_session(json_t *status, struct locks *locks)
@@ -81,6 +100,7 @@ static int add_session(json_t *status, struct locks *locks)
 		json_object_set_new(status, "lock_error", text_or_null(*report.lock_error ? report.lock_error : NULL));
 	failed |= json_object_set_new(status, "session", json_sprintf("%016" PRIx64, report.session));
 	failed |= json_object_set_new(status, "service", json_sprintf("%016" PRIx64, report.service));
+	failed |= json_object_set_new(status, "members", list_members(locks));
 	failed |= add_counts(status, counts);
 	return failed | add_counters(status, locks, &report.counters);
 }
@@ -117,7 +137,7 @@ static int add_file(json_t *status, struct locks *locks, struct node *node)
 void locks_reply_status(struct locks *locks, fuse_req_t request, struct node *node, size_t size)
 {
 	struct health_report health = health_check(locks->health);
-	json_t *status = json_pack("{si}", "version", STATUS_VERSION);
+	json_t *status = json_pack("{si ss}", "version", STATUS_VERSION, "release", LATCHFS_VERSION);
 	bool failed = !status || status_add_settings(status, locks->config) || add_session(status, locks) ||
 		      add_health(status, &health) || add_file(status, locks, node);
 	char *text = failed ? NULL : json_dumps(status, JSON_COMPACT);

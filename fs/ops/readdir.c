@@ -2,6 +2,7 @@
 #include "fs/backing/credentials.h"
 #include "fs/backing/descriptor.h"
 #include "fs/cache/listing.h"
+#include "fs/locks/directories.h"
 #include "fs/ops/entry.h"
 #include "fs/ops/operations.h"
 #include "fs/tree/relocate.h"
@@ -42,9 +43,15 @@ static int open_directory(fuse_req_t request, struct node *node, struct handle *
 	return 0;
 }
 
+static void close_directory(struct filesystem *filesystem, struct handle *handle)
+{
+	directories_note_close(filesystem->locks, handle);
+	handle_unref(&filesystem->tree, handle);
+}
+
 static void on_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	struct tree *tree = &filesystem_of(request)->tree;
+	struct filesystem *filesystem = filesystem_of(request);
 	struct handle *handle = NULL;
 	int r = open_directory(request, request_node(request, ino), &handle);
 	if (r < 0) {
@@ -52,13 +59,14 @@ static void on_opendir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 		return;
 	}
 	info->fh = (uintptr_t)handle;
+	directories_note_open(filesystem->locks, handle);
 	if (fuse_reply_open(request, info) != 0)
-		handle_unref(tree, handle);
+		close_directory(filesystem, handle);
 }
 
 static void on_releasedir(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *info)
 {
-	handle_unref(&filesystem_of(request)->tree, handle_of(info));
+	close_directory(filesystem_of(request), handle_of(info));
 	reply_status(request, 0);
 }
 

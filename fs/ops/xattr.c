@@ -3,9 +3,9 @@
 #include "fs/backing/descriptor.h"
 #include "fs/cache/access.h"
 #include "fs/cache/acl.h"
-#include "fs/locks/numbering.h"
 #include "fs/ops/change.h"
 #include "fs/ops/operations.h"
+#include "fs/ops/own_xattr.h"
 #include "fs/ops/request.h"
 
 #include <sys/xattr.h>
@@ -107,22 +107,10 @@ static void reply_value(fuse_req_t request, const struct xattr_call *call, ssize
 		fuse_reply_buf(request, call->value, result);
 }
 
-/* The status shows the file's key. */
-static void reply_mount_status(fuse_req_t request, struct node *node, size_t size)
-{
-	struct filesystem *filesystem = filesystem_of(request);
-	AUTO_BACKING_FD(file);
-	if (numbering_of(filesystem->config, node) == NUMBERING_UNKNOWN && request_resolve(request, node, &file) == 0)
-		numbering_learn(filesystem->config, node, file.fd);
-	locks_reply_status(filesystem->locks, request, node, size);
-}
-
 static void on_getxattr(fuse_req_t request, fuse_ino_t ino, const char *name, size_t size)
 {
-	if (strcmp(name, STATUS_XATTR) == 0) {
-		reply_mount_status(request, request_node(request, ino), size);
+	if (own_xattr_serve(request, request_node(request, ino), name, size))
 		return;
-	}
 	struct xattr_call call = { .action = GET, .name = name, .value = request_scratch(), .size = size };
 	ssize_t r = read_xattr(request, ino, &call);
 	if ((r == -EOPNOTSUPP || r == -ESTALE) && is_read_by_kernel(name))

@@ -41,6 +41,7 @@ static int take(struct session *session, struct lock_call *call)
 {
 	struct key_state *key = call->state.key;
 	bool is_downgrade = grant_weakens(holding_for(session, key, &call->lock), &call->lock);
+	fencing_token_note_grant(session, call);
 	if (lock_table_set(&session->table, &key->file, &session->party, &call->lock, call->handle,
 			   &call->state.account->spans) < 0)
 		return -ENOLCK;

@@ -40,6 +40,7 @@ struct key_state {
 	size_t orphan_refreshes; /* that the mount has yet to report, of calls that have finished */
 	uint64_t asserted_at;	 /* the op that began its last assert, which undid every grant to an earlier call */
 	uint64_t refresh;	 /* the session's counter at its last grant from a server; see lock_call.refresh */
+	struct fencing_token fencing;
 	int64_t used_ms;
 	enum lock_mode delegation;
 	enum return_stage returning;
@@ -109,6 +110,8 @@ struct link {
 		uint64_t marker_question;     /* the roll call that this mount has yet to answer, or 0 */
 		uint64_t marker_check;	      /* the first check that may answer it */
 		uint64_t changes_sent;	      /* a cursor in the session's log */
+		uint64_t description_asked;   /* a question that the mount has yet to take up, or 0 */
+		uint64_t description_begun;   /* the one that it is answering, or 0 */
 		bool introduced;
 		struct lease lease;
 		uint64_t offered, blind, bound, claimed; /* slots */
@@ -156,6 +159,12 @@ struct session {
 	struct key_list kept; /* delegations that are not on their way back, least recently used first */
 	size_t delegation_count;
 	uint64_t refresh_counter;
+	uint64_t fencing_grants; /* so far; see struct fencing_token */
+
+	struct session_descriptions {
+		bool is_wanted;
+		char *key; /* to free; NULL for all */
+	} descriptions;
 
 	struct session_changes {
 		struct change_log log; /* outlives a lost session */
@@ -412,6 +421,15 @@ void tokens_recall(struct session *session, const struct key_state *key);
 /* The same, if one is wanted but no server will say so. Call after a token's grant, and after an assert. */
 void tokens_recall_unasked(struct session *session, const struct key_state *key);
 void token_on_recall(struct session *session, const struct link *link, const char *name);
+
+/* descriptions.c */
+void descriptions_on_question(struct session *session, struct link *link, const struct event *event);
+
+/* fencing_token.c */
+/* Just before the lock enters the mirror. */
+void fencing_token_note_grant(struct session *session, const struct lock_call *call);
+/* Other locks are about to land on the key. */
+void fencing_token_forget(struct session *session, struct key_state *key);
 
 /* write_back.c */
 void write_back_on_unordered(struct session *session, const struct event *event);

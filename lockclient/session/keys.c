@@ -131,8 +131,11 @@ struct lock_label mirror_label(struct session *session, uint64_t handle, int32_t
 	buffer->command[0] = buffer->path[0] = '\0';
 	if (session->hooks.describe)
 		session->hooks.describe(session->hooks.context, handle, pid, buffer);
-	return (struct lock_label){ pid > 0 ? pid : 0, buffer->command[0] ? buffer->command : NULL,
-				    buffer->path[0] ? buffer->path : NULL };
+	return (struct lock_label){
+		.pid = pid > 0 ? pid : 0,
+		.command = buffer->command[0] ? buffer->command : NULL,
+		.path = buffer->path[0] ? buffer->path : NULL,
+	};
 }
 
 static bool assert_holding(struct session *session, struct link *link, struct key_state *key,

@@ -157,6 +157,7 @@ static void land_lock(struct session *session, struct key_state *key, const stru
 static void land(struct session *session, struct moved_key *moved)
 {
 	struct key_state *key = moved->target;
+	fencing_token_forget(session, key);
 	for (size_t i = 0; i < moved->count; i++)
 		land_lock(session, key, &moved->locks[i]);
 	for (struct lock_call *call; (call = TAILQ_FIRST(&moved->calls));) {

@@ -80,6 +80,7 @@ void session_free(struct session *session)
 	}
 	session_leave(session);
 	accounts_forget_idle(session);
+	free(session->descriptions.key);
 	change_log_clear(&session->changes.log);
 	lock_table_trim(&session->table);
 	for (unsigned index = 0; index < session->link_count; index++)

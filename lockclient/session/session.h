@@ -5,6 +5,7 @@
 #pragma once
 
 #include "lockclient/call.h"
+#include "lockclient/user.h"
 
 /* Link 0 asks the configured servers who is there. Each other link is with one incarnation of one owner. */
 enum { LINK_COUNT = LIMIT_MEMBERS + 1 };
@@ -44,6 +45,8 @@ struct session_hooks {
 	void (*onehost)(void *context, const char *key, const char *host);
 	void (*token_recalled)(void *context, uint64_t handle);
 	void (*unordered)(void *context, const char *key, const char *path, const char *host);
+	/* As in struct lock_client_hooks. May be NULL. */
+	void (*start_describing)(void *context);
 };
 
 /* Says which request a reply or a failure belongs to. */
@@ -106,6 +109,25 @@ bool session_has_tokens(const struct session *session);
 bool session_holds_write_lock(const struct session *session, const char *key, int64_t offset);
 void session_note_write_back(struct session *session, const char *key, const char *path, int64_t cached_ms,
 			     int64_t now);
+
+/* See lock_client_begin_descriptions and the two after it. */
+bool session_begin_descriptions(struct session *session, lock_user_visitor *visit, void *context);
+void session_describe(struct session *session, const struct lock_user *user, const struct lock_label *label);
+void session_end_descriptions(struct session *session);
+
+struct fencing_token {
+	uint64_t grant; /* names this mount's last exclusive grant on the key, or its first shared one since it had none
+			 */
+	uint64_t value; /* 0 until a server has given one */
+};
+
+/* Keeps the value in `token` if that is for the present grant and the first. Then gives the key's. Returns 0, -EAGAIN
+ * in doubt, or -ENODATA if no program has a lock there. */
+int session_fencing_token(struct session *session, const char *key, int64_t now, struct fencing_token *token);
+/* Returns whether the key has a server now. */
+bool session_server_of(const struct session *session, const char *key, char ret_address[LIMIT_LABEL_BYTES + 1]);
+void session_each_server(const struct session *session, void (*visit)(void *context, const char *address),
+			 void *context);
 
 int64_t session_tick_due(const struct session *session);
 void session_tick(struct session *session, int64_t now);

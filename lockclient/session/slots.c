@@ -1,6 +1,8 @@
 /* Who owns each slot, and for how long the locks in it can be trusted. */
 #include "lockclient/session/internal.h"
 
+#include <stdio.h>
+
 static struct lease shorter(struct lease a, struct lease b)
 {
 	return (struct lease){ earlier(a.doubt_ms, b.doubt_ms), earlier(a.cutoff_ms, b.cutoff_ms) };
@@ -221,4 +223,19 @@ bool session_holds_in_doubt(const struct session *session, const char *name, uin
 	if (ret_cutoff_ms)
 		*ret_cutoff_ms = lease->cutoff_ms;
 	return true;
+}
+
+bool session_server_of(const struct session *session, const char *key, char ret_address[LIMIT_LABEL_BYTES + 1])
+{
+	const struct link *link = session->slots[key_slot(key)].link;
+	if (link)
+		(void)snprintf(ret_address, LIMIT_LABEL_BYTES + 1, "%s", link->address);
+	return link != NULL;
+}
+
+void session_each_server(const struct session *session, void (*visit)(void *context, const char *address),
+			 void *context)
+{
+	FOR_EACH_LINK(link, session)
+		visit(context, link->address);
 }

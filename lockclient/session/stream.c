@@ -5,9 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+static size_t size_of_label(const struct lock_label *label)
+{
+	return size_of_text(label->command) + size_of_text(label->path) + size_of_text(label->user) +
+	       size_of_text(label->command_line);
+}
+
 uint64_t op_push(struct link *link, struct key_state *key, const struct op *op)
 {
-	size_t label_size = size_of_text(op->label.command) + size_of_text(op->label.path);
+	size_t label_size = size_of_label(&op->label);
 	struct queued_op *queued = malloc(sizeof *queued + label_size + (key ? 0 : size_of_text(op->key)));
 	if (!queued)
 		return 0;
@@ -16,6 +22,8 @@ uint64_t op_push(struct link *link, struct key_state *key, const struct op *op)
 	char *end = queued->text;
 	queued->op.label.command = copy_text(&end, op->label.command);
 	queued->op.label.path = copy_text(&end, op->label.path);
+	queued->op.label.user = copy_text(&end, op->label.user);
+	queued->op.label.command_line = copy_text(&end, op->label.command_line);
 	if (!key)
 		queued->op.key = copy_text(&end, op->key);
 	queued->key = key;
@@ -68,7 +76,7 @@ void ops_fill_request(struct session *session, struct link *link, enum lane lane
 	const struct queued_op *queued;
 	TAILQ_FOREACH(queued, &link->ops, entry) {
 		const struct op *op = &queued->op;
-		text += size_of_text(op->key) + size_of_text(op->label.command) + size_of_text(op->label.path);
+		text += size_of_text(op->key) + size_of_label(&op->label);
 		if (request->op_count == LIMIT_BATCH || text > LIMIT_BATCH_TEXT)
 			break;
 		session->batch[request->op_count] = *op;
@@ -125,6 +133,9 @@ static void handle_event(struct session *session, struct link *link, const struc
 		break;
 	case EVENT_UNORDERED:
 		write_back_on_unordered(session, event);
+		break;
+	case EVENT_DESCRIBE:
+		descriptions_on_question(session, link, event);
 		break;
 	case EVENT_OFFER:
 		slots_offer(session, link, event);

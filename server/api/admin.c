@@ -6,6 +6,7 @@
 #include "support/clock.h"
 #include "support/id.h"
 
+#include <errno.h>
 #include <microhttpd.h>
 
 enum { ARGUMENT_BYTES = 2 * LIMIT_KEY_BYTES };
@@ -63,6 +64,35 @@ void admin_locks(struct api *api, struct call *call)
 	struct lock_cursor cursor = { at[0] & INT64_MAX, at[1] & INT64_MAX, at[2] & INT64_MAX };
 	if (body)
 		http_answer_json(call, MHD_HTTP_OK, view_locks(api->authority, key, cursor, clock_now_ms()));
+}
+
+void admin_describe(struct api *api, struct call *call)
+{
+	const char *key = NULL;
+	json_int_t question = 0;
+	json_auto_t *body = read_arguments(call, "{s?s s?I}", "key", &key, "question", &question);
+	if (!body)
+		return;
+	if (question <= 0)
+		question = (json_int_t)authority_describe(api->authority, key, clock_now_ms());
+	json_int_t unanswered = (json_int_t)authority_count_undescribed(api->authority, question);
+	http_answer_json(call, MHD_HTTP_OK, json_pack("{sI sI}", "question", question, "unanswered", unanswered));
+}
+
+void admin_fencing_token(struct api *api, struct call *call)
+{
+	const char *key;
+	json_auto_t *body = read_arguments(call, "{ss}", "key", &key);
+	if (!body)
+		return;
+	uint64_t token;
+	int r = authority_fencing_token(api->authority, key, clock_now_ms(), &token);
+	if (r == -EOVERFLOW)
+		http_refuse(call, MHD_HTTP_GONE, "this server has run out of fencing tokens; restart it");
+	else if (r < 0)
+		http_refuse(call, MHD_HTTP_SERVICE_UNAVAILABLE, "this server does not grant that file now");
+	else
+		http_answer_json(call, MHD_HTTP_OK, json_pack("{so}", "token", id_json(token)));
 }
 
 void admin_ticket(struct api *api, struct call *call)

@@ -52,6 +52,8 @@ static void write_state(FILE *out, const struct authority_report *report)
 	gauge(out, "sessions", report->sessions, "Mounts with a session.");
 	gauge(out, "locks", report->locks, "Locked ranges, apart from those under a delegation.");
 	gauge(out, "waiters", report->waiters, "Lock calls that are waiting.");
+	gauge(out, "oldest_waiter_seconds", report->oldest_waiter_ms / 1000.0,
+	      "How long the oldest of them has waited.");
 	gauge(out, "delegations", report->delegations, "Files whose locks a mount decides by itself.");
 }
 

@@ -3,6 +3,7 @@
 #include "core/wire.h"
 #include "server/api/admin.h"
 #include "server/api/metrics.h"
+#include "server/authority/inspect.h"
 #include "support/clock.h"
 #include "support/log.h"
 
@@ -27,6 +28,13 @@ struct route {
 	void (*serve)(struct api *api, struct call *call);
 };
 
+/* A seal that has been checked is "v1.ID.NONCE.MAC". */
+static void copy_key_id(const struct call *call, char ret_id[SHOWN_KEY_ID_BYTES])
+{
+	if (call->sealed)
+		memcpy(ret_id, strchr(call->seal, '.') + 1, SHOWN_KEY_ID_BYTES - 1);
+}
+
 static void serve_exchange(struct api *api, struct call *call)
 {
 	char error[WIRE_ERROR_BYTES];
@@ -43,7 +51,11 @@ static void serve_exchange(struct api *api, struct call *call)
 		api->unauthorized++;
 		http_refuse(call, MHD_HTTP_FORBIDDEN, "\"proof\" does not stand for this session");
 	} else {
+		char key_id[SHOWN_KEY_ID_BYTES] = "";
+		copy_key_id(call, key_id); /* the call may be gone once it is answered */
 		authority_receive(api->authority, request, call, clock_now_ms());
+		if (request->server)
+			authority_note_key_id(api->authority, request->session, key_id);
 	}
 	wire_free_request(request);
 }
@@ -79,6 +91,8 @@ static const struct route routes[] = {
 	{ "POST", "/v1/locks", ACCESS_READER, admin_locks },
 	{ "POST", "/v1/ticket", ACCESS_READER, admin_ticket },
 	{ "POST", "/v1/recall", ACCESS_READER, admin_recall },
+	{ "POST", "/v1/describe", ACCESS_READER, admin_describe },
+	{ "POST", "/v1/fencing-token", ACCESS_MOUNT, admin_fencing_token },
 	{ "POST", "/v1/evict", ACCESS_ADMIN, admin_evict },
 	{ "POST", "/v1/drain", ACCESS_ADMIN, admin_drain },
 };

@@ -60,11 +60,13 @@ static void add_session(void *context, const struct session_view *view)
 	if (page->seen++ < page->skip || page->seen - page->skip > PAGE_ROWS)
 		return;
 	/* clang-format off */
-	add_row(page, json_pack("{so ss ss ss ss sI sI sI sI}",
+	add_row(page, json_pack("{so ss ss ss ss ss ss sI sI sI sI}",
 				"session", id_json(view->session),
 				"host", view->host,
 				"mountpoint", view->mountpoint,
 				"volume", view->volume,
+				"version", view->release,
+				"key_id", view->key_id,
 				"state", view->state,
 				"silent_ms", (json_int_t)view->silent_ms,
 				"locks", (json_int_t)view->locks,
@@ -84,8 +86,18 @@ json_t *view_sessions(const struct authority *authority, int64_t skip, int64_t n
 
 static json_t *view_blocker(const struct lock_party_view *party)
 {
-	return json_pack("{ss si ss so so}", "host", party->host, "pid", party->label.pid, "command",
-			 party->label.command, "session", id_json(party->session), "owner", id_json(party->owner));
+	/* clang-format off */
+	return json_pack("{ss si ss ss ss so ss sb so}",
+			 "host", party->host,
+			 "pid", party->label.pid,
+			 "command", party->label.command,
+			 "user", party->label.user,
+			 "command_line", party->label.command_line,
+			 "session", id_json(party->session),
+			 "session_state", party->state,
+			 "is_silent", party->is_silent,
+			 "owner", id_json(party->owner));
+	/* clang-format on */
 }
 
 static void add_lock(void *context, const struct lock_view *view)
@@ -94,11 +106,13 @@ static void add_lock(void *context, const struct lock_view *view)
 	static const char *const classes[] = { "fcntl", "flock", "rename", "rename", "token" };
 	const struct lock *lock = &view->lock;
 	/* clang-format off */
-	add_row(context, json_pack("{ss ss si ss ss ss ss sI so sb sI ss so so so}",
+	add_row(context, json_pack("{ss ss si ss ss ss ss ss ss sI so sb sI ss so ss sb so so}",
 				   "state", states[view->kind],
 				   "host", view->who.host,
 				   "pid", view->who.label.pid,
 				   "command", view->who.label.command,
+				   "user", view->who.label.user,
+				   "command_line", view->who.label.command_line,
 				   "path", view->who.label.path,
 				   "type", view->kind == VIEW_DELEGATION ? "any" : classes[lock->class],
 				   "mode", lock->mode == MODE_WRITE ? "write" : "read",
@@ -108,6 +122,8 @@ static void add_lock(void *context, const struct lock_view *view)
 				   "age_ms", (json_int_t)view->age_ms,
 				   "key", view->key,
 				   "session", id_json(view->who.session),
+				   "session_state", view->who.state,
+				   "is_silent", view->who.is_silent,
 				   "owner", id_json(view->who.owner),
 				   "blocker", view->blocked ? view_blocker(&view->blocker) : json_null()));
 	/* clang-format on */

@@ -58,6 +58,8 @@ void admission_introduce(struct authority *authority, struct peer *peer, const s
 		peer->host = strdup(introduction->host);
 	if (!peer->mountpoint && introduction->mountpoint)
 		peer->mountpoint = strdup(introduction->mountpoint);
+	if (!peer->release && introduction->release)
+		peer->release = strdup(introduction->release);
 	if (!peer->volume && introduction->volume) {
 		peer->volume = strdup(introduction->volume);
 		peer->marker_inode = introduction->marker_inode;

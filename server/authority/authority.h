@@ -36,6 +36,8 @@ void authority_withhold_features(struct authority *authority, uint64_t features)
 
 /* The caller has checked that the request's proof stands for its session. */
 void authority_receive(struct authority *authority, const struct request *request, void *connection, int64_t now);
+/* For people: after the request, which of the shared keys sealed it. */
+void authority_note_key_id(struct authority *authority, uint64_t session, const char *key_id);
 /* The peer of a parked request has gone. Answers it, and passes that session's waiters over until it is back. */
 void authority_hangup(struct authority *authority, uint64_t session, void *connection, int64_t now);
 
@@ -50,6 +52,18 @@ bool authority_evict(struct authority *authority, uint64_t session, int64_t now)
 /* Recalls the delegations of `key` or, with NULL, all of them, so that their locks can be listed, and asks for
  * every permit back. It gives neither for a moment afterwards. Returns how many are still out. */
 size_t authority_recall(struct authority *authority, const char *key, int64_t now);
+
+/* Asks the mounts that have or await locks on `key`, or with NULL on any, to describe their users. Returns the number
+ * of that question. */
+uint64_t authority_describe(struct authority *authority, const char *key, int64_t now);
+/* How many that can be asked have yet to answer it. */
+size_t authority_count_undescribed(const struct authority *authority, uint64_t question);
+
+enum { FENCING_COUNT_BITS = 30 };
+
+/* A number below 2^63, and above each that any server of the service has given for the key. Returns 0, -EAGAIN unless
+ * this server grants that key now, or -EOVERFLOW. */
+int authority_fencing_token(struct authority *authority, const char *key, int64_t now, uint64_t *ret_value);
 
 /* The store's side. */
 

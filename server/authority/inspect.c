@@ -36,6 +36,13 @@ void authority_report(const struct authority *authority, int64_t now, struct aut
 		ret_report->waiters += HASH_COUNT(peer->waiters);
 		ret_report->delegations += peer->reservation_count;
 	}
+	for (int list = KEYS_CONTENDED; list <= KEYS_GUARDED; list++) {
+		const struct key *key;
+		TAILQ_FOREACH(key, &authority->key_lists[list], entry)
+			if (key->queue.waits) /* the oldest comes first */
+				ret_report->oldest_waiter_ms =
+					later(ret_report->oldest_waiter_ms, now - key->queue.waits->since_ms);
+	}
 }
 
 static const char *state_of(const struct authority *authority, const struct peer *peer, int64_t now)
@@ -54,6 +61,13 @@ static const char *or_empty(const char *text)
 	return text ? text : "";
 }
 
+static const char *release_of(const struct peer *peer)
+{
+	if (peer->release)
+		return peer->release;
+	return peer->volume ? "0.1.0" : "";
+}
+
 void authority_each_session(const struct authority *authority, int64_t now,
 			    void (*visit)(void *context, const struct session_view *view), void *context)
 {
@@ -64,6 +78,8 @@ void authority_each_session(const struct authority *authority, int64_t now,
 			.host = or_empty(peer->host),
 			.mountpoint = or_empty(peer->mountpoint),
 			.volume = or_empty(peer->volume),
+			.release = release_of(peer),
+			.key_id = peer->key_id,
 			.silent_ms = now - peer->heard_ms,
 			.locks = peer->party.span_count,
 			.waiters = HASH_COUNT(peer->waiters),
@@ -76,6 +92,7 @@ void authority_each_session(const struct authority *authority, int64_t now,
 
 /* A key's rows are its holdings, waiters and reservations. The cursor's offset is a byte within a holding. */
 struct page {
+	const struct authority *authority;
 	struct lock_cursor *cursor;
 	size_t room;
 	uint64_t row;
@@ -84,14 +101,23 @@ struct page {
 	void *context;
 };
 
-static struct lock_party_view view_party(const struct lock_party *party, uint64_t owner, int32_t pid, const char *label)
+static struct lock_party_view view_party(const struct page *page, const struct lock_party *party, uint64_t owner,
+					 int32_t pid, const char *label)
 {
-	return (struct lock_party_view){ party->id, owner, or_empty(peer_of(party)->host), label_unpack(pid, label) };
+	const struct peer *peer = peer_of(party);
+	return (struct lock_party_view){
+		.session = party->id,
+		.owner = owner,
+		.host = or_empty(peer->host),
+		.state = state_of(page->authority, peer, page->now),
+		.is_silent = peer->hung_up || page->now >= peer->expires_ms,
+		.label = label_unpack(pid, label),
+	};
 }
 
-static struct lock_party_view view_holder(const struct lock_holding *holding)
+static struct lock_party_view view_holder(const struct page *page, const struct lock_holding *holding)
 {
-	return view_party(holding->owner->party, holding->owner->name.id, holding->pid, holding->label);
+	return view_party(page, holding->owner->party, holding->owner->name.id, holding->pid, holding->label);
 }
 
 /* Whether the next row belongs on this page. If so, the caller shows it and moves the cursor on. */
@@ -110,7 +136,7 @@ static void list_holding(struct page *page, const struct key *key, const struct 
 {
 	struct range rest = { (int64_t)(page->cursor->offset & INT64_MAX), INT64_MAX };
 	struct lock_view view = { .key = key->name,
-				  .who = view_holder(holding),
+				  .who = view_holder(page, holding),
 				  .age_ms = page->now - holding->since_ms };
 	const struct lock_span *span = lock_holding_span(holding, rest, MODE_READ);
 	for (; span && page->room; span = lock_span_next(span)) {
@@ -127,7 +153,7 @@ static void list_packed(struct page *page, const struct key *key)
 	struct lock_view view = {
 		.key = key->name,
 		.lock = lock_of_packed(packed),
-		.who = view_party(&packed->peer->party, packed->owner, packed->pid, packed->label),
+		.who = view_party(page, &packed->peer->party, packed->owner, packed->pid, packed->label),
 		.age_ms = page->now - packed->since_ms,
 	};
 	if ((uint64_t)packed->range.last >= page->cursor->offset)
@@ -153,12 +179,12 @@ static void list_waiter(struct page *page, const struct key *key, const struct l
 		.kind = VIEW_WAITING,
 		.key = key->name,
 		.lock = wait->lock,
-		.who = view_party(wait->party, wait->lock.owner, waiter_of(wait)->pid, waiter_of(wait)->label),
+		.who = view_party(page, wait->party, wait->lock.owner, waiter_of(wait)->pid, waiter_of(wait)->label),
 		.age_ms = page->now - wait->since_ms,
 	};
 	const struct lock_holding *blocker = find_blocker(waiter_of(wait));
 	view.blocked = blocker != NULL;
-	view.blocker = blocker ? view_holder(blocker) : view.who;
+	view.blocker = blocker ? view_holder(page, blocker) : view.who;
 	show(page, &view);
 	page->cursor->row++;
 }
@@ -169,7 +195,7 @@ static void list_reservation(struct page *page, const struct reservation *reserv
 		.kind = VIEW_DELEGATION,
 		.key = reservation->key->name,
 		.lock = { .range = WHOLE_FILE, .mode = reservation->handing_in ? MODE_WRITE : reservation->delegation },
-		.who = view_party(&reservation->peer->party, 0, 0, NULL),
+		.who = view_party(page, &reservation->peer->party, 0, 0, NULL),
 		.age_ms = page->now - reservation->since_ms,
 	};
 	show(page, &view);
@@ -227,7 +253,9 @@ static bool list_file(struct page *page, const struct key *any)
 bool authority_list(struct authority *authority, const char *name, struct lock_cursor *cursor, size_t limit,
 		    int64_t now, void (*visit)(void *context, const struct lock_view *view), void *context)
 {
-	struct page page = { .cursor = cursor, .room = limit, .now = now, .visit = visit, .context = context };
+	struct page page = {
+		.authority = authority, .cursor = cursor, .room = limit, .now = now, .visit = visit, .context = context
+	};
 	if (name)
 		return !list_file(&page, spellings_find(authority, name));
 	struct key *key = authority->listed_last;

@@ -3,7 +3,7 @@
 
 #include "server/authority/authority.h"
 
-enum { HISTOGRAM_BUCKETS = 8 };
+enum { HISTOGRAM_BUCKETS = 8, SHOWN_KEY_ID_BYTES = 9 };
 
 /* Bucket i holds what took at most 10^i ms and is in no earlier bucket; the last has no bound. */
 struct histogram {
@@ -31,6 +31,7 @@ struct authority_report {
 	const struct member *members; /* good until the next call that changes the authority */
 	size_t member_count;
 	size_t sessions, keys, locks, waiters, delegations;
+	int64_t oldest_waiter_ms; /* its age, or 0 */
 	struct authority_counters counters;
 };
 
@@ -40,6 +41,7 @@ struct session_view {
 	uint64_t session;
 	const char *state;			/* joining, live, expired, recovering or revoked */
 	const char *host, *mountpoint, *volume; /* "" until this server has heard from it */
+	const char *release, *key_id;		/* likewise; the second also with no key */
 	int64_t silent_ms;
 	size_t locks, waiters, delegations;
 };
@@ -52,6 +54,8 @@ enum lock_view_kind { VIEW_HELD, VIEW_WAITING, VIEW_DELEGATION };
 struct lock_party_view {
 	uint64_t session, owner;
 	const char *host;
+	const char *state;	 /* of the session */
+	bool is_silent;		 /* it has hung up, or is past its lease */
 	struct lock_label label; /* no string is NULL */
 };
 

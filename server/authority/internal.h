@@ -35,6 +35,8 @@ struct peer {
 	UT_hash_handle hh;
 	char *host, *mountpoint, *volume;  /* NULL until it introduces itself */
 	struct volume_state *volume_state; /* likewise */
+	char *release;			   /* NULL unless it has said */
+	char key_id[SHOWN_KEY_ID_BYTES];   /* of the key that sealed its last request */
 	uint64_t marker_inode;
 	uint64_t marker_seen; /* the marker's inode number, as it last told it; 0 if it never has */
 
@@ -76,6 +78,9 @@ struct peer {
 	/* Roll calls. It is asked one at a time. */
 	uint64_t roll_call_asked, roll_call_answered;
 	struct marker_look marker; /* its last answer */
+
+	/* Descriptions: the numbers of the last questions. */
+	uint64_t description_asked, description_answered;
 
 	/* Slots. */
 	uint64_t offered, claiming, claimed, to_withdraw;
@@ -192,7 +197,8 @@ struct authority {
 	int64_t next_foreign_notice_ms;
 	struct {
 		uint64_t epoch;
-		size_t awaited; /* sessions */
+		size_t awaited;		 /* sessions */
+		uint64_t fencing_tokens; /* given in that epoch */
 	} slots[SLOT_COUNT];
 
 	struct peer *peers; /* hash */
@@ -211,7 +217,7 @@ struct authority {
 	struct key *listed_last; /* where the last page of a listing ended */
 
 	struct authority_counters counters;
-	uint64_t roll_calls; /* counts them, and so numbers them */
+	uint64_t roll_calls, descriptions; /* counts of them, which so number them */
 
 	struct write_back write_backs[WRITE_BACK_SLOTS];
 
@@ -411,6 +417,10 @@ void permit_note_answer(const struct key *key, struct peer *peer, uint64_t quest
 /* Ends those that are due by that time. Returns how many await an answer. */
 size_t permits_ask_back(struct authority *authority, struct peer *peer, int64_t due_by_ms);
 void permits_forget_peer(struct peer *peer);
+
+/* descriptions.c */
+void description_take_label(struct authority *authority, struct peer *peer, const struct op *op);
+void description_take_end(struct peer *peer, const struct op *op);
 
 /* tokens.c */
 static inline bool holding_is_token(const struct lock_holding *holding)

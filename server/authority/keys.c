@@ -1,4 +1,5 @@
 /* The record of each key. It outlives its locks for a moment, to remember who used it last. */
+#include "core/text.h"
 #include "server/authority/internal.h"
 
 #include <assert.h>
@@ -126,19 +127,27 @@ void keys_drop_peer(struct authority *authority, struct peer *peer)
 	}
 }
 
-/* Two strings in one allocation. A label is only for people, so NULL will do when memory is short. */
+/* Its four strings in one allocation. A label is only for people, so NULL will do when memory is short. */
 char *label_pack(const struct lock_label *label)
 {
 	if (!label->command && !label->path)
 		return NULL;
-	const char *command = label->command ? label->command : "", *path = label->path ? label->path : "";
-	char *packed = malloc(strlen(command) + strlen(path) + 2);
-	if (packed)
-		stpcpy(stpcpy(packed, command) + 1, path);
+	const char *texts[] = { label->command, label->path, label->user, label->command_line };
+	size_t size = 0;
+	for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+		size += texts[i] ? size_of_text(texts[i]) : 1;
+	char *packed = malloc(size), *end = packed;
+	for (size_t i = 0; packed && i < sizeof texts / sizeof *texts; i++)
+		copy_text(&end, texts[i] ? texts[i] : "");
 	return packed;
 }
 
 struct lock_label label_unpack(int32_t pid, const char *packed)
 {
-	return (struct lock_label){ pid, packed ? packed : "", packed ? packed + strlen(packed) + 1 : "" };
+	static const char empty[4];
+	struct lock_label label = { .pid = pid, .command = packed ? packed : empty };
+	label.path = label.command + size_of_text(label.command);
+	label.user = label.path + size_of_text(label.path);
+	label.command_line = label.user + size_of_text(label.user);
+	return label;
 }

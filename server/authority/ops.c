@@ -217,6 +217,12 @@ static int dispatch(struct authority *authority, struct peer *peer, const struct
 	case OP_WRITE_BACK:
 		write_back_take(authority, peer, op);
 		break;
+	case OP_LABEL:
+		description_take_label(authority, peer, op);
+		break;
+	case OP_DESCRIBED:
+		description_take_end(peer, op);
+		break;
 	case OP_WAITS:
 		send_edges(authority, peer);
 		break;

@@ -50,6 +50,7 @@ void peer_free(struct authority *authority, struct peer *peer)
 	free(peer->host);
 	free(peer->mountpoint);
 	free(peer->volume);
+	free(peer->release);
 	free(peer);
 }
 

@@ -37,8 +37,11 @@ void authority_take_slots(struct authority *authority, const struct tenure *tenu
 		authority->blind |= slots;
 		authority->blind_until_ms = later(authority->blind_until_ms, quiet_ms);
 	}
-	FOR_EACH_SLOT(slot, slots)
+	FOR_EACH_SLOT(slot, slots) {
+		if (authority->slots[slot].epoch != tenure->epoch)
+			authority->slots[slot].fencing_tokens = 0;
 		authority->slots[slot].epoch = tenure->epoch;
+	}
 	for (struct peer *peer = authority->peers; slots && peer; peer = peer->hh.next) {
 		if (!peer->reported || peer->roster == ROSTER_ABSENT || peer->closed)
 			continue;
@@ -158,4 +161,21 @@ void slots_take_claim(struct authority *authority, struct peer *peer, const stru
 	peer->claiming &= ~slots;
 	peer->claimed |= slots;
 	slots_await(authority, peer, peer->awaited & ~slots);
+}
+
+/* Each tenure of a slot has a higher epoch than the last, which is durable already. So a count within it is enough. */
+int authority_fencing_token(struct authority *authority, const char *key, int64_t now, uint64_t *ret_value)
+{
+	unsigned slot = key_slot(key);
+	authority_enter(authority, now);
+	bool grants_it = is_valid(authority) && authority->owned & ~authority->recovering & SLOT_BIT(slot);
+	authority_leave(authority);
+	if (!grants_it)
+		return -EAGAIN;
+	uint64_t epoch = authority->slots[slot].epoch, count = authority->slots[slot].fencing_tokens + 1;
+	if (count >> FENCING_COUNT_BITS || epoch > INT64_MAX >> FENCING_COUNT_BITS)
+		return -EOVERFLOW;
+	authority->slots[slot].fencing_tokens = count;
+	*ret_value = epoch << FENCING_COUNT_BITS | count;
+	return 0;
 }

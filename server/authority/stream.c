@@ -284,6 +284,13 @@ void authority_receive(struct authority *authority, const struct request *reques
 	authority_leave(authority);
 }
 
+void authority_note_key_id(struct authority *authority, uint64_t session, const char *key_id)
+{
+	struct peer *peer = peer_find(authority, session);
+	if (peer)
+		*stpncpy(peer->key_id, key_id, sizeof peer->key_id - 1) = '\0';
+}
+
 void authority_hangup(struct authority *authority, uint64_t session, void *connection, int64_t now)
 {
 	struct peer *peer = peer_find(authority, session);

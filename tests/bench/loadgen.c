@@ -60,7 +60,7 @@ static struct op numbered_lock(int64_t number, struct names *names)
 	return (struct op){ OP_LOCK,
 			    names->key,
 			    { .owner = 1, .range = range, .mode = MODE_WRITE },
-			    .label = { 4242, "sqlite3", names->path } };
+			    .label = { .pid = 4242, .command = "sqlite3", .path = names->path } };
 }
 
 static void expect_grants(const struct speaker *speaker, uint64_t count)

@@ -22,7 +22,7 @@ static void check_fields(const struct reply *reply)
 	}
 	for (size_t i = 0; i < reply->event_count; i++) {
 		const struct event *event = &reply->events[i];
-		REQUIRE(event->kind <= EVENT_UNORDERED && event->lock.range.first <= event->lock.range.last);
+		REQUIRE(event->kind <= EVENT_DESCRIBE && event->lock.range.first <= event->lock.range.last);
 		REQUIRE(event->kind != EVENT_GRANTED || (event->call && event->key));
 		REQUIRE((event->kind != EVENT_TOKEN_RECALL && event->kind != EVENT_UNORDERED) || event->key);
 		REQUIRE(fuzz_is_printable(event->host) && fuzz_is_printable(event->path));

@@ -10,14 +10,15 @@
 static void check_op(const struct op *op)
 {
 	REQUIRE(0 <= op->lock.range.first && op->lock.range.first <= op->lock.range.last);
-	REQUIRE(op->kind <= OP_WRITE_BACK && op->lock.mode <= MODE_WRITE && op->lock.class <= CLASS_TOKEN);
+	REQUIRE(op->kind <= OP_DESCRIBED && op->lock.mode <= MODE_WRITE && op->lock.class <= CLASS_TOKEN);
 	REQUIRE(fuzz_is_printable(op->key) && fuzz_is_printable(op->label.command) &&
 		fuzz_is_printable(op->label.path));
 	if (op->kind == OP_LOCK || op->kind == OP_QUERY)
 		REQUIRE(op->key && op->lock.mode != MODE_NONE);
 	if (op->kind == OP_LOCK && op->lock.class == CLASS_TOKEN)
 		REQUIRE(op->lock.mode == MODE_WRITE && op->lock.coherent && op->lock.onehost && op->wait == WAIT_WAKE);
-	REQUIRE(op->kind != OP_WRITE_BACK || op->key);
+	REQUIRE((op->kind != OP_WRITE_BACK && op->kind != OP_LABEL) || op->key);
+	REQUIRE(fuzz_is_printable(op->label.user) && fuzz_is_printable(op->label.command_line));
 }
 
 static void check_round_trip(const struct request *request)

@@ -217,7 +217,9 @@ static void a_locked_file_takes_the_server_under_380_bytes(void **state)
 		char key[64];
 		(void)snprintf(key, sizeof key, "0123456789abcdef0123456789abcdef:hl:%d", 10000000 + i);
 		struct op op = rig_lock(key, MODE_WRITE, WAIT_NONE);
-		op.label = (struct lock_label){ 4242, "sqlite3", "/projects/data/file-10000000.db" };
+		op.label = (struct lock_label){ .pid = 4242,
+						.command = "sqlite3",
+						.path = "/projects/data/file-10000000.db" };
 		rig_send(&holder, op);
 		assert_true(rig_got(&holder, EVENT_GRANTED));
 	}

@@ -20,7 +20,7 @@ static const struct op held = {
 		.onehost = true,
 		.incarnation = 3,
 	},
-	.label = { 4242, "job", "/dir/file" },
+	.label = { .pid = 4242, .command = "job", .path = "/dir/file" },
 };
 
 static void hold(void)

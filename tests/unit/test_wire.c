@@ -29,7 +29,7 @@ static const struct op full_op = {
 		.coherent = true,
 		.incarnation = 15,
 	},
-	.label = { 4, "caf\xc3\xa9", "/a \"b\"\\x0a" },
+	.label = { 4, "caf\xc3\xa9", "/a \"b\"\\x0a", "ren\xc3\xa9", "job --now" },
 	.call = 5,
 	.wait = WAIT_POLL,
 	.waited_ms = 6,
