@@ -1,9 +1,10 @@
 /* Requests that are well formed but make no sense, served by the real authority. Each line is one request, and a
- * line that is none lets time pass. Every request must get one reply, which a mount can read. */
+ * line that is none lets time pass, and has the other routes used. Every request must get one reply, which a mount can
+ * read. */
 #include "core/key.h"
 #include "core/timing.h"
 #include "core/wire.h"
-#include "server/authority/authority.h"
+#include "server/authority/inspect.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <stdlib.h>
@@ -14,6 +15,7 @@ struct scene {
 	struct authority *authority;
 	int64_t now;
 	size_t requests, sessions;
+	uint64_t fencing_token;
 	unsigned replies[MOST_LINES];
 	struct {
 		uint64_t session;
@@ -57,6 +59,25 @@ static void store(struct scene *scene)
 	}
 }
 
+static void check_row(void *context, const struct lock_view *view)
+{
+	const struct lock_label *label = &view->who.label;
+	REQUIRE(fuzz_is_printable(label->command) && fuzz_is_printable(label->path));
+	REQUIRE(fuzz_is_printable(label->user) && fuzz_is_printable(label->command_line));
+}
+
+static void use_other_routes(struct scene *scene, const char *key)
+{
+	uint64_t question = authority_describe(scene->authority, key, scene->now);
+	REQUIRE(authority_count_undescribed(scene->authority, question) <= scene->sessions);
+	authority_list(scene->authority, key, &(struct lock_cursor){ 0 }, MOST_LINES, scene->now, check_row, NULL);
+	uint64_t token;
+	if (authority_fencing_token(scene->authority, "v:hl:0", scene->now, &token) < 0)
+		return;
+	REQUIRE(token > scene->fencing_token);
+	scene->fencing_token = token;
+}
+
 static void play(void *context, const char *line, size_t length)
 {
 	struct scene *scene = context;
@@ -68,6 +89,7 @@ static void play(void *context, const char *line, size_t length)
 	} else {
 		scene->now += PAUSE_MS;
 		authority_tick(scene->authority, scene->now);
+		use_other_routes(scene, length ? "v:hl:0" : NULL);
 	}
 	store(scene);
 }

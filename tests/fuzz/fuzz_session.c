@@ -73,6 +73,26 @@ static void unordered(void *context, const char *key, const char *path, const ch
 	REQUIRE(key && fuzz_is_printable(path) && fuzz_is_printable(host));
 }
 
+static void start_describing(void *context)
+{
+}
+
+static bool note_user(void *context, const struct lock_user *user)
+{
+	*(struct lock_user *)context = *user;
+	return false;
+}
+
+static void describe_first_user(struct scene *scene)
+{
+	struct lock_user user = { 0 };
+	if (!session_begin_descriptions(scene->session, note_user, &user))
+		return;
+	if (user.key)
+		session_describe(scene->session, &user, &(struct lock_label){ 7, "job", "/file", "root", "job --now" });
+	session_end_descriptions(scene->session);
+}
+
 static void settle(struct scene *scene)
 {
 	for (const struct lock_call *call; (call = session_next_finished(scene->session)); scene->finished++)
@@ -164,6 +184,7 @@ static void step(struct scene *scene, const char *line, size_t length)
 	} else {
 		scene->now += PAUSE_MS;
 		session_tick(scene->session, scene->now);
+		describe_first_user(scene);
 		session_marker_checked(scene->session, 1, (struct marker_look){ MARKER_IS_PRESENT, 2 }, scene->now);
 	}
 }
@@ -206,6 +227,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		.onehost = onehost,
 		.token_recalled = token_recalled,
 		.unordered = unordered,
+		.start_describing = start_describing,
 	};
 	scene.session = session_new(&config, &hooks, scene.now);
 	REQUIRE(scene.session);

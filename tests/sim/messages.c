@@ -121,9 +121,10 @@ static void print_flag(const char *name, bool value)
 
 static void print_op(uint64_t number, const struct op *op)
 {
-	static const char *const kinds[] = { "LOCK",	"QUERY",  "RETRY",  "CANCEL",  "UNLOCK",    "DOWNGRADE",
-					     "CLOSING", "ASSERT", "CLAIM",  "CLAIMED", "WAITS",	    "CLOSE",
-					     "GOING",	"ANSWER", "MARKER", "CHANGE",  "WRITE_BACK" };
+	static const char *const kinds[] = { "LOCK",	  "QUERY",	"RETRY",  "CANCEL",   "UNLOCK",
+					     "DOWNGRADE", "CLOSING",	"ASSERT", "CLAIM",    "CLAIMED",
+					     "WAITS",	  "CLOSE",	"GOING",  "ANSWER",   "MARKER",
+					     "CHANGE",	  "WRITE_BACK", "LABEL",  "DESCRIBED" };
 	printf("%24sop %" PRIu64 " %s %s %s", "", number, op->kind < COUNT_OF(kinds) ? kinds[op->kind] : "?",
 	       key_text(op->key), op->lock.owner ? lock_text(&op->lock) : "");
 	print_number("call", op->call);
@@ -146,9 +147,9 @@ static void print_op(uint64_t number, const struct op *op)
 
 static void print_event(uint64_t number, const struct event *event)
 {
-	static const char *const kinds[] = { "GRANTED",	     "CONFLICT", "FREE",	 "REFUSED",  "RECALL",
-					     "OFFER",	     "WITHDRAW", "EDGE",	 "ONEHOST",  "QUESTION",
-					     "CHECK_MARKER", "CHANGE",	 "TOKEN_RECALL", "UNORDERED" };
+	static const char *const kinds[] = { "GRANTED",	     "CONFLICT", "FREE",	 "REFUSED",   "RECALL",
+					     "OFFER",	     "WITHDRAW", "EDGE",	 "ONEHOST",   "QUESTION",
+					     "CHECK_MARKER", "CHANGE",	 "TOKEN_RECALL", "UNORDERED", "DESCRIBE" };
 	printf("%24sevent %" PRIu64 " %s %s %s", "", number, event->kind < COUNT_OF(kinds) ? kinds[event->kind] : "?",
 	       key_text(event->key), event->lock.mode ? lock_text(&event->lock) : "");
 	print_number("after", event->after);

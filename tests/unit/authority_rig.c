@@ -74,8 +74,10 @@ void rig_introduce(struct mount *ret_mount, uint64_t session, uint64_t marker_in
 						  .serial = 1,
 						  .epoch = 1,
 						  .join = rig.now,
-						  .introduction = { hosts[session % 2], "/mnt", "v", marker_inode, 0,
-								    false, 0 } } };
+						  .introduction = { .host = hosts[session % 2],
+								    .mountpoint = "/mnt",
+								    .volume = "v",
+								    .marker_inode = marker_inode } } };
 	rig_deliver(ret_mount);
 }
 

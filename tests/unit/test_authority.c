@@ -272,7 +272,7 @@ static void two_numberings_stay_if_they_have_seen_the_same_marker(void **state)
 					     .session = 0xe,
 					     .serial = 1,
 					     .epoch = 1,
-					     .introduction = { "host", "/mnt", "v", 3, 2, false, 0 } } };
+					     .introduction = { "host", "/mnt", "v", NULL, 3, 2, false, 0 } } };
 	rig_deliver(&other);
 	assert_int_equal(other.status, STATUS_OK);
 	rig_introduce(&third, 0xf, 3);

@@ -48,7 +48,7 @@ static const struct op full_op = {
 };
 static const struct request full_request = {
 	1,	  2,  3,  { 4, [15] = 5 },
-	6,	  7,  8,  { "host", "/mnt", "v", 9, 15, true, 17 },
+	6,	  7,  8,  { "host", "/mnt", "v", "0.2.0", 9, 15, true, 17 },
 	10,	  11, 12, 1,
 	&full_op, 13, 14, true,
 	true,	  16,
@@ -105,10 +105,13 @@ static void every_request_field_survives(void **state)
 	match(&op->key, full_op.key);
 	match(&op->label.command, full_op.label.command);
 	match(&op->label.path, full_op.label.path);
+	match(&op->label.user, full_op.label.user);
+	match(&op->label.command_line, full_op.label.command_line);
 	assert_memory_equal(op, &full_op, sizeof *op);
 	match(&request->introduction.host, full_request.introduction.host);
 	match(&request->introduction.mountpoint, full_request.introduction.mountpoint);
 	match(&request->introduction.volume, full_request.introduction.volume);
+	match(&request->introduction.release, full_request.introduction.release);
 	request->ops = &full_op;
 	assert_memory_equal(request, &full_request, sizeof *request);
 	wire_free_request(request);
