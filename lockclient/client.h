@@ -7,7 +7,7 @@
 
 #include "lockclient/call.h"
 #include "lockclient/http/transport.h"
-#include "lockclient/user.h"
+#include "lockclient/session/user.h"
 
 struct lock_client;
 

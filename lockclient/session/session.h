@@ -5,7 +5,7 @@
 #pragma once
 
 #include "lockclient/call.h"
-#include "lockclient/user.h"
+#include "lockclient/session/user.h"
 
 /* Link 0 asks the configured servers who is there. Each other link is with one incarnation of one owner. */
 enum { LINK_COUNT = LIMIT_MEMBERS + 1 };
