@@ -79,15 +79,27 @@ def test_stores_that_waited_out_a_pause_do_not_land(world, option):
     assert_fenced_until_all_close(hosts.a, p, neighbour, q)
 
 
-def test_a_write_that_waited_out_a_pause_does_not_land(world):
+def write_through_a_pause(world, locked):
+    """What the write gives, what the backing then has, and what the other host sees."""
     hosts = Rivals(world, lease=2)
     (p, f), q = opened(hosts.a / "f-shm"), Mapper(hosts.b / "f-shm")
     assert p.pwrite(f, b"first", 0) == 5
+    if locked:
+        assert p.lock(f, READ) == OK
     hosts.a.pause()
-    p.begin("pwrite", f, b"stale", 100)
+    p.begin("pwrite", f, b"later", 100)
     assert (q.store(b"fresh", 100), q.sync()) == (OK, OK)
     hosts.a.resume()
-    assert (p.result(), (world.backing / "f-shm").read_bytes()[100:105]) == ("EIO", b"fresh")
+    return p.result(), (world.backing / "f-shm").read_bytes()[100:105], q.load(5, 100)
+
+
+def test_a_holders_write_that_waited_out_a_pause_does_not_land(world):
+    assert write_through_a_pause(world, locked=True) == ("EIO", b"fresh", b"fresh")
+
+
+def test_a_write_with_no_lock_that_waited_out_a_pause_lands_only_with_a_new_token(world):
+    """The host has lost nothing if it gives the old token up before it learns of the loss."""
+    assert write_through_a_pause(world, locked=False) in [("EIO", b"fresh", b"fresh"), (5, b"later", b"later")]
 
 
 def test_a_rename_by_another_host_fences_a_file_with_a_path_key(world):
