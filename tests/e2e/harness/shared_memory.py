@@ -151,8 +151,8 @@ class Database(Sharer):
         return bool(self.sql("PRAGMA integrity_check") == [("ok",)])
 
 
-def litmus_command(kind: str, mounts: Sequence[Mount], seconds: float, noise: str = "") -> list[object]:
-    return [program("tests/tools/litmus"), "-s", seconds, "-n", noise, kind, *mounts]
+def litmus_command(kind: str, mounts: Sequence[Mount], seconds: float, noise: str = "", workers: int = 2) -> list[object]:
+    return [program("tests/tools/litmus"), "-s", seconds, "-p", workers, "-n", noise, kind, *mounts]
 
 
 def walcheck_command(mounts: Sequence[Mount], seconds: float, *flags: str) -> list[object]:
