@@ -196,6 +196,12 @@ def test_a_new_file_under_an_unlinked_ones_name_is_apart_from_it(world, server, 
     assert old.load(8) == b"unlinked"
 
 
+def test_an_unlinked_file_stays_coherent_with_inode_keys(pair):
+    p, q = (Mapper(mount / "f-shm") for mount in pair)
+    assert (q.store(b"linked"), p.unlink(pair[0] / "f-shm"), p.load(6)) == (OK, OK, b"linked")
+    assert_coherent(p, q)
+
+
 def test_latchctl_the_status_and_the_metrics_show_tokens(world, server):
     def rows():
         listing = json.loads(world.latchctl("--json", "locks", server=server, check=True).stdout)["locks"]
