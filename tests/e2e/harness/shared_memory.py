@@ -151,7 +151,8 @@ class Database(Sharer):
         return bool(self.sql("PRAGMA integrity_check") == [("ok",)])
 
 
-def litmus_command(kind: str, mounts: Sequence[Mount], seconds: float, noise: str = "", workers: int = 2) -> list[object]:
+def litmus_command(kind: str, mounts: Sequence[Mount], seconds: float, noise: str = "",
+                   workers: int = 2) -> list[object]:
     return [program("tests/tools/litmus"), "-s", seconds, "-p", workers, "-n", noise, kind, *mounts]
 
 
