@@ -90,6 +90,7 @@ layer_sources = files(
   'locks/token_use.c',
   'locks/unordered.c',
   'locks/verdict.c',
+  'locks/wal_commit.c',
   'locks/wal_guard.c',
 )
 layers = static_library('layers', layer_sources, dependencies: [jansson, libfuse, support])
@@ -114,7 +115,6 @@ filesystem_sources = files(
   'ops/request.c',
   'ops/small_write.c',
   'ops/truncate.c',
-  'ops/wal_commit.c',
   'ops/xattr.c',
   'fuse/connection.c',
   'fuse/ending.c',

@@ -129,6 +129,7 @@ int lock_client_start(const struct session_config *config, const struct transpor
 		.start_describing = hooks->start_describing ? start_describing : NULL,
 	};
 	client->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	client->fencing_freed = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
 	atomic_init(&client->safe_until_ms, NEVER);
 	int result = client_condition_init(&client->progress);
 	if (result < 0) {
@@ -201,6 +202,8 @@ void lock_client_free(struct lock_client *client)
 	for (unsigned link = 0; link < LINK_COUNT; link++)
 		for (enum lane lane = 0; lane < LANE_COUNT; lane++)
 			transport_free(client->lanes[link][lane].transport);
+	for (size_t i = 0; i < FENCING_TRANSPORTS; i++)
+		transport_free(client->fencing[i].transport);
 	session_free(client->session);
 	pthread_cond_destroy(&client->progress);
 	pthread_mutex_destroy(&client->mutex);

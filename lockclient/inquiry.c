@@ -23,8 +23,10 @@ static int post(struct inquiry *inquiry, const char *route, json_t *arguments, j
 {
 	char *body = arguments ? json_dumps(arguments, JSON_COMPACT) : NULL;
 	json_decref(arguments);
-	if (!body)
+	if (!body || !inquiry->transport) {
+		free(body);
 		return -ENOMEM;
+	}
 	struct transport_request request = {
 		.address = inquiry->address,
 		.path = route,
@@ -56,18 +58,12 @@ static bool find_server(struct inquiry *inquiry)
 /* Repeats `ask` for as long as it gives -EAGAIN. */
 static int inquire(struct lock_client *client, const char *key, int (*ask)(struct inquiry *, void *), void *result)
 {
-	struct inquiry inquiry = {
-		.client = client,
-		.key = key,
-		.transport = transport_new(client->transport),
-		.deadline_ms = clock_now_ms() + client->config->timeout_ms,
-	};
-	if (!inquiry.transport)
-		return -ENOMEM;
+	struct inquiry inquiry = { .client = client,
+				   .key = key,
+				   .deadline_ms = clock_now_ms() + client->config->timeout_ms };
 	int r;
 	while ((r = ask(&inquiry, result)) == -EAGAIN && clock_now_ms() < inquiry.deadline_ms)
 		usleep(RECONNECT_MS * 1000);
-	transport_free(inquiry.transport);
 	return r == -EAGAIN ? -ENOLCK : r;
 }
 
@@ -112,7 +108,7 @@ static int describe(struct inquiry *inquiry)
 	}
 }
 
-static int ask_for_listing(struct inquiry *inquiry, void *ret_page)
+static int list(struct inquiry *inquiry, json_t **ret_page)
 {
 	int r = find_server(inquiry) ? recall(inquiry) : -EAGAIN;
 	if (r < 0)
@@ -121,6 +117,14 @@ static int ask_for_listing(struct inquiry *inquiry, void *ret_page)
 	if (r < 0)
 		return r;
 	return post(inquiry, "/v1/locks", json_pack("{ss}", "key", inquiry->key), ret_page);
+}
+
+static int ask_for_listing(struct inquiry *inquiry, void *ret_page)
+{
+	inquiry->transport = transport_new(inquiry->client->transport);
+	int r = list(inquiry, ret_page);
+	transport_free(inquiry->transport);
+	return r;
 }
 
 int lock_client_list(struct lock_client *client, const char *key, json_t **ret_page)
@@ -136,6 +140,43 @@ static int check_grant(struct lock_client *client, const char *key, struct fenci
 	return r;
 }
 
+/* Needs the mutex. */
+static struct fencing_transport *find_free_transport(struct lock_client *client)
+{
+	for (size_t i = 0; i < FENCING_TRANSPORTS; i++)
+		if (!client->fencing[i].is_taken)
+			return &client->fencing[i];
+	return NULL;
+}
+
+/* A program may ask with every lock, and a connection for each would use up the host's ports. */
+static int post_for_token(struct inquiry *inquiry, json_t **ret_reply)
+{
+	struct lock_client *client = inquiry->client;
+	struct timespec deadline = clock_deadline(CLOCK_MONOTONIC, later(inquiry->deadline_ms - clock_now_ms(), 0));
+	struct fencing_transport *kept;
+	pthread_mutex_lock(&client->mutex);
+	while (!(kept = find_free_transport(client)) &&
+	       pthread_cond_clockwait(&client->fencing_freed, &client->mutex, CLOCK_MONOTONIC, &deadline) == 0)
+		;
+	if (kept)
+		kept->is_taken = true;
+	pthread_mutex_unlock(&client->mutex);
+	if (!kept)
+		return -EAGAIN;
+
+	if (!kept->transport)
+		kept->transport = transport_new(client->transport);
+	inquiry->transport = kept->transport;
+	int r = post(inquiry, "/v1/fencing-token", json_pack("{ss}", "key", inquiry->key), ret_reply);
+
+	pthread_mutex_lock(&client->mutex);
+	kept->is_taken = false;
+	pthread_cond_signal(&client->fencing_freed);
+	pthread_mutex_unlock(&client->mutex);
+	return r;
+}
+
 static int ask_for_token(struct inquiry *inquiry, void *result)
 {
 	struct fencing_token *token = result;
@@ -145,7 +186,7 @@ static int ask_for_token(struct inquiry *inquiry, void *result)
 	if (!find_server(inquiry))
 		return -EAGAIN;
 	json_auto_t *reply = NULL;
-	r = post(inquiry, "/v1/fencing-token", json_pack("{ss}", "key", inquiry->key), &reply);
+	r = post_for_token(inquiry, &reply);
 	if (r < 0)
 		return r;
 	const char *text = json_string_value(json_object_get(reply, "token"));

@@ -28,6 +28,8 @@ struct lane_worker {
 	struct transport *transport; /* used by whoever has the lane's ticket */
 };
 
+enum { FENCING_TRANSPORTS = 4 };
+
 struct lock_client {
 	const struct session_config *config;
 	const struct transport_config *transport;
@@ -46,6 +48,12 @@ struct lock_client {
 	bool stopping, in_doubt, doubt_is_news;
 	int64_t doubt_checked_ms;
 	bool has_undelivered; /* a cancel has left calls for the timer to complete */
+
+	struct fencing_transport {
+		struct transport *transport; /* made on first use; it belongs to whoever has set the next */
+		bool is_taken;
+	} fencing[FENCING_TRANSPORTS];
+	pthread_cond_t fencing_freed;
 
 	struct link_health {
 		uint64_t server;

@@ -195,6 +195,8 @@ static void sweep_piece(struct sweeper *sweeper, struct page_run piece)
 		pthread_mutex_lock(&recall->mutex);
 		if (recall->sweeper != sweeper)
 			return;
+		if (probes && !needs_proof(recall))
+			break; /* the file has been closed meanwhile, and may be out of reach */
 		if (size < 0) {
 			recall->error = first_error(recall->error, (int)size);
 			break;

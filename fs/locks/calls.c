@@ -222,7 +222,6 @@ void locks_release(struct locks *locks, struct handle *handle)
 	if (holder)
 		release_holder(locks, handle, holder);
 	late_error_close(locks->cache, handle);
-	token_close(locks, handle->node, handle_locks_of(handle)->token);
 	struct node_locks *file = node_locks_of(handle->node);
 	bool was_last = --file->handles == 0;
 	if (was_last && file->has_key)

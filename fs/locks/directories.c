@@ -11,7 +11,7 @@
 
 /* Reading /proc/locks holds up every lock call on the host for a moment. So most opens, which are brief, cause no look,
  * and a long walk or a directory that is kept open causes few. */
-enum { LEAST_OPEN_MS = 50, TICK_MS = 50, REST_MS = 250, LOOK_AGAIN_MS = 2000 };
+enum { LEAST_OPEN_MS = 50, TICK_MS = 50, REST_MS = 250, LOOK_AGAIN_MS = 2000, MOST_LOCKS_PER_LOOK = 64 };
 
 struct listed_lock {
 	int32_t pid;
@@ -88,9 +88,12 @@ static void look(struct locks *locks)
 		return;
 	char line[256];
 	struct listed_lock lock;
-	while (fgets(line, sizeof line, table))
-		if (parse_line(line, &lock) && lock.device == locks->cache->kernel.device)
-			count_lock(locks, &lock);
+	for (unsigned seen = 0; seen < MOST_LOCKS_PER_LOOK && fgets(line, sizeof line, table);) {
+		if (!parse_line(line, &lock) || lock.device != locks->cache->kernel.device)
+			continue;
+		count_lock(locks, &lock);
+		seen++;
+	}
 	(void)fclose(table); /* it was only read */
 }
 

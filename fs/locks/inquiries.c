@@ -1,6 +1,7 @@
 #include "fs/locks/inquiries.h"
 
 #include "fs/locks/fence.h"
+#include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
 #include "fs/locks/status_settings.h"
 #include "lockclient/inquiry.h"
@@ -93,6 +94,23 @@ static int check_caller(struct locks *locks, fuse_req_t request)
 	}
 }
 
+/* The fence does not trace a child that has been reparented. So while a lost lock's file is open, only a process that
+ * is known to belong to a later holder gets a token. */
+static int check_not_orphan(struct locks *locks, fuse_req_t request, struct node *node)
+{
+	if (node_locks_of(node)->lost_marks == 0)
+		return 0;
+	struct lineage lineage;
+	lineage_read(NULL, fuse_req_ctx(request)->pid, &lineage);
+	bool is_covered = false;
+	struct holder *holder;
+	pthread_mutex_lock(&locks->mutex);
+	LIST_FOREACH(holder, &node_locks_of(node)->holders, node_entry)
+		is_covered |= !handle_locks_of(holder->handle)->lost && holder_covers(holder, &lineage);
+	pthread_mutex_unlock(&locks->mutex);
+	return is_covered ? 0 : -EIO;
+}
+
 static int fetch_fencing_token(struct locks *locks, struct node *node, uint64_t *ret_value)
 {
 	if (!node_locks_of(node)->has_key)
@@ -115,8 +133,8 @@ ssize_t inquiry_fencing_token(struct locks *locks, fuse_req_t request, struct no
 	int r = fetch_fencing_token(locks, node, &value);
 	if (r == 0 || r == -ENODATA)
 		r = first_error(check_caller(locks, request), r);
-	if (r == -ENODATA && node_locks_of(node)->lost_marks > 0)
-		return -EIO;
+	if (r == 0 || r == -ENODATA)
+		r = first_error(check_not_orphan(locks, request, node), r);
 	if (r < 0)
 		return r;
 	char text[sizeof "18446744073709551615"];

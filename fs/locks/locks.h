@@ -5,6 +5,7 @@
 #include "fs/health/health.h"
 #include "fs/locks/process.h"
 #include "fs/locks/sharing.h"
+#include "fs/locks/wal_commit.h"
 
 #define STATUS_XATTR "system.latchfs.status"
 
@@ -38,16 +39,20 @@ struct locked_node {
 	} locks;
 };
 
+/* What came of the last call for a write lock on a file's first byte alone. */
+enum first_byte { FIRST_BYTE_UNASKED, FIRST_BYTE_TAKEN, FIRST_BYTE_HELD_HERE, FIRST_BYTE_OUT_OF_REACH };
+
 /* Every handle of the tree is one of these. */
 struct locked_handle {
 	struct cached_handle cached;
 	struct handle_locks {
 		struct process_id opener; /* a thread; constant, like the next two */
 		enum sharing sharing;
-		struct token *token;		  /* NULL unless the file is coherent */
-		_Atomic off_t commit_page_offset; /* see fs/ops/wal_commit.h */
-		atomic_bool has_asked_for_first_byte, has_checked_header, was_refused_elsewhere; /* see onehost.c */
-		atomic_bool has_opener;								 /* set after that */
+		struct token *token;		    /* NULL unless the file is coherent */
+		struct wal_commits commits;	    /* with SHARING_WAL_LOG */
+		_Atomic enum first_byte first_byte; /* this and the next: see onehost.c */
+		atomic_bool has_checked_header;
+		atomic_bool has_opener; /* set after that */
 		atomic_bool lost;
 		atomic_bool publishing_for_doubt;
 		struct holder *_Atomic holder; /* NULL until the first lock call */
@@ -99,7 +104,7 @@ void locks_flush(struct locks *locks, fuse_req_t request, struct fuse_file_info 
 void locks_reply_status(struct locks *locks, fuse_req_t request, struct node *node, size_t size);
 
 /* For each new handle of a regular file, once it is attached and before the cache hears of it. `thread` has opened it.
- * Returns as token_open does; after 0, locks_release must follow. */
+ * Returns as token_open does; after 0, locks_release and then token_close must follow. */
 int locks_open(struct locks *locks, struct handle *handle, pid_t thread);
 /* The first step of RELEASE, while the backing descriptor is open; also when the reply to an open fails. It may
  * publish. Kernel, if the file's pages may be dirty. */

@@ -79,7 +79,7 @@ static int is_tdb_with_mutexes(struct cache *cache, struct handle *handle)
 static int claim_if_tdb(struct locks *locks, fuse_req_t request, struct handle *handle)
 {
 	struct handle_locks *own = handle_locks_of(handle);
-	if (!own->has_asked_for_first_byte || own->has_checked_header)
+	if (own->first_byte != FIRST_BYTE_TAKEN || own->has_checked_header)
 		return 0;
 	/* If the file cannot be read, no TDB has been opened either. */
 	int r = is_tdb_with_mutexes(locks->cache, handle) > 0 ? claim(locks, request, handle, CLAIM_WAIT) : 0;
@@ -98,20 +98,34 @@ static int before_first_byte_write(struct locks *locks, fuse_req_t request, stru
 				   const struct lock_call *call)
 {
 	struct handle_locks *own = handle_locks_of(handle);
-	own->has_asked_for_first_byte = true;
+	own->first_byte = FIRST_BYTE_OUT_OF_REACH; /* until the call itself has a result */
 	return own->sharing == SHARING_LMDB && !call->blocking ? claim(locks, request, handle, CLAIM_WAIT) : 0;
 }
 
-/* Under any other, only the second call shows that it is LMDB, and it fails. The claim has the log name the host. */
+/* Under any other, only the second call shows that it is LMDB. That may join users on this host, and otherwise fails.
+ * The claim keeps other hosts out if those users leave first, and has the log name one that is in the way. */
 static int before_first_byte_read(struct locks *locks, fuse_req_t request, struct handle *handle,
 				  const struct lock_call *call)
 {
 	struct handle_locks *own = handle_locks_of(handle);
-	bool is_lmdb = own->sharing == SHARING_MAYBE_LMDB && call->blocking && own->has_asked_for_first_byte;
-	if (!is_lmdb || !own->was_refused_elsewhere)
+	enum first_byte first_byte = own->first_byte;
+	bool has_lmdb_name = own->sharing == SHARING_MAYBE_LMDB || own->sharing == SHARING_LMDB;
+	if (!has_lmdb_name || !call->blocking || first_byte == FIRST_BYTE_UNASKED || first_byte == FIRST_BYTE_TAKEN)
 		return 0;
 	int r = claim(locks, request, handle, CLAIM_TRY);
+	if (r == 0 && first_byte == FIRST_BYTE_HELD_HERE)
+		return 0;
 	return r == 0 || r == -EAGAIN ? -EBUSY : r;
+}
+
+void onehost_note_result(struct handle *handle, const struct lock_call *call, int result)
+{
+	bool is_for_first_byte =
+		call->action == CALL_LOCK && call->lock.mode == MODE_WRITE && call->lock.range.last == 0;
+	if (is_for_first_byte && result == 0)
+		handle_locks_of(handle)->first_byte = FIRST_BYTE_TAKEN;
+	else if (is_for_first_byte && result == -EAGAIN && !call->found_is_elsewhere)
+		handle_locks_of(handle)->first_byte = FIRST_BYTE_HELD_HERE;
 }
 
 int onehost_before_call(struct locks *locks, fuse_req_t request, struct handle *handle, const struct lock_call *call)

@@ -11,5 +11,8 @@ int onehost_after_open(struct locks *locks, fuse_req_t request, struct handle *h
 /* Before an fcntl lock or unlock is submitted. It may take another lock first. */
 int onehost_before_call(struct locks *locks, fuse_req_t request, struct handle *handle, const struct lock_call *call);
 
+/* After any lock call. It does not block. */
+void onehost_note_result(struct handle *handle, const struct lock_call *call, int result);
+
 /* For lock_client_hooks.onehost. */
 void onehost_explain(struct locks *locks, const char *key, const char *host);

@@ -7,6 +7,7 @@
 #include "fs/locks/call_log.h"
 #include "fs/locks/census.h"
 #include "fs/locks/keys.h"
+#include "fs/locks/onehost.h"
 #include "fs/locks/publish.h"
 #include "fs/locks/token.h"
 #include "support/clock.h"
@@ -117,8 +118,7 @@ static void finish(struct lock_request *request, int result)
 		refresh_withdraw(&request->refresh);
 	census_note_release(request->locks);
 	token_note_result(handle_locks_of(request->handle)->token, call, result);
-	if (call->action == CALL_LOCK && !request->awaiter)
-		handle_locks_of(request->handle)->was_refused_elsewhere = result == -EAGAIN && call->found_is_elsewhere;
+	onehost_note_result(request->handle, call, result);
 	if (is_unlock(request))
 		result = first_error(publish_take_error(request->locks, &request->publisher), result);
 	result = first_error(request->error, result);

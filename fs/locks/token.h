@@ -24,8 +24,7 @@ enum token_purpose {
 	USE_WRITE_PAGES, /* a WRITE through the page cache */
 	USE_WRITE_BACK,
 	USE_TRUNCATE,
-	USE_CHANGE,  /* any other change to the data */
-	USE_IF_HELD, /* it only keeps a token that is here, and never waits */
+	USE_CHANGE, /* any other change to the data */
 };
 
 /* One request's use of a token, which cannot go meanwhile. */

@@ -175,7 +175,7 @@ static int enter(struct token *token, struct token_use *use, fuse_req_t request,
 		tenure_wake(token);
 	}
 	bool is_admitted = !follows_doubt && try_to_admit(token, use);
-	bool waits = !is_admitted && use->purpose != USE_IF_HELD && may_wait(token);
+	bool waits = !is_admitted && may_wait(token);
 	if (waits)
 		begin_wait(token, use);
 	pthread_mutex_unlock(&token->locks->tokens.mutex);
@@ -211,7 +211,7 @@ int token_use_begin(struct token_use *use, struct token *token, fuse_req_t reque
 		int r = enter(token, use, request, verdict == VERDICT_WAIT);
 		if (r < 0) {
 			use->token = NULL;
-			return purpose == USE_IF_HELD ? 0 : r;
+			return r;
 		}
 		verdict = judge(token, use);
 	} while (verdict == VERDICT_WAIT);

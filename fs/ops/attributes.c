@@ -250,7 +250,7 @@ static int change_attributes(fuse_req_t request, struct node *node, struct handl
 	r = truncation_begin(&reading->truncation, request, node, file.fd, changes & FUSE_SET_ATTR_SIZE);
 	if (r < 0)
 		return r;
-	r = changes & FUSE_SET_ATTR_SIZE ? change_begin_on(request, own, node) : change_begin(request, own);
+	r = change_begin_on(request, own, node);
 	if (r < 0)
 		return r;
 	caller_borrow_for(file.fd, "", LOAN_ALL);

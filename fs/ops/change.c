@@ -46,7 +46,7 @@ void change_send_gathered(fuse_req_t request, struct handle *handle)
 					  caller->pid, handle->node);
 }
 
-/* The send may take long, so the fence comes after it. `node` is NULL unless its data changes. */
+/* The send may take long, so the fence comes after it. `node`, the file that changes, may be NULL. */
 static int send_and_check(struct locks *locks, fuse_req_t request, struct handle *handle, struct node *node)
 {
 	const struct fuse_ctx *caller = fuse_req_ctx(request);

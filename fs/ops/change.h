@@ -9,7 +9,7 @@
 
 /* `handle` is NULL if the request has none. */
 int change_begin(fuse_req_t request, struct handle *handle);
-/* For a change to the data of `node`, whose token is in use if it has one. */
+/* For a change to `node`, whose token is in use if it has one. */
 int change_begin_on(fuse_req_t request, struct handle *handle, struct node *node);
 /* The same for a write through an open file. */
 int change_begin_write(fuse_req_t request, struct handle *handle);

@@ -10,6 +10,7 @@
 #include "fs/cache/own_mount.h"
 #include "fs/cache/pages.h"
 #include "fs/locks/onehost.h"
+#include "fs/locks/token.h"
 #include "fs/ops/change.h"
 #include "fs/ops/dirsync.h"
 #include "fs/ops/entry.h"
@@ -42,6 +43,7 @@ static void end_use(struct filesystem *filesystem, struct handle *handle, bool o
 	if (r < 0)
 		log_error("data written after a file was closed did not reach the backing: %s", strerror(-r));
 	pages_close(&filesystem->cache, handle, opened);
+	token_close(filesystem->locks, handle->node, handle_locks_of(handle)->token);
 	handle_unref(&filesystem->tree, handle);
 }
 

@@ -61,14 +61,17 @@ static ssize_t list_locks(fuse_req_t request, struct node *node, size_t size)
 	int r = check_may_open(request, node);
 	if (r < 0)
 		return r;
+	if (!node_has_name(&filesystem_of(request)->tree, node))
+		return -ENOENT; /* its key may be another file's by now */
 	return size == 0 ? XATTR_SIZE_MAX
 			 : inquiry_list_locks(filesystem_of(request)->locks, node, request_scratch(), size);
 }
 
 static ssize_t read_fencing_token(fuse_req_t request, struct node *node, size_t size)
 {
-	if (!S_ISREG(node->type))
-		return -ENODATA;
+	int r = S_ISREG(node->type) && node_locks_of(node)->has_key ? check_may_open(request, node) : -ENODATA;
+	if (r < 0)
+		return r;
 	return inquiry_fencing_token(filesystem_of(request)->locks, request, node, request_scratch(),
 				     size ? size : XATTR_SIZE_MAX);
 }

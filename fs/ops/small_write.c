@@ -2,7 +2,6 @@
 
 #include "fs/cache/late_error.h"
 #include "fs/ops/change.h"
-#include "fs/ops/wal_commit.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -48,6 +47,19 @@ static int begin_run(fuse_req_t request, struct small_write *write)
 	return 1;
 }
 
+/* See fs/locks/wal_commit.h. If the header cannot be read, each write is sent at once. */
+static bool ends_wal_commit(struct cache *cache, const struct small_write *write)
+{
+	struct handle_locks *own = handle_locks_of(write->handle);
+	if (own->sharing != SHARING_WAL_LOG)
+		return false;
+	char header[WAL_HEADER_BYTES];
+	bool needs_header = !own->commits.frame_bytes && write->offset >= WAL_HEADER_BYTES;
+	if (needs_header && cache->setup.policy->read(write->handle->fd, header, sizeof header, 0) == sizeof header)
+		wal_commits_read_header(&own->commits, header);
+	return wal_commits_ends_one(&own->commits, write->data, write->size, write->offset);
+}
+
 int small_write_gather(fuse_req_t request, struct small_write *write, int flags)
 {
 	struct filesystem *filesystem = filesystem_of(request);
@@ -55,7 +67,7 @@ int small_write_gather(fuse_req_t request, struct small_write *write, int flags)
 	write->thread = caller->pid;
 	write->uid = caller->uid;
 	write->gid = caller->gid;
-	bool ends_commit = wal_commit_ends_with(write);
+	bool ends_commit = ends_wal_commit(&filesystem->cache, write);
 	bool wants_backing = flags & (O_SYNC | O_DSYNC | O_DIRECT);
 	if (wants_backing || !gather_suits(&filesystem->cache, write) || fence_has_doubt(filesystem->locks))
 		return 0;

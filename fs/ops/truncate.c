@@ -14,8 +14,7 @@ int truncation_begin(struct truncation *truncation, fuse_req_t request, struct n
 		return r;
 	truncation->locks = locks;
 	truncation->node = node;
-	return token_use_begin(&truncation->use, truncation->token, request, sets_size ? USE_TRUNCATE : USE_IF_HELD, 0,
-			       0);
+	return token_use_begin(&truncation->use, truncation->token, request, USE_TRUNCATE, 0, 0);
 }
 
 void truncation_note_size(struct truncation *truncation, off_t size)

@@ -13,8 +13,8 @@ struct truncation {
 
 /* Before change_begin_on. `fd` is any descriptor of the file. Returns as token_open and token_use_begin do.
  *
- * The kernel cuts its pages, dirty ones too, to the size in the reply to any SETATTR. So one that `sets_size` or not
- * keeps a token that is here until its reply. */
+ * The kernel cuts its pages, dirty ones too, to the size in the reply to any SETATTR. So for a file that is open
+ * here, the token is needed until the reply even unless it `sets_size`. */
 int truncation_begin(struct truncation *truncation, fuse_req_t request, struct node *node, int fd, bool sets_size);
 /* The backing's call has succeeded. */
 void truncation_note_size(struct truncation *truncation, off_t size);

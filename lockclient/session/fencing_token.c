@@ -20,12 +20,8 @@ void fencing_token_forget(struct session *session, struct key_state *key)
 
 void fencing_token_note_grant(struct session *session, const struct lock_call *call)
 {
-	struct key_state *key = call->state.key;
-	if (is_for_token(call) || class_is_guard(call->lock.class))
-		return;
-	bool is_newly_exclusive = call->lock.mode == MODE_WRITE && !grant_is_covered(session, call);
-	if (is_newly_exclusive || !is_locked_by_a_program(key))
-		fencing_token_forget(session, key);
+	if (!is_for_token(call) && !class_is_guard(call->lock.class) && !grant_is_covered(session, call))
+		fencing_token_forget(session, call->state.key);
 }
 
 int session_fencing_token(struct session *session, const char *name, int64_t now, struct fencing_token *token)

@@ -116,8 +116,7 @@ void session_describe(struct session *session, const struct lock_user *user, con
 void session_end_descriptions(struct session *session);
 
 struct fencing_token {
-	uint64_t grant; /* names this mount's last exclusive grant on the key, or its first shared one since it had none
-			 */
+	uint64_t grant; /* names this mount's last grant on the key */
 	uint64_t value; /* 0 until a server has given one */
 };
 

@@ -50,7 +50,7 @@ bool authority_is_granting(const struct authority *authority, int64_t now);
 /* Revokes a session. Its locks pass on when its lease has run out. Returns false if there is no such session. */
 bool authority_evict(struct authority *authority, uint64_t session, int64_t now);
 /* Recalls the delegations of `key` or, with NULL, all of them, so that their locks can be listed, and asks for
- * every permit back. It gives neither for a moment afterwards. Returns how many are still out. */
+ * their permits back. It gives neither for a moment afterwards. Returns how many are still out. */
 size_t authority_recall(struct authority *authority, const char *key, int64_t now);
 
 /* Asks the mounts that have or await locks on `key`, or with NULL on any, to describe their users. Returns the number

@@ -129,31 +129,39 @@ enum lock_mode delegation_give(struct authority *authority, struct key *key, str
 	return mode;
 }
 
+static size_t recall_key_for_listing(struct authority *authority, struct key *key)
+{
+	key->exclusive_after_ms = key->shared_after_ms = key->permit_after_ms = authority->now + LISTING_CALM_MS;
+	size_t count = permits_ask_back_on(authority, key);
+	struct reservation *reservation;
+	LIST_FOREACH(reservation, &key->reservations, by_key) {
+		recall(authority, reservation);
+		count++;
+	}
+	return count;
+}
+
+static size_t recall_all_for_listing(struct authority *authority)
+{
+	authority->no_delegation_before_ms = authority->no_permit_before_ms = authority->now + LISTING_CALM_MS;
+	size_t count = 0;
+	for (struct peer *peer = authority->peers; peer; peer = peer->hh.next) {
+		struct reservation *reservation;
+		LIST_FOREACH(reservation, &peer->reservations, by_peer)
+			recall(authority, reservation);
+		count += peer->reservation_count + permits_ask_back(authority, peer, NEVER);
+	}
+	return count;
+}
+
+/* Permits come back too, as a listing must not show a lock whose unlock has returned. */
 size_t authority_recall(struct authority *authority, const char *name, int64_t now)
 {
 	authority_enter(authority, now);
-	size_t count = 0;
-	struct reservation *reservation;
+	size_t count = name ? 0 : recall_all_for_listing(authority);
 	struct key *first = name ? spellings_find(authority, name) : NULL;
-	for (struct key *key = first; key; key = spelling_after(key, first)) {
-		key->exclusive_after_ms = key->shared_after_ms = authority->now + LISTING_CALM_MS;
-		LIST_FOREACH(reservation, &key->reservations, by_key) {
-			recall(authority, reservation);
-			count++;
-		}
-	}
-	if (!name) {
-		authority->no_delegation_before_ms = authority->now + LISTING_CALM_MS;
-		for (struct peer *peer = authority->peers; peer; peer = peer->hh.next) {
-			LIST_FOREACH(reservation, &peer->reservations, by_peer)
-				recall(authority, reservation);
-			count += peer->reservation_count;
-		}
-	}
-	/* A listing must not show a lock whose unlock has returned. */
-	authority->no_permit_before_ms = authority->now + LISTING_CALM_MS;
-	for (struct peer *peer = authority->peers; peer; peer = peer->hh.next)
-		count += permits_ask_back(authority, peer, NEVER);
+	for (struct key *key = first; key; key = spelling_after(key, first))
+		count += recall_key_for_listing(authority, key);
 	authority_leave(authority);
 	return count;
 }

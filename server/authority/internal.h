@@ -124,7 +124,7 @@ struct key {
 	uint64_t serial;
 	uint64_t last_user;
 	uint64_t fresh_for; /* the session that has seen all that was released here */
-	int64_t exclusive_after_ms, shared_after_ms, idle_since_ms;
+	int64_t exclusive_after_ms, shared_after_ms, permit_after_ms, idle_since_ms;
 	uint8_t list, slot;
 	bool is_packed; /* never with a waiter, a reservation or spellings, nor during an op that names it */
 	char name[];
@@ -416,6 +416,8 @@ uint64_t permit_event(const struct key *key, const struct peer *peer);
 void permit_note_answer(const struct key *key, struct peer *peer, uint64_t question);
 /* Ends those that are due by that time. Returns how many await an answer. */
 size_t permits_ask_back(struct authority *authority, struct peer *peer, int64_t due_by_ms);
+/* The same for all those on one key. */
+size_t permits_ask_back_on(struct authority *authority, struct key *key);
 void permits_forget_peer(struct peer *peer);
 
 /* descriptions.c */

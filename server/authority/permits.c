@@ -53,7 +53,7 @@ bool permit_give(struct authority *authority, const struct key *key, struct peer
 {
 	bool can_take_part = peer->features & FEATURE_PERMITS && peer->features & FEATURE_QUESTIONS;
 	if (!can_take_part || !delegation_is_too_soon(authority, key) ||
-	    authority->now < authority->no_permit_before_ms)
+	    authority->now < later(authority->no_permit_before_ms, key->permit_after_ms))
 		return false;
 	struct permit *permit = permit_find(peer, key);
 	if (!permit)
@@ -109,6 +109,17 @@ size_t permits_ask_back(struct authority *authority, struct peer *peer, int64_t 
 	struct permit *permit, *next;
 	HASH_ITER(hh, peer->permits, permit, next) {
 		if (permit->due_ms <= due_by_ms)
+			asked += ask_back(authority, peer, permit);
+	}
+	return asked;
+}
+
+size_t permits_ask_back_on(struct authority *authority, struct key *key)
+{
+	size_t asked = 0;
+	for (struct peer *peer = authority->peers; peer; peer = peer->hh.next) {
+		struct permit *permit = permit_find(peer, key);
+		if (permit)
 			asked += ask_back(authority, peer, permit);
 	}
 	return asked;

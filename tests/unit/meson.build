@@ -90,6 +90,7 @@ unit_tests = {
   'wal_guard': [[], [layers_rig]],
   'walk': [[], [layers_rig]],
   'wire': [[], [core, allocation_faults]],
+  'wal_commit': [[], [layers_rig]],
   'write_backs': [['authority_rig.c', authority_sources], [core, allocation_faults]],
 }
 

@@ -14,7 +14,8 @@ SLOW_SECONDS = 5
 def test_the_debug_level_shows_each_lock_call(world, server):
     chatty, quiet = world.mount(server, "loglevel=debug"), world.mount(server)
     (p, f), (q, g) = opened(chatty / "f"), opened(quiet / "f")
-    assert [q.flock(g, EXCLUSIVE), p.flock(f, EXCLUSIVE), p.lock(f, WRITE, 3, 2), p.lock(f, UNLOCK)] == [OK, BUSY, OK, OK]
+    assert [q.flock(g, EXCLUSIVE), p.flock(f, EXCLUSIVE)] == [OK, BUSY]
+    assert [p.lock(f, WRITE, 3, 2), p.lock(f, UNLOCK)] == [OK, OK]
     log = chatty.whole_log()
     assert f"flock try for a write lock 0-EOF on /f by pid {p.pid}: EAGAIN" in log
     assert f"fcntl try for a write lock 3-4 on /f by pid {p.pid}: ok" in log

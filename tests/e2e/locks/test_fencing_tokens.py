@@ -111,6 +111,27 @@ def test_it_fails_in_doubt_and_once_the_lock_is_lost(world):
     assert_rising([first, second, token_of(neighbour, n)])
 
 
+def test_an_orphan_of_a_lost_holder_does_not_get_the_next_holders(world):
+    mount = world.mount(world.server(lease=1))
+    p, f = opened(mount / "f")
+    assert p.flock(f, EXCLUSIVE) == OK
+    orphan = p.fork()
+    p.kill()
+    assert isinstance(token_of(orphan, f), int)
+    world.latchctl("evict", mount.status()["session"], mount, check=True)
+    neighbour, n = opened(mount / "f")
+    assert neighbour.flock(n, EXCLUSIVE, wait=True) == OK
+    assert (isinstance(token_of(neighbour, n), int), token_of(orphan, f)) == (True, "EIO")
+
+
+def test_a_new_reader_gets_one_above_the_last_writers_of_its_range(pair):
+    (p, f), (q, g), (reader, r) = (opened(mount / "f") for mount in (*pair, pair[0]))
+    assert (p.lock(f, READ, 0, 1), q.lock(g, WRITE, 5, 1)) == (OK, OK)
+    tokens = [token_of(p, f), token_of(q, g)]
+    assert (q.lock(g, UNLOCK), reader.lock(r, READ, 5, 1)) == (OK, OK)
+    assert_rising([*tokens, token_of(reader, r)])
+
+
 def test_an_older_server_and_a_local_mount_have_none(world):
     old = released().start(world.server(start=False))
     for mount in world.mount(old), world.mount(None, "local", backing=world.directory("other")):

@@ -81,6 +81,14 @@ def test_a_user_sees_only_a_file_that_it_can_open_and_no_other_name_of_it(named)
     assert (user.call(rows_of, b / "secret"), user.call(rows_of, b.path)) == ("EACCES", "EISDIR")
 
 
+def test_a_removed_file_does_not_show_its_successor(world):
+    mount = world.mount(world.server(), "keys=path")
+    p, f = opened(mount / "f")
+    (mount / "f").unlink()
+    q, g = opened(mount / "f")
+    assert (q.flock(g, EXCLUSIVE), p.call(rows_of, f)) == (OK, "ENOENT")
+
+
 def test_a_dead_hosts_lock_is_marked(world):
     a, b = world.pair("nodelegate")
     p, f = opened(a / "f")
