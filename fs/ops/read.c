@@ -1,0 +1,77 @@
+/* READ. */
+#include "fs/cache/pages.h"
+#include "fs/cache/uncached.h"
+#include "fs/locks/token.h"
+#include "fs/ops/io.h"
+#include "fs/ops/operations.h"
+#include "fs/tree/successor.h"
+
+enum { SMALLEST_SPLICE = 32 * 1024 };
+
+/* The RELEASE can come as soon as the reply has gone. The reference orders the two for ThreadSanitizer, which knows
+ * that of a written reply, but not of a spliced one. */
+static void reply_spliced(fuse_req_t request, struct handle *handle, size_t size, off_t offset)
+{
+	struct tree *tree = &filesystem_of(request)->tree;
+	struct fuse_bufvec source = FUSE_BUFVEC_INIT(size);
+	source.buf[0].flags = FUSE_BUF_IS_FD | FUSE_BUF_FD_SEEK;
+	source.buf[0].fd = handle->fd;
+	source.buf[0].pos = offset;
+	handle_ref(handle);
+	fuse_reply_data(request, &source, 0);
+	handle_unref(tree, handle);
+}
+
+/* Into the worker's scratch. Returns a count or -errno. */
+static ssize_t read_backing(fuse_req_t request, struct handle *handle, size_t size, off_t offset)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct wal_access access = wal_access_begin(token_wal_guard(token_of(handle)), offset, size);
+	struct turn turn = { 0 };
+	successor_take_turn(&filesystem->tree, &turn, handle->node, handle->node);
+	ssize_t count = filesystem->policy.read(handle->fd, request_scratch(), size, offset);
+	turn_end(&turn);
+	if (count > 0)
+		wal_access_reveal(&access, request_scratch(), offset, count);
+	wal_access_end(&access);
+	return count;
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct handle *handle = handle_of(info);
+	if (!handle) {
+		token_note_probe(filesystem->locks, request_node(request, ino), offset, size);
+		reply_status(request, -EIO);
+		return;
+	}
+	struct token_use use = { 0 };
+	enum token_purpose purpose = info->lock_owner ? USE_LOOK : USE_FILL_PAGES; /* only direct I/O has an owner */
+	int r = size > LARGEST_TRANSFER ? -EINVAL
+					: token_use_begin(&use, token_of(handle), request, purpose, offset, size);
+	if (r == 0)
+		r = io_prepare_read(request, handle);
+	if (r < 0) {
+		token_use_end(&use);
+		reply_status(request, r);
+		return;
+	}
+	pages_note_read(&filesystem->cache, handle, size);
+	uncached_note_pages(handle->node, end_of(offset, size));
+	if (size >= SMALLEST_SPLICE && !filesystem->policy.is_remote && !token_of(handle)) {
+		reply_spliced(request, handle, size, offset);
+		return;
+	}
+	ssize_t count = read_backing(request, handle, size, offset);
+	token_use_end(&use);
+	if (count < 0)
+		reply_status(request, (int)count);
+	else
+		fuse_reply_buf(request, request_scratch(), count);
+}
+
+void read_operations(struct fuse_lowlevel_ops *operations)
+{
+	operations->read = on_read;
+}
