@@ -8,7 +8,6 @@
 #include "support/clock.h"
 #include "support/keyring.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -33,6 +32,8 @@ struct transport {
 	CURL *easy;
 	CURLU *url;	      /* parsed once */
 	char *address, *path; /* what the URL was last made of */
+	char full_address[FULL_ADDRESS_BYTES];
+	const char *ca_file; /* the one that `easy` is set up for */
 	struct destination destination;
 
 	/* The reply that is coming in. */
@@ -46,62 +47,6 @@ struct transport {
 int transport_global_init(void)
 {
 	return sodium_init() < 0 || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK ? -EIO : 0;
-}
-
-static bool has_part(CURLU *url, CURLUPart which)
-{
-	char *part = NULL;
-	bool found = curl_url_get(url, which, &part, 0) == CURLUE_OK && strcmp(part, "0") != 0;
-	curl_free(part);
-	return found;
-}
-
-static const char *address_fault(CURLU *url, const char *address)
-{
-	bool bare = !strstr(address, "://");
-	if (!bare && strncasecmp(address, "http://", 7) != 0 && strncasecmp(address, "https://", 8) != 0)
-		return "only http and https are supported";
-	if (strlen(address) > LIMIT_LABEL_BYTES)
-		return "it is too long";
-	if (strpbrk(address, bare ? "?#/" : "?#"))
-		return "it has text after the port";
-	CURLUcode code = curl_url_set(url, CURLUPART_URL, address, bare ? CURLU_DEFAULT_SCHEME : 0);
-	if (code != CURLUE_OK)
-		return curl_url_strerror(code);
-	return bare && !has_part(url, CURLUPART_PORT) ? "it has no port" : NULL;
-}
-
-int transport_check_address(const char *address, char error[ERROR_BYTES])
-{
-	if (strchr(address, '@'))
-		return explain(error, -EINVAL, "a server address may not hold a user name or password");
-	CURLU *url = curl_url();
-	const char *fault = url ? address_fault(url, address) : "out of memory";
-	curl_url_cleanup(url);
-	if (fault)
-		return explain(error, -EINVAL,
-			       "bad server address \"%.255s\" (%s): write HOST:PORT or https://HOST:PORT", address,
-			       fault);
-	return 0;
-}
-
-static bool is_loopback_host(const char *host)
-{
-	struct in_addr address;
-	if (inet_pton(AF_INET, host, &address) == 1)
-		return ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-	return strcasecmp(host, "localhost") == 0 || strcmp(host, "[::1]") == 0;
-}
-
-bool transport_is_loopback(const char *address)
-{
-	char *host = NULL;
-	CURLU *url = curl_url();
-	bool has_host = url && !address_fault(url, address) && !curl_url_get(url, CURLUPART_HOST, &host, 0);
-	bool is_loopback = has_host && is_loopback_host(host);
-	curl_free(host);
-	curl_url_cleanup(url);
-	return is_loopback;
 }
 
 static size_t reply_limit(const struct transport *transport)
@@ -157,10 +102,13 @@ static int on_new_socket(void *context, curl_socket_t fd, curlsocktype purpose)
 	return fcntl(fd, F_SETFD, FD_CLOEXEC) < 0 ? CURL_SOCKOPT_ERROR : CURL_SOCKOPT_OK;
 }
 
-static bool set_up_tls(CURL *easy, const struct transport_config *config)
+static bool set_up_tls(struct transport *transport)
 {
-	if (config->ca_file) {
-		if (curl_easy_setopt(easy, CURLOPT_CAINFO, config->ca_file))
+	CURL *easy = transport->easy;
+	const struct transport_config *config = transport->config;
+	const char *ca_file = config->ca_file;
+	if (ca_file) {
+		if (curl_easy_setopt(easy, CURLOPT_CAINFO, ca_file))
 			return false;
 		/* Trust that CA alone. This fails only with a TLS library that reads no directory. */
 		curl_easy_setopt(easy, CURLOPT_CAPATH, NULL);
@@ -171,6 +119,7 @@ static bool set_up_tls(CURL *easy, const struct transport_config *config)
 #endif
 		curl_easy_setopt(easy, CURLOPT_SSL_SESSIONID_CACHE, 0L);
 	}
+	transport->ca_file = ca_file;
 	if (config->any_issuer && curl_easy_setopt(easy, CURLOPT_SSL_VERIFYPEER, 0L))
 		return false;
 	return !curl_easy_setopt(easy, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2) &&
@@ -196,7 +145,7 @@ static bool set_up(struct transport *transport)
 	       !curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body) &&
 	       !curl_easy_setopt(easy, CURLOPT_WRITEDATA, transport) &&
 	       !curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header) &&
-	       !curl_easy_setopt(easy, CURLOPT_HEADERDATA, transport) && set_up_tls(easy, transport->config);
+	       !curl_easy_setopt(easy, CURLOPT_HEADERDATA, transport) && set_up_tls(transport);
 }
 
 struct transport *transport_new(const struct transport_config *config)
@@ -240,7 +189,7 @@ void transport_abort(struct transport *transport)
 /* With a CA, HOST:PORT means https, so that a member list cannot lead a mount out of TLS by omission. */
 static int set_url(struct transport *transport, const char *address, const char *path)
 {
-	const char *scheme = strstr(address, "://") ? "" : transport->config->ca_file ? "https://" : "http://";
+	const char *scheme = strstr(address, "://") ? "" : transport->ca_file ? "https://" : "http://";
 	int length = (int)strlen(address);
 	while (length && address[length - 1] == '/')
 		length--;
@@ -256,8 +205,20 @@ static int set_url(struct transport *transport, const char *address, const char 
 	return set ? destination_set(&transport->destination, transport->url) : -ENOMEM;
 }
 
+/* libcurl keeps no connection that another CA vouched for. The URL is made again, as its scheme may change. */
+static bool follow_ca_file(struct transport *transport)
+{
+	if (transport->ca_file == transport->config->ca_file)
+		return true;
+	free(transport->address);
+	transport->address = NULL;
+	return set_up_tls(transport);
+}
+
 static int aim(struct transport *transport, const struct transport_request *request, char error[ERROR_BYTES])
 {
+	if (!follow_ca_file(transport))
+		return explain(error, -ENOMEM, "out of memory");
 	if (transport->address && strcmp(transport->address, request->address) == 0 &&
 	    strcmp(transport->path, request->path) == 0)
 		return 0;
@@ -266,7 +227,8 @@ static int aim(struct transport *transport, const struct transport_request *requ
 	free(transport->address);
 	free(transport->path);
 	transport->path = strdup(request->path);
-	bool aimed = transport->path && set_url(transport, request->address, request->path) == 0;
+	transport_complete_address(request->address, transport->full_address);
+	bool aimed = transport->path && set_url(transport, transport->full_address, request->path) == 0;
 	transport->address = aimed ? strdup(request->address) : NULL;
 	return transport->address ? 0 : explain(error, -ENOMEM, "out of memory");
 }
@@ -307,7 +269,7 @@ static bool set_request(CURL *easy, const struct transport_request *request, con
 
 static int explain_transfer(const struct transport *transport, CURLcode code, char error[ERROR_BYTES])
 {
-	const char *address = transport->address;
+	const char *address = transport->full_address;
 	const char *detail = transport->detail[0] ? transport->detail : curl_easy_strerror(code);
 	long cause = 0;
 	char buffer[128];
@@ -438,7 +400,7 @@ static int transfer(struct transport *transport, const struct transport_request 
 	case -ENOENT:
 		return explain_transfer(transport, CURLE_COULDNT_RESOLVE_HOST, error);
 	case -ETIMEDOUT:
-		return explain(error, r, "no reply from %s within %" PRId64 " ms", request->address,
+		return explain(error, r, "no reply from %s within %" PRId64 " ms", transport->full_address,
 			       request->timeout_ms);
 	case -ECANCELED:
 		return explain(error, r, "the request to %s was cancelled", request->address);
@@ -464,9 +426,9 @@ static const char *quote_error(const struct transport_reply *reply, char quote[Q
 static int explain_status(const struct transport *transport, struct transport_reply *reply)
 {
 	char buffer[QUOTE_BYTES];
-	const char *address = transport->address, *quote = quote_error(reply, buffer);
+	const char *address = transport->full_address, *quote = quote_error(reply, buffer);
 	long status = reply->status;
-	if (status == 401 && transport->config->keys)
+	if (status == 401 && transport_keys(transport->config))
 		return explain(reply->error, -EACCES,
 			       "wrong key: %s refused it (HTTP 401%s); use a copy of its key file", address, quote);
 	/* etcd's routes are under /v3/, and its 401 is about a password. */
@@ -490,15 +452,15 @@ static int check_seal(const struct transport *transport, const struct seal_conte
 	if (!transport->seal[0])
 		return explain(reply->error, -EACCES,
 			       "the reply from %s is not sealed with the key: start latchd with --key-file",
-			       transport->address);
+			       transport->full_address);
 	return explain(reply->error, -EACCES,
 		       "the reply from %s does not match the key: it was altered or replayed on the way",
-		       transport->address);
+		       transport->full_address);
 }
 
 static int post(struct transport *transport, const struct transport_request *request, struct transport_reply *ret_reply)
 {
-	struct keyring *keys = transport->config->keys;
+	struct keyring *keys = transport_keys(transport->config);
 	struct seal_context context;
 	char seal_line[sizeof SEAL_PREFIX + SEAL_BYTES];
 	if (keys)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/error.h"
+#include "lockclient/http/address.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -10,16 +11,24 @@
 struct keyring;
 struct transport;
 
+/* The atomic fields may be set while transports use the config, though not back to NULL, and count from the next post.
+ * What they pointed to before must outlive those transports too. */
 struct transport_config {
-	struct keyring *keys; /* signs requests and checks replies; NULL for neither */
-	const char *ca_file;
+	struct keyring *keys;		   /* signs requests and checks replies; NULL for neither */
+	struct keyring *_Atomic late_keys; /* the same, for a config that began with none */
+	const char *_Atomic ca_file;
 	const char *certificate_file, *private_key_file; /* for a server that wants a client certificate */
 	bool any_issuer; /* checks a certificate's name alone, for a caller that has other proof of who answers */
 	size_t max_reply_bytes; /* 0: LIMIT_BODY_BYTES */
 };
 
+static inline struct keyring *transport_keys(const struct transport_config *config)
+{
+	return config->keys ? config->keys : config->late_keys;
+}
+
 struct transport_request {
-	const char *address; /* HOST:PORT or a URL */
+	const char *address; /* HOST, HOST:PORT or a URL */
 	const char *path;
 	const char *body; /* NULL makes it a GET */
 	size_t length;
@@ -36,12 +45,6 @@ struct transport_reply {
 
 /* Call once, before any thread starts. Returns 0 or -errno. */
 int transport_global_init(void);
-
-/* Returns 0, or -EINVAL with the cause. */
-int transport_check_address(const char *address, char error[ERROR_BYTES]);
-
-/* Whether a good address is localhost or a numeric loopback one, and so means another machine to each host. */
-bool transport_is_loopback(const char *address);
 
 /* `config` must outlive the transport. Returns NULL if memory is short. */
 struct transport *transport_new(const struct transport_config *config);

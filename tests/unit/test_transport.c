@@ -230,10 +230,11 @@ static void only_a_reply_sealed_for_this_request_counts(void **state)
 
 static void addresses_are_checked(void **state)
 {
-	static const char *const good[] = { "a:1", "[::1]:7390", "http://a", "https://a.example:1/",
-					    "https://a/below" };
+	static const char *const good[] = {
+		"a", "[::1]", "a:1", "[::1]:7390", "http://a", "https://a.example:1/", "https://a/below"
+	};
 	static const char *const bad[] = {
-		"",	 "a",	     "a:",    ":1",	   "a:0",	 "a:65536",	  "a:x",
+		"",	 "7390",     "a:",    ":1",	   "a:0",	 "a:65536",	  "a:x",
 		"a b:1", "a:1/path", "::1:2", "ftp://a:1", "http://a?b", "http://u:pw@a", "http://"
 	};
 	for (size_t i = 0; i < sizeof good / sizeof *good; i++)
@@ -242,6 +243,31 @@ static void addresses_are_checked(void **state)
 	for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
 		if (transport_check_address(bad[i], reply.error) != -EINVAL || strstr(reply.error, "pw"))
 			fail_msg("\"%s\" was accepted or shown", bad[i]);
+}
+
+static void assert_completed(const char *address, const char *expected)
+{
+	char full[FULL_ADDRESS_BYTES];
+	transport_complete_address(address, full);
+	assert_string_equal(full, expected);
+}
+
+static void only_a_bare_host_gets_the_default_port(void **state)
+{
+	assert_completed("a", "a:7390");
+	assert_completed("[::1]", "[::1]:7390");
+	assert_completed("[::1]:1", "[::1]:1");
+	assert_completed("https://a", "https://a");
+	assert_int_equal(transport_check_full_address("a", reply.error), -EINVAL);
+}
+
+static void an_ipv6_address_is_told_to_use_brackets(void **state)
+{
+	static const char *const bad[] = { "::1", "fd00::1:7390", "https://fd00::1/" };
+	for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
+		assert_int_equal(transport_check_address(bad[i], reply.error), -EINVAL);
+		assert_non_null(strstr(reply.error, "in brackets"));
+	}
 }
 
 static int open_keys(void **state)
@@ -258,6 +284,8 @@ int main(void)
 		cmocka_unit_test_teardown(one_connection_carries_posts_and_gets, finish),
 		cmocka_unit_test_teardown(other_statuses_quote_the_server, finish),
 		cmocka_unit_test_teardown(broken_replies_fail, finish),
+		cmocka_unit_test(only_a_bare_host_gets_the_default_port),
+		cmocka_unit_test(an_ipv6_address_is_told_to_use_brackets),
 		cmocka_unit_test_teardown(a_closed_port_is_named, finish),
 		cmocka_unit_test_teardown(a_timeout_drops_its_connection, finish),
 		cmocka_unit_test_teardown(an_abort_ends_this_post_and_the_next, finish),
