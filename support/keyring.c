@@ -2,15 +2,18 @@
 
 #include "core/text.h"
 #include "support/keyfile.h"
+#include "support/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 /* A request's seal is "v1.KEYID.NONCE.MAC", and a reply's is "MAC", all in hex. */
@@ -25,10 +28,34 @@ enum {
 };
 
 struct keyring {
-	char *path; /* absolute, as a daemon leaves its directory */
-	pthread_mutex_t mutex;
-	struct key_list list; /* mutex */
+	pthread_mutex_t mutex; /* guards the rest */
+	char path[PATH_MAX];   /* absolute, as a daemon leaves its directory */
+	struct key_list list;
 };
+
+/* Constant after keyring_note_groups. */
+static gid_t first_groups[NGROUPS_MAX];
+static int first_group_count;
+
+static void read_groups(void)
+{
+	first_group_count = getgroups(NGROUPS_MAX, first_groups); /* after a failure, none is trusted */
+}
+
+void keyring_note_groups(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	pthread_once(&once, read_groups);
+}
+
+static bool is_trusted_group(gid_t group)
+{
+	keyring_note_groups();
+	for (int i = 0; i < first_group_count; i++)
+		if (first_groups[i] == group)
+			return true;
+	return group == 0 || group == getegid();
+}
 
 static int fail(int code, const char *path, const char *cause, char error[ERROR_BYTES])
 {
@@ -46,22 +73,39 @@ static int fail_errno(const char *path, char error[ERROR_BYTES])
 	return fail(-code, path, strerror_r(code, buffer, sizeof buffer), error);
 }
 
-static int check_file(int fd, const char *path, char error[ERROR_BYTES])
+/* Root may share a key with a program through a group, as Kubernetes does with fsGroup. Any other owner can do with
+ * mode 0600, and may well be in a group that has every user. Returns why the group may not read the file, or NULL. */
+static const char *group_fault(int fd, const char *path, const struct stat *status)
 {
 	static const char credentials[] = "/run/credentials/";
+	/* systemd shares a credential with its service through an ACL, which shows as the group's read bit. */
+	if (strncmp(path, credentials, sizeof credentials - 1) == 0)
+		return NULL;
+	if (status->st_uid != 0)
+		return "its group can read it: run chmod 600 on it, or chown root if the group is meant to";
+	if (fgetxattr(fd, "system.posix_acl_access", NULL, 0) > 0)
+		return "other users can read it through an ACL: run chmod 600 on it";
+	if (!is_trusted_group(status->st_gid))
+		return "a group that this program is not in can read it: run chmod 600 on it";
+	return NULL;
+}
+
+static int check_file(int fd, const char *path, char error[ERROR_BYTES])
+{
 	struct stat status;
 	if (fstat(fd, &status) < 0)
 		return fail_errno(path, error);
 	if (!S_ISREG(status.st_mode))
 		return fail(-EINVAL, path, "it is not a regular file", error);
-	/* systemd shares a credential with its service through an ACL, which shows as the group's read bit. */
-	mode_t allowed = strncmp(path, credentials, sizeof credentials - 1) == 0 ? S_IRGRP : 0;
-	mode_t shared = status.st_mode & (S_IRWXG | S_IRWXO) & ~allowed;
-	if (shared & (S_IRGRP | S_IROTH))
-		return fail(-EPERM, path, "other users can read it: run chmod 600 on it", error);
-	if (shared & (S_IWGRP | S_IWOTH))
+	if (status.st_mode & S_IROTH)
+		return fail(-EPERM, path,
+			    "other users can read it: run chmod 600 on it or, for a Kubernetes Secret, set "
+			    "defaultMode: 0440",
+			    error);
+	if (status.st_mode & (S_IWGRP | S_IWOTH))
 		return fail(-EPERM, path, "other users can write to it: run chmod 600 on it", error);
-	return 0;
+	const char *fault = status.st_mode & S_IRGRP ? group_fault(fd, path, &status) : NULL;
+	return fault ? fail(-EPERM, path, fault, error) : 0;
 }
 
 static int read_keys(int fd, const char *path, struct key_list *ret_list, char error[ERROR_BYTES])
@@ -84,33 +128,40 @@ static int read_keys(int fd, const char *path, struct key_list *ret_list, char e
 
 int keyring_reload(struct keyring *keys, char error[ERROR_BYTES])
 {
-	int fd = open(keys->path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+	char path[PATH_MAX];
+	pthread_mutex_lock(&keys->mutex);
+	memcpy(path, keys->path, sizeof path);
+	pthread_mutex_unlock(&keys->mutex);
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
 	if (fd < 0)
-		return fail_errno(keys->path, error);
+		return fail_errno(path, error);
 	struct key_list list = { 0 };
-	int r = check_file(fd, keys->path, error);
+	int r = check_file(fd, path, error);
 	if (r == 0)
-		r = read_keys(fd, keys->path, &list, error);
+		r = read_keys(fd, path, &list, error);
 	close(fd);
-	if (r == 0) {
-		pthread_mutex_lock(&keys->mutex);
+	pthread_mutex_lock(&keys->mutex);
+	if (r == 0 && strcmp(path, keys->path) == 0) /* or keyring_replace came between */
 		keys->list = list;
-		pthread_mutex_unlock(&keys->mutex);
-	}
+	pthread_mutex_unlock(&keys->mutex);
 	sodium_memzero(&list, sizeof list);
 	return r;
 }
 
-/* Symbolic links stay in the path, so that a reload follows one that was repointed. */
-static char *absolute(const char *path)
+void keyring_replace(struct keyring *keys, struct keyring *successor)
 {
-	if (path[0] == '/')
-		return strdup(path);
-	char *directory = getcwd(NULL, 0), *joined;
-	if (!directory || asprintf(&joined, "%s/%s", directory, path) < 0)
-		joined = NULL;
-	free(directory);
-	return joined;
+	pthread_mutex_lock(&keys->mutex);
+	memcpy(keys->path, successor->path, sizeof keys->path);
+	keys->list = successor->list;
+	pthread_mutex_unlock(&keys->mutex);
+	keyring_free(successor);
+}
+
+void keyring_signing_id(struct keyring *keys, char ret_id[KEY_ID_DIGITS + 1])
+{
+	pthread_mutex_lock(&keys->mutex);
+	memcpy(ret_id, keys->list.keys[0].id, KEY_ID_DIGITS + 1);
+	pthread_mutex_unlock(&keys->mutex);
 }
 
 int keyring_open(const char *path, struct keyring **ret_keys, char error[ERROR_BYTES])
@@ -120,8 +171,11 @@ int keyring_open(const char *path, struct keyring **ret_keys, char error[ERROR_B
 	struct keyring *keys = malloc(sizeof *keys);
 	if (!keys)
 		return fail_errno(path, error);
-	*keys = (struct keyring){ .path = absolute(path), .mutex = PTHREAD_MUTEX_INITIALIZER };
-	int r = keys->path ? keyring_reload(keys, error) : fail_errno(path, error);
+	*keys = (struct keyring){ .mutex = PTHREAD_MUTEX_INITIALIZER };
+	keyring_note_groups();
+	/* Symbolic links stay in the path, so that a reload follows one that was repointed. */
+	int r = path_make_absolute(path, keys->path);
+	r = r < 0 ? fail(r, path, strerror(-r), error) : keyring_reload(keys, error);
 	if (r < 0)
 		keyring_free(keys);
 	else
@@ -135,7 +189,6 @@ void keyring_free(struct keyring *keys)
 		return;
 	sodium_memzero(&keys->list, sizeof keys->list);
 	pthread_mutex_destroy(&keys->mutex);
-	free(keys->path);
 	free(keys);
 }
 

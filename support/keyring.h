@@ -9,7 +9,7 @@
 /* The HTTP header that carries a request's or a reply's seal. */
 #define SEAL_HEADER "Latchfs-Seal"
 
-enum { SEAL_BYTES = 256 };
+enum { SEAL_BYTES = 256, KEY_ID_DIGITS = 8 };
 
 struct keyring;
 
@@ -18,6 +18,15 @@ int keyring_open(const char *path, struct keyring **ret_keys, char error[ERROR_B
 int keyring_reload(struct keyring *keys, char error[ERROR_BYTES]); /* keeps the old keys on failure */
 int keyring_generate(const char *path, char error[ERROR_BYTES]);   /* mode 0600; never overwrites */
 void keyring_free(struct keyring *keys);
+
+/* Takes over the file and the keys of `successor`, which nobody else may be using, and frees it. */
+void keyring_replace(struct keyring *keys, struct keyring *successor);
+/* The public id of the key that seal_request uses. */
+void keyring_signing_id(struct keyring *keys, char ret_id[KEY_ID_DIGITS + 1]);
+
+/* A key file that root owns may be readable by a group that the process had at its first call of this or of
+ * keyring_open. So call this before dropping groups. */
+void keyring_note_groups(void);
 
 /* What one request and its reply share: the key, and what binds the reply to the request. Plain data. */
 struct seal_context {

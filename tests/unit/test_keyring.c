@@ -96,6 +96,8 @@ static void only_a_private_regular_file_opens(void **state)
 	assert_int_equal(mkfifo("b", 0600), 0);
 	assert_cause(keyring_open("b", &keys, error), "not a regular file");
 	save("a", old_line, "");
+	if (geteuid() == 0) /* who may share it with a group of its own */
+		assert_int_equal(chown("a", -1, 60001), 0);
 	for (mode_t bit = S_IROTH; bit <= S_IRGRP; bit <<= 3) {
 		assert_int_equal(chmod("a", 0600 | bit), 0);
 		assert_cause(keyring_open("a", &keys, error), "can read it: run chmod 600");
@@ -105,6 +107,17 @@ static void only_a_private_regular_file_opens(void **state)
 	save("a", old_line, "");
 	assert_int_equal(truncate("a", KEYFILE_MAX_BYTES + 1), 0);
 	assert_cause(keyring_open("a", &keys, error), "too large");
+}
+
+static void a_replaced_ring_reloads_its_new_file(void **state)
+{
+	char id[KEY_ID_DIGITS + 1];
+	struct keyring *keys = open_with("a", old_line);
+	keyring_replace(keys, open_with("b", new_line));
+	assert_int_equal(keyring_reload(keys, error), 0);
+	keyring_signing_id(keys, id);
+	assert_memory_equal(id, strrchr(new_line, ':') + 1, KEY_ID_DIGITS);
+	keyring_free(keys);
 }
 
 static void new_keys_are_private_distinct_and_never_overwritten(void **state)
@@ -199,6 +212,7 @@ int main(void)
 		cmocka_unit_test(every_truncation_and_typing_error_is_caught),
 		cmocka_unit_test(other_faults_are_named),
 		cmocka_unit_test_teardown(only_a_private_regular_file_opens, remove_files),
+		cmocka_unit_test_teardown(a_replaced_ring_reloads_its_new_file, remove_files),
 		cmocka_unit_test_teardown(new_keys_are_private_distinct_and_never_overwritten, remove_files),
 		cmocka_unit_test_teardown(keys_rotate_and_a_bad_reload_keeps_them, remove_files),
 		cmocka_unit_test_teardown(a_seal_covers_all_of_its_request, remove_files),
