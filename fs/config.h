@@ -11,8 +11,11 @@ enum onlost { ONLOST_HOLDER, ONLOST_MOUNT, ONLOST_KILL };
 struct backing;
 struct backing_root;
 struct found_marker;
+struct remount_reply;
+struct remount_request;
 
-/* Constant once the mount has started. */
+/* Constant once the mount has started, but for what a remount changes: the atomic fields, here and in `session` and
+ * `transport`, and the session's servers. What those have pointed to stays until the mount has ended. */
 struct filesystem_config {
 	struct backing_root *root;	       /* see fs/backing/root.h */
 	const char *backing_path, *mountpoint; /* absolute */
@@ -24,9 +27,9 @@ struct filesystem_config {
 	enum key_scheme keys;	  /* never KEYS_AUTO */
 	dev_t marker_device;
 
-	int64_t attr_timeout_ms; /* how old attributes and removed names may be outside a lock; may be 0 */
-	int64_t write_delay_ms;	 /* how long small writes may be gathered; 0 for not at all */
-	int64_t cache_files;	 /* how many the kernel may remember */
+	int64_t attr_timeout_ms;	/* how old attributes and removed names may be outside a lock; may be 0 */
+	_Atomic int64_t write_delay_ms; /* how long small writes may be gathered; 0 for not at all */
+	int64_t cache_files;		/* how many the kernel may remember */
 
 	enum onlost onlost;
 	const char *onehost, *coherent; /* globs, separated by colons */
@@ -40,7 +43,15 @@ struct filesystem_config {
 	bool connects_in_background; /* it mounts even if none has by then */
 	struct session_config session;
 	struct transport_config transport;
-	const char *key_file; /* shown in the mount's status */
+
+	/* For the mount's status. */
+	const char *_Atomic key_file;
+	const char *const *_Atomic server_names; /* ends in NULL */
+
+	/* Serves a remount from somebody who may ask for one. It may block; see fs/ops/reconfigure.h. */
+	void (*remount)(void *context, struct lock_client *client, const struct remount_request *request,
+			struct remount_reply *ret_reply);
+	void *remount_context;
 };
 
 /* Whether a file can have several paths that differ only in case, and so several nodes. */

@@ -3,6 +3,8 @@
 #include "fs/backing/root.h"
 #include "fs/cli/arguments.h"
 #include "fs/cli/daemonize.h"
+#include "fs/cli/remount.h"
+#include "fs/cli/settings.h"
 #include "fs/cli/volume.h"
 #include "support/clock.h"
 #include "support/id.h"
@@ -25,18 +27,18 @@
 
 enum { SERVER_RETRY_MS = 250, BACKGROUND_PATIENCE_MS = 1000 };
 
-/* Once a thread has started, only `failed` changes. */
+/* Once a thread has started, only `failed` changes, and what a remount changes in `config` and `settings`. */
 struct program {
 	struct arguments arguments;
 	int caller; /* see daemonize_fork; -1 in the foreground */
 	char key_file[PATH_MAX], ca_file[PATH_MAX], host[HOST_NAME_MAX + 1];
-	struct keyring *keys;
 	uint64_t service;
 	struct places places;
 	struct found_marker found;
 	struct backing_root root;
 	char *kernel_options;
 	struct filesystem_config config;
+	struct settings settings;
 	struct filesystem *filesystem;
 	atomic_bool failed;
 };
@@ -117,16 +119,16 @@ static int load_credentials(struct program *program)
 			return failure(r, "read the cafile", options->ca_file);
 		program->config.transport.ca_file = program->ca_file;
 	}
+	keyring_note_groups(); /* with allow_other they are dropped, and a remount may bring the first key file */
 	if (!options->key_file)
 		return 0;
 	char error[ERROR_BYTES];
 	int r = path_make_absolute(options->key_file, program->key_file);
 	if (r < 0)
 		return failure(r, "read the keyfile", options->key_file);
-	r = keyring_open(program->key_file, &program->keys, error);
+	r = keyring_open(program->key_file, &program->config.transport.keys, error);
 	if (r < 0)
 		log_error("%s", error);
-	program->config.transport.keys = program->keys;
 	program->config.key_file = program->key_file;
 	return r;
 }
@@ -226,6 +228,8 @@ static int configure(struct program *program)
 	config->connect_wait_ms = program->service || options->local ? patience_for_server(options) : 0;
 	config->kernel_options = program->kernel_options;
 	config->session = session_config_of(program);
+	if (settings_start(&program->settings, options, config) < 0)
+		return failure(-ENOMEM, "mount", places->mountpoint);
 	return chdir("/") < 0 ? failure(-errno, "enter", "/") : 0;
 }
 
@@ -265,12 +269,13 @@ static int prepare_mount(struct program *program)
 static void reload_keys(struct program *program)
 {
 	char error[ERROR_BYTES];
-	if (!program->keys)
+	struct keyring *keys = transport_keys(&program->config.transport);
+	if (!keys)
 		log_info("SIGHUP: there is no key file to reload");
-	else if (keyring_reload(program->keys, error) < 0)
+	else if (keyring_reload(keys, error) < 0)
 		log_error("keeping the old keys: %s", error);
 	else
-		log_info("reloaded the keys from %s", program->key_file);
+		log_info("reloaded the keys from %s", program->config.key_file);
 }
 
 static sigset_t handled_signals(void)
@@ -348,9 +353,21 @@ static int mount_and_serve(struct program *program)
 	return r;
 }
 
+static int run_remount(const struct arguments *arguments)
+{
+	signal(SIGCHLD, SIG_DFL);
+	if (fill_standard_streams() < 0)
+		return EXIT_SYSTEM;
+	if (arguments->namespace && enter_namespace(arguments->namespace) < 0)
+		return EXIT_SYSTEM;
+	return remount_run(arguments);
+}
+
 static int run(struct program *program)
 {
 	const struct arguments *arguments = &program->arguments;
+	if (arguments->options.remount)
+		return run_remount(arguments);
 	/* Whoever runs mount(8) wants to hear only of trouble. */
 	bool quiet = !arguments->foreground && !arguments->verbose && arguments->options.log_level == LEVEL_INFO;
 	log_set_level(quiet ? LEVEL_WARNING : arguments->options.log_level);
@@ -380,10 +397,11 @@ int main(int count, char **words)
 	if (program.places.backing_fd >= 0)
 		close(program.places.backing_fd);
 	backing_root_let_go(&program.root);
-	if (program.keys)
-		keyring_free(program.keys);
+	keyring_free(transport_keys(&program.config.transport));
+	settings_done(&program.settings);
 	free(program.kernel_options);
 	free(program.arguments.option_text);
+	free(program.arguments.typed_options);
 	log_flush();
 	return status;
 }

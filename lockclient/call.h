@@ -78,15 +78,16 @@ struct lock_call {
 	} state;
 };
 
+/* A remount changes the atomic fields and, under the lock client's mutex, the servers. The rest is constant. */
 struct session_config {
 	bool local;		    /* no server: every key is this mount's own */
 	const char *const *servers; /* HOST:PORT or URLs */
 	size_t server_count;
 	uint64_t service; /* the only service to accept */
 	struct introduction introduction;
-	int64_t timeout_ms;
-	int64_t maxwait_ms; /* 0: no limit */
-	int64_t backoff_min_ms, backoff_max_ms;
+	_Atomic int64_t timeout_ms;
+	_Atomic int64_t maxwait_ms; /* 0: no limit */
+	_Atomic int64_t backoff_min_ms, backoff_max_ms;
 	bool poll;
 	bool delegate;
 	uint64_t withheld_features; /* for tests: act as a mount from before these */

@@ -131,6 +131,11 @@ void log_set_level(enum log_level level)
 	threshold = level;
 }
 
+const char *log_level_name(void)
+{
+	return levels[threshold].name;
+}
+
 int log_parse_level(const char *name, enum log_level *ret_level)
 {
 	for (enum log_level level = LEVEL_ERROR; level <= LEVEL_DEBUG; level++) {

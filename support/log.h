@@ -30,6 +30,8 @@ void log_flush(void);
 uint64_t log_dropped_lines(void);
 
 void log_set_level(enum log_level level);
+/* Of the level that is set. */
+const char *log_level_name(void);
 
 /* Returns 0, or -EINVAL unless `name` is error, warning, info or debug. */
 int log_parse_level(const char *name, enum log_level *ret_level);

@@ -8,8 +8,9 @@
 
 static void print_help(void)
 {
-	fputs("Usage: latchfs BACKING MOUNTPOINT [-f] -o server=HOST:PORT[,OPTION...]\n"
-	      "       mount -t latchfs BACKING MOUNTPOINT -o server=HOST:PORT[,OPTION...]\n"
+	fputs("Usage: latchfs BACKING MOUNTPOINT [-f] -o server=HOST[:PORT][,OPTION...]\n"
+	      "       mount -t latchfs BACKING MOUNTPOINT -o server=HOST[:PORT][,OPTION...]\n"
+	      "       mount -o remount,OPTION[,OPTION...] MOUNTPOINT\n"
 	      "\n"
 	      "Shows the shared directory BACKING at MOUNTPOINT, with file locks that hold across hosts.\n"
 	      "Returns once the mount works. Unmount it with umount or fusermount3 -u.\n"
@@ -23,7 +24,8 @@ static void print_help(void)
 	      "Mount options, with defaults in brackets:\n",
 	      stdout);
 	options_print_help(stdout);
-	puts("\nThe generic options of mount(8) and fstab are accepted too. See latchfs(8).");
+	puts("\nA duration may end in s or ms.\n"
+	     "The generic options of mount(8) and fstab are accepted too. See latchfs(8).");
 }
 
 static int add_options(struct arguments *arguments, const char *more)
@@ -100,6 +102,11 @@ static int parse_options(struct arguments *arguments)
 {
 	char error[ERROR_BYTES], address_error[ERROR_BYTES];
 	const struct options *options = &arguments->options;
+	arguments->typed_options = strdup(arguments->option_text ? arguments->option_text + 1 : "");
+	if (!arguments->typed_options) {
+		log_error("out of memory");
+		return -ENOMEM;
+	}
 	if (options_parse(arguments->option_text, arguments->sloppy, &arguments->options, error) < 0) {
 		log_error("%s", error);
 		return -EINVAL;
@@ -111,8 +118,7 @@ static int parse_options(struct arguments *arguments)
 		}
 	}
 	/* A kernel without SELinux would refuse them, so mount(8) leaves them out there too. */
-	if (access("/sys/fs/selinux/enforce", F_OK) < 0)
-		memset(arguments->options.contexts, 0, sizeof arguments->options.contexts);
+	arguments->options.skips_contexts = access("/sys/fs/selinux/enforce", F_OK) < 0;
 	if (options->bare_suid_or_dev && !options->suid && !options->dev)
 		log_warning("the options suid and dev have no effect; if you want them, write allow_suid or allow_dev");
 	return 0;

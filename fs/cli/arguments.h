@@ -12,7 +12,8 @@ struct arguments {
 	const char *backing, *mountpoint;
 	const char *namespace; /* a pid or a path; NULL for this one */
 	bool foreground, dry_run, sloppy, verbose;
-	char *option_text; /* to free; `options` points into it */
+	char *option_text;   /* to free; `options` points into it */
+	char *typed_options; /* to free; the same, unparsed */
 	struct options options;
 };
 

@@ -1,91 +1,12 @@
 #include "fs/cli/options.h"
 
+#include "fs/cli/option_table.h"
 #include "support/marker.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { DAY_MS = 86400 * 1000, MINUTE_MS = 60 * 1000, NAME_BYTES = 32 };
-
-enum value_kind { SET, CLEAR, TEXT, GLOBS, SERVER, VOLUME, CHOICE, SECONDS, MILLISECONDS, COUNT };
-
-#define FIELD(name) offsetof(struct options, name)
-
-static const struct option_rule {
-	const char *name;
-	const char *value; /* as --help shows it; a choice lists its words in the order of their numbers */
-	enum value_kind kind;
-	size_t field;
-	const char *help;
-	int64_t least, most; /* a duration's are in milliseconds */
-} rules[] = {
-	{ "server", "HOST:PORT", SERVER, 0, "the lock server, or its URL; repeat it for a cluster", 0, 0 },
-	{ "local", NULL, SET, FIELD(local), "no server: locks hold within this mount alone", 0, 0 },
-	{ "keyfile", "FILE", TEXT, FIELD(key_file), "the shared key; SIGHUP rereads it", 0, 0 },
-	{ "cafile", "FILE", TEXT, FIELD(ca_file), "the certificate authority of an https server", 0, 0 },
-	{ "volume", "ID", VOLUME, FIELD(volume), "mount only this volume, and create none", 0, 0 },
-	{ "keys", "auto|inode|path", CHOICE, FIELD(keys), "how a new volume identifies files (auto)", 0, 0 },
-	{ "unsafe_backing", NULL, SET, FIELD(unsafe_backing), "create a volume even where locked data can be stale", 0,
-	  0 },
-	{ "attr_timeout", "SECONDS", SECONDS, FIELD(attr_timeout_ms),
-	  "how old attributes and names may be outside a lock (1)", 0, DAY_MS },
-	{ "write_delay", "SECONDS", SECONDS, FIELD(write_delay_ms), "how long small writes to NFS are gathered (0.5)",
-	  0, MINUTE_MS },
-	{ "cache_files", "COUNT", COUNT, FIELD(cache_files), "how many unused files stay cached (100000)", 100,
-	  INT32_MAX },
-	{ "connect", "now|background", CHOICE, FIELD(connects_in_background),
-	  "whether a mount needs its server at once (now)", 0, 0 },
-	{ "startwait", "SECONDS", SECONDS, FIELD(startwait_ms), "wait this long for a late server (0)", 0, DAY_MS },
-	{ "timeout", "SECONDS", SECONDS, FIELD(timeout_ms), "how long a try waits for an absent server (5)", 10,
-	  DAY_MS },
-	{ "maxwait", "SECONDS", SECONDS, FIELD(maxwait_ms), "end a blocking call after this long (0: never)", 0,
-	  365LL * DAY_MS },
-	{ "backoff_min", "MS", MILLISECONDS, FIELD(backoff_min_ms), "the first poll interval (5)", 1, MINUTE_MS },
-	{ "backoff_max", "MS", MILLISECONDS, FIELD(backoff_max_ms), "the longest poll interval (200)", 1, MINUTE_MS },
-	{ "wait", "wake|poll", CHOICE, FIELD(poll), "whether the server wakes waiters (wake)", 0, 0 },
-	{ "delegate", NULL, SET, FIELD(delegate), "lock locally while no other host wants the file (default)", 0, 0 },
-	{ "nodelegate", NULL, CLEAR, FIELD(delegate), "ask the server for every lock", 0, 0 },
-	{ "onlost", "holder|mount|kill", CHOICE, FIELD(onlost), "what is fenced after a lock is lost (holder)", 0, 0 },
-	{ "coherent", "GLOB[:GLOB...]", GLOBS, FIELD(coherent), "files whose mappings all hosts share (*-shm:*.tdb)", 0,
-	  0 },
-	{ "onehost", "GLOB[:GLOB...]", GLOBS, FIELD(onehost), "files that one host at a time may lock", 0, 0 },
-	{ "hostname", "NAME", TEXT, FIELD(hostname), "this host's name in latchctl and the server's log", 0, 0 },
-	{ "loglevel", "error|warning|info|debug", CHOICE, FIELD(log_level), "how much to log (info)", 0, 0 },
-	{ "syslog", NULL, SET, FIELD(syslog), "log to syslog with -f too", 0, 0 },
-	{ "allow_other", NULL, SET, FIELD(allow_other), "let every user in, with the backing's permissions", 0, 0 },
-	{ "allow_suid", NULL, SET, FIELD(suid), "honour setuid and setgid bits (nosuid)", 0, 0 },
-	{ "allow_dev", NULL, SET, FIELD(dev), "honour device files (nodev)", 0, 0 },
-	{ "default_permissions", NULL, SET, FIELD(default_permissions), "have the kernel check file modes", 0, 0 },
-	{ "ro", NULL, SET, FIELD(read_only), "read-only", 0, 0 },
-	{ "noexec", NULL, SET, FIELD(noexec), "run no programs from the mount", 0, 0 },
-	{ "noatime", NULL, SET, FIELD(noatime), "as in mount(8)", 0, 0 },
-	{ "sync", NULL, SET, FIELD(sync), "as in mount(8)", 0, 0 },
-	{ "dirsync", NULL, SET, FIELD(dirsync), "as in mount(8)", 0, 0 },
-	{ "nosymfollow", NULL, SET, FIELD(nosymfollow), "as in mount(8)", 0, 0 },
-	{ "context", "CONTEXT", TEXT, FIELD(contexts[0]), "the SELinux context of every file", 0, 0 },
-	{ "fscontext", "CONTEXT", TEXT, FIELD(contexts[1]), "as in mount(8)", 0, 0 },
-	{ "defcontext", "CONTEXT", TEXT, FIELD(contexts[2]), "as in mount(8)", 0, 0 },
-	{ "rootcontext", "CONTEXT", TEXT, FIELD(contexts[3]), "as in mount(8)", 0, 0 },
-	{ "symfollow", NULL, CLEAR, FIELD(nosymfollow), NULL, 0, 0 },
-	{ "rw", NULL, CLEAR, FIELD(read_only), NULL, 0, 0 },
-	{ "nosuid", NULL, CLEAR, FIELD(suid), NULL, 0, 0 },
-	{ "nodev", NULL, CLEAR, FIELD(dev), NULL, 0, 0 },
-	/* mount(8) drops these two where they were typed, and mount.fuse3 adds them where they were not. */
-	{ "suid", NULL, SET, FIELD(bare_suid_or_dev), NULL, 0, 0 },
-	{ "dev", NULL, SET, FIELD(bare_suid_or_dev), NULL, 0, 0 },
-	{ "exec", NULL, CLEAR, FIELD(noexec), NULL, 0, 0 },
-	{ "atime", NULL, CLEAR, FIELD(noatime), NULL, 0, 0 },
-	{ "async", NULL, CLEAR, FIELD(sync), NULL, 0, 0 },
-};
-
-/* These are meant for mount(8) and systemd, or concern what the backing decides. So is every x-NAME. */
-static const char *const ignored[] = {
-	"_netdev",	 "auto",   "comment",	 "defaults", "diratime",   "group",	  "iversion", "lazytime",
-	"loud",		 "noauto", "nodiratime", "nofail",   "noiversion", "nolazytime",  "nomand",   "norelatime",
-	"nostrictatime", "nouser", "owner",	 "relatime", "silent",	   "strictatime", "user",     "users",
-};
 
 static const struct options defaults = {
 	.onehost = "*-shm:lock.mdb:*.mdb-lock",
@@ -102,46 +23,6 @@ static const struct options defaults = {
 	.delegate = true,
 };
 
-enum { RULE_COUNT = sizeof rules / sizeof *rules, IGNORED_COUNT = sizeof ignored / sizeof *ignored };
-
-static size_t smaller(size_t a, size_t b)
-{
-	return a < b ? a : b;
-}
-
-/* Levenshtein's, ignoring case. `known` is shorter than NAME_BYTES. */
-static size_t edit_distance(const char *typed, const char *known)
-{
-	size_t row[NAME_BYTES], length = strlen(known);
-	for (size_t j = 0; j <= length; j++)
-		row[j] = j;
-	for (; *typed; typed++) {
-		size_t diagonal = row[0]++;
-		for (size_t j = 1; j <= length; j++) {
-			size_t replaced = diagonal + (tolower((unsigned char)*typed) != known[j - 1]);
-			diagonal = row[j];
-			row[j] = smaller(replaced, smaller(row[j], row[j - 1]) + 1);
-		}
-	}
-	return row[length];
-}
-
-static int unknown_option(const char *name, char error[ERROR_BYTES])
-{
-	if (strchr(name, ':'))
-		return explain(error, -EINVAL, "unknown option '%.100s'; write server= before each server", name);
-	const char *nearest = rules[0].name;
-	for (const struct option_rule *rule = rules; rule < rules + RULE_COUNT; rule++)
-		if (edit_distance(name, rule->name) < edit_distance(name, nearest))
-			nearest = rule->name;
-	for (size_t i = 0; i < IGNORED_COUNT; i++)
-		if (edit_distance(name, ignored[i]) < edit_distance(name, nearest))
-			nearest = ignored[i];
-	if (edit_distance(name, nearest) > (strlen(name) + 1) / 2)
-		return explain(error, -EINVAL, "unknown option '%.100s'; `latchfs --help` lists the options", name);
-	return explain(error, -EINVAL, "unknown option '%.100s'; did you mean '%s'?", name, nearest);
-}
-
 static int set_choice(const struct option_rule *rule, const char *value, unsigned *field, char *error)
 {
 	const char *word = rule->value;
@@ -157,15 +38,30 @@ static int set_choice(const struct option_rule *rule, const char *value, unsigne
 		       rule->value);
 }
 
+/* In milliseconds; 0 if the suffix is no unit. */
+static double unit_of(const char *suffix, double usual)
+{
+	if (strcmp(suffix, "s") == 0)
+		return 1000;
+	if (strcmp(suffix, "ms") == 0)
+		return 1;
+	return *suffix ? 0 : usual;
+}
+
 static int set_duration(const struct option_rule *rule, const char *value, int64_t *field, char *error)
 {
-	double unit = rule->kind == SECONDS ? 1000 : 1;
+	double usual_unit = rule->kind == SECONDS ? 1000 : 1;
+	const char *suffix = value + strspn(value, "0123456789.");
+	double unit = unit_of(suffix, usual_unit);
 	char *end;
 	double ms = strtod(value, &end) * unit;
-	if (*end || value[strspn(value, "0123456789.")] || ms < rule->least || ms > rule->most)
-		return explain(error, -EINVAL, "%s=%.100s is not valid; give a number of %s from %.10g to %.10g",
-			       rule->name, value, rule->kind == SECONDS ? "seconds" : "milliseconds",
-			       rule->least / unit, rule->most / unit);
+	bool is_duration = end != value && end == suffix && unit > 0;
+	if (!is_duration || ms < rule->least || ms > rule->most)
+		return explain(
+			error, -EINVAL,
+			"%s=%.100s is not valid; give a number of %s from %.10g to %.10g, or one that ends in s or ms",
+			rule->name, value, rule->kind == SECONDS ? "seconds" : "milliseconds", rule->least / usual_unit,
+			rule->most / usual_unit);
 	/* Nothing rounds down to 0, which can mean no limit. */
 	*field = ms > 0 && ms < 1 ? 1 : (int64_t)(ms + 0.5);
 	return 0;
@@ -196,6 +92,7 @@ static int apply_rule(const struct option_rule *rule, char *value, struct option
 {
 	void *field = (char *)options + rule->field;
 	if (!rule->value) {
+		options->read_only_is_given |= field == &options->read_only;
 		*(bool *)field = rule->kind == SET;
 		return value ? explain(error, -EINVAL, "option '%s' takes no value", rule->name) : 0;
 	}
@@ -233,20 +130,27 @@ static char *trim(char *text)
 	return text;
 }
 
-static int apply_option(char *option, bool sloppy, struct options *options, char *error)
+struct parser {
+	struct options *options;
+	bool sloppy;
+	bool follows_server;
+	const char *kernels_option; /* one that only a remount may have, or NULL */
+};
+
+static int apply_option(struct parser *parser, char *option, char *error)
 {
 	const char *name = trim(strsep(&option, "="));
-	for (const struct option_rule *rule = rules; rule < rules + RULE_COUNT; rule++)
+	bool may_be_server = parser->follows_server && !option;
+	parser->follows_server = strcmp(name, "server") == 0;
+	for (const struct option_rule *rule = option_rules; rule->name; rule++)
 		if (strcmp(name, rule->name) == 0)
-			return apply_rule(rule, option ? trim(option) : NULL, options, error);
-	for (size_t i = 0; i < IGNORED_COUNT; i++)
-		if (strcmp(name, ignored[i]) == 0)
-			return 0;
-	if (strcmp(name, "remount") == 0)
-		return explain(error, -EINVAL, "a mount's options cannot be changed; unmount it and mount it again");
-	if (sloppy || (!*name && !option) || strncasecmp(name, "x-", 2) == 0)
+			return apply_rule(rule, option ? trim(option) : NULL, parser->options, error);
+	if (parser->sloppy || (!*name && !option) || option_is_ignored(name))
 		return 0;
-	return unknown_option(name, error);
+	if (!option_is_kernels(name))
+		return option_refuse_unknown(name, may_be_server, error);
+	parser->kernels_option = name;
+	return 0;
 }
 
 /* Cuts off the next option. A comma stays in it if it is quoted, as in fstab, or escaped, as in libfuse.
@@ -281,16 +185,119 @@ static int check_together(const struct options *options, char *error)
 	return 0;
 }
 
-int options_parse(char *text, bool sloppy, struct options *ret_options, char error[ERROR_BYTES])
+static int apply_options(char *text, bool sloppy, struct options *options, char *error)
 {
-	*ret_options = defaults;
+	struct parser parser = { .options = options, .sloppy = sloppy };
 	while (text) {
 		char *option = next_option(&text);
-		int r = option ? apply_option(option, sloppy, ret_options, error)
-			       : explain(error, -EINVAL, "a quote in the options is not closed");
+		if (!option)
+			return explain(error, -EINVAL, "a quote in the options is not closed");
+		int r = apply_option(&parser, option, error);
 		if (r < 0)
 			return r;
 	}
+	if (parser.kernels_option && !options->remount)
+		return option_refuse_unknown(parser.kernels_option, false, error);
+	return 0;
+}
+
+int options_parse(char *text, bool sloppy, struct options *ret_options, char error[ERROR_BYTES])
+{
+	*ret_options = defaults;
+	int r = apply_options(text, sloppy, ret_options, error);
+	if (r < 0 || ret_options->remount)
+		return r;
+	return check_together(ret_options, error);
+}
+
+static bool is_same_text(const char *a, const char *b)
+{
+	return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static bool is_same_value(const struct option_rule *rule, const struct options *one, const struct options *other)
+{
+	const void *a = (const char *)one + rule->field;
+	const void *b = (const char *)other + rule->field;
+	switch (rule->kind) {
+	case SET:
+	case CLEAR:
+		return *(const bool *)a == *(const bool *)b;
+	case CHOICE:
+		return *(const unsigned *)a == *(const unsigned *)b;
+	case SECONDS:
+	case MILLISECONDS:
+	case COUNT:
+		return *(const int64_t *)a == *(const int64_t *)b;
+	default:
+		return is_same_text(*(const char *const *)a, *(const char *const *)b);
+	}
+}
+
+/* Of a pair such as delegate and nodelegate, only one can have been typed last. */
+static bool asks_for_change(const struct option_rule *rule, const struct options *old, const struct options *new)
+{
+	if (is_same_value(rule, old, new))
+		return false;
+	if (rule->value)
+		return true;
+	bool is_set = *(const bool *)((const char *)new + rule->field);
+	return is_set == (rule->kind == SET);
+}
+
+static int check_fixed(const struct options *old, const struct options *new, char *error)
+{
+	char names[ERROR_BYTES / 2] = "";
+	size_t count = 0;
+	for (const struct option_rule *rule = option_rules; rule->name; rule++) {
+		bool is_fixed = rule->on_remount == FIXED;
+		bool is_refused = rule->kind == SERVER ? old->local && new->server_count
+						       : is_fixed &&asks_for_change(rule, old, new);
+		if (!is_refused)
+			continue;
+		size_t length = strlen(names);
+		snprintf(names + length, sizeof names - length, "%s'%s'", count ? ", " : "", rule->name);
+		count++;
+	}
+	if (!count)
+		return 0;
+	return explain(error, -EINVAL, "%s %s cannot change while mounted; for that, unmount it and mount it again",
+		       count == 1 ? "option" : "options", names);
+}
+
+int options_change(const struct options *present, char *shown, char *text, bool sloppy, struct options *ret_options,
+		   char error[ERROR_BYTES])
+{
+	struct options old = *present;
+	int r = apply_options(shown, true, &old, error);
+	if (r < 0)
+		return r;
+	struct options new = old;
+	new.remount = true;
+	new.server_count = 0;
+	r = apply_options(text, sloppy, &new, error);
+	if (r < 0)
+		return r;
+	if (new.keys == KEYS_AUTO)
+		new.keys = old.keys;
+	r = check_fixed(&old, &new, error);
+	if (r < 0)
+		return r;
+
+	/* The kernel's flags may differ from one bind mount to the next, so they are not kept. */
+	*ret_options = *present;
+	if (new.server_count) {
+		memcpy(ret_options->servers, new.servers, sizeof new.servers);
+		ret_options->server_count = new.server_count;
+	}
+	ret_options->key_file = new.key_file;
+	ret_options->ca_file = new.ca_file;
+	ret_options->timeout_ms = new.timeout_ms;
+	ret_options->maxwait_ms = new.maxwait_ms;
+	ret_options->backoff_min_ms = new.backoff_min_ms;
+	ret_options->backoff_max_ms = new.backoff_max_ms;
+	ret_options->write_delay_ms = new.write_delay_ms;
+	ret_options->log_level = new.log_level;
 	return check_together(ret_options, error);
 }
 
@@ -334,22 +341,12 @@ char *options_for_kernel(const struct options *options, const char *source)
 	fputs(options->dirsync ? ",dirsync" : "", out);
 	fputs(options->allow_other ? ",allow_other" : "", out);
 	fputs(options->default_permissions ? ",default_permissions" : "", out);
-	print_contexts(out, options);
+	if (!options->skips_contexts)
+		print_contexts(out, options);
 	bool failed = ferror(out);
 	if (fclose(out) != 0 || failed) {
 		free(text);
 		return NULL;
 	}
 	return text;
-}
-
-void options_print_help(FILE *out)
-{
-	for (const struct option_rule *rule = rules; rule < rules + RULE_COUNT; rule++) {
-		char usage[2 * NAME_BYTES];
-		snprintf(usage, sizeof usage, "%s%s%s", rule->name, rule->value ? "=" : "",
-			 rule->value ? rule->value : "");
-		if (rule->help)
-			fprintf(out, "  -o %-*s %s\n", NAME_BYTES + 1, usage, rule->help);
-	}
 }

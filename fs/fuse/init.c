@@ -21,7 +21,7 @@ void init_negotiate(void *context, struct fuse_conn_info *connection)
 	struct filesystem *filesystem = context;
 	unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ASYNC_DIO | FUSE_CAP_ATOMIC_O_TRUNC |
 			  FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_DONT_MASK | FUSE_CAP_FLOCK_LOCKS | FUSE_CAP_POSIX_LOCKS |
-			  FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_SPLICE_WRITE;
+			  FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_SPLICE_WRITE | FUSE_CAP_IOCTL_DIR;
 	if (!filesystem->policy.is_remote) /* or each entry would cost a round trip */
 		wanted |= FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO;
 	if (filesystem->config->allow_other)

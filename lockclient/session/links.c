@@ -1,5 +1,7 @@
 /* Which servers there are. A needless link costs a few requests, but retiring a live one loses its streams and so the
  * session. So links are added on any hint, and retired only on proof. */
+#include "lockclient/session/links.h"
+
 #include "lockclient/session/internal.h"
 
 #include <stdio.h>
@@ -120,4 +122,33 @@ bool links_learn(struct session *session, const struct ticket *ticket, const str
 	if (is_current && !complete)
 		ask_for_list_again(session);
 	return complete;
+}
+
+size_t session_list_links(const struct session *session, struct link_address ret_links[LIMIT_MEMBERS])
+{
+	size_t count = 0;
+	FOR_EACH_LINK(link, session) {
+		ret_links[count].server = link->server;
+		memcpy(ret_links[count].address, link->address, sizeof link->address);
+		count++;
+	}
+	return count;
+}
+
+void session_move_link(struct session *session, const struct link_address *to)
+{
+	struct link *link = link_to(session, to->server);
+	if (link)
+		memcpy(link->address, to->address, sizeof link->address);
+}
+
+void session_retry_now(struct session *session)
+{
+	for (unsigned index = 0; index < session->link_count; index++) {
+		struct link *link = session->links[index];
+		link->refused_pause_ms = 0;
+		for (enum lane lane = 0; lane < LANE_COUNT; lane++)
+			if (link->lanes[lane].failed)
+				link->lanes[lane].not_before_ms = 0;
+	}
 }

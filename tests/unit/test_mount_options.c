@@ -132,18 +132,75 @@ static void a_typing_error_gets_the_nearest_option(void **state)
 	assert_refused("local,netdev", "did you mean '_netdev'?");
 	assert_refused("local,frobnicate", "--help");
 	assert_refused("server=a:1,b:2", "write server= before each");
+	assert_refused("server=alpha,beta", "write server= before each");
+	assert_refused("local,tiemout=1", "did you mean 'timeout'?");
+}
+
+static void a_distant_option_gets_no_suggestion(void **state)
+{
+	assert_refused("local,uid=1000", "'uid' does not apply");
+	assert_refused("local,nolock", "'nolock' does not apply");
+	assert_refused("local,user_id=0", "set by the kernel");
+	assert_refused("local,sid", "--help");
+	assert_refused("local,nocache", "--help");
+}
+
+static void durations_take_a_unit(void **state)
+{
+	assert_parses("local,timeout=250ms,maxwait=1.5s,backoff_min=7ms,backoff_max=2s");
+	assert_int_equal(options.timeout_ms, 250);
+	assert_int_equal(options.maxwait_ms, 1500);
+	assert_int_equal(options.backoff_min_ms, 7);
+	assert_int_equal(options.backoff_max_ms, 2000);
+}
+
+static struct options changed;
+
+static int change(const char *in_kernel, const char *typed)
+{
+	static char shown[256], remount[256];
+	snprintf(shown, sizeof shown, "%s", in_kernel);
+	snprintf(remount, sizeof remount, "%s", typed);
+	return options_change(&options, shown, remount, false, &changed, error);
+}
+
+static void a_remount_keeps_what_it_does_not_name(void **state)
+{
+	assert_parses("server=a,server=b,timeout=9,backoff_max=900,keyfile=/k,onlost=kill,keys=path");
+	assert_int_equal(change("rw", "remount,user_id=0,backoff_min=800,onlost=kill,keys=auto,startwait=3"), 0);
+	assert_int_equal(changed.server_count, 2);
+	assert_int_equal(changed.timeout_ms, 9000);
+	assert_int_equal(changed.backoff_min_ms, 800);
+	assert_string_equal(changed.key_file, "/k");
+	assert_int_equal(change("rw", "remount,server=c"), 0);
+	assert_int_equal(changed.server_count, 1);
+	assert_string_equal(changed.servers[0], "c");
+	assert_int_equal(change("rw", "remount,backoff_min=1s"), -EINVAL);
+}
+
+static void a_remount_names_what_cannot_change(void **state)
+{
+	assert_parses("server=a");
+	assert_int_equal(change("rw", "remount,nodelegate,timeout=1,attr_timeout=2,coherent=,noexec"), -EINVAL);
+	assert_non_null(strstr(error, "options 'attr_timeout', 'nodelegate', 'coherent', 'noexec' cannot change"));
+	assert_int_equal(change("rw,noexec,default_permissions", "remount,noexec,default_permissions"), 0);
+	assert_int_equal(change("rw", "remount,local"), -EINVAL);
+	assert_non_null(strstr(error, "option 'local' cannot"));
+	assert_parses("local");
+	assert_int_equal(change("rw", "remount,server=a"), -EINVAL);
+	assert_non_null(strstr(error, "option 'server' cannot"));
 }
 
 static void sloppiness_covers_unknown_options_alone(void **state)
 {
 	assert_int_equal(parse("local,frobnicate=1", true), 0);
 	assert_int_equal(parse("local,timeout=soon", true), -EINVAL);
-	assert_int_equal(parse("local,remount", true), -EINVAL);
 }
 
 static void bad_values_are_named(void **state)
 {
-	static const char *const durations[] = { "5s", "-1", "0", "nan", "1e3", "0x10", "1.2.3", ".", "99999999999" };
+	static const char *const durations[] = { "5m",	"s",   "5ms",  "5ss",	"-1", "0",
+						 "nan", "1e3", "0x10", "1.2.3", ".",  "99999999999" };
 	for (size_t i = 0; i < sizeof durations / sizeof *durations; i++) {
 		char typed[64];
 		snprintf(typed, sizeof typed, "local,timeout=%s", durations[i]);
@@ -199,6 +256,10 @@ int main(void)
 		cmocka_unit_test(spaces_quotes_and_line_ends_are_understood),
 		cmocka_unit_test(options_for_mount_and_systemd_are_skipped),
 		cmocka_unit_test(a_typing_error_gets_the_nearest_option),
+		cmocka_unit_test(a_distant_option_gets_no_suggestion),
+		cmocka_unit_test(durations_take_a_unit),
+		cmocka_unit_test(a_remount_keeps_what_it_does_not_name),
+		cmocka_unit_test(a_remount_names_what_cannot_change),
 		cmocka_unit_test(sloppiness_covers_unknown_options_alone),
 		cmocka_unit_test(bad_values_are_named),
 		cmocka_unit_test(contradictions_are_refused),

@@ -1,13 +1,14 @@
-"""The generic options that the kernel leaves to the daemon, O_TMPFILE, and the time of birth."""
+"""The generic options that the kernel leaves to the daemon, servers and key files, O_TMPFILE, and the time of birth."""
 
 import errno
 import os
 import re
+import signal
 
 import pytest
 
 from actors import BUSY, OK, WRITE, Actor, opened
-from harness import cannot_run, need, need_root
+from harness import cannot_run, need, need_root, program
 
 
 def test_noatime_keeps_access_times_for_every_user(world):
@@ -61,6 +62,54 @@ def test_attr_timeout_bounds_staleness_and_a_lock_ends_it(world, server):
     (world.backing / "gone").unlink()
     assert view(uncached) == (4, False)
     assert (p.close(f), q.lock(g, WRITE, wait=True), view(cached)) == (OK, OK, (4, False))
+
+
+def test_a_bare_host_has_the_default_port(world):
+    host, key = world.network().host(), world.key()
+    world.server("--key-file", key, port=7390, host=host)
+    p, f = opened(world.mount(host.ip, f"keyfile={key}", host=host) / "f")
+    assert p.lock(f, WRITE) == OK
+    world.latchctl("--server", host.ip, "--key-file", key, "status", host=host, check=True)
+
+
+@pytest.mark.parametrize("owner, group, mode, refusal", [
+    (0, 60002, 0o440, ""),
+    (0, 0, 0o640, ""),
+    (0, 60003, 0o440, "a group that this program is not in"),
+    (60001, 60002, 0o440, "chown root"),
+    (0, 60002, 0o644, "defaultMode: 0440"),
+    (0, 60002, 0o660, "can write"),
+])
+def test_only_root_may_share_a_key_file_and_only_with_the_programs_group(world, owner, group, mode, refusal):
+    need_root()
+    key, helper = world.key(), world.root / "mount.latchfs"
+    os.chown(key, owner, group)
+    key.chmod(mode)
+    helper.symlink_to(program("latchfs"))
+    result = world.run(helper, "-f", "b", "m", "-o", f"server=127.0.0.1,keyfile={key}", extra_groups=[60002])
+    assert result.returncode == (32 if refusal else 0) and refusal in result.stderr
+
+
+def test_a_kubernetes_secret_is_reloaded_after_the_daemon_has_dropped_its_groups(world):
+    need_root()
+    secret = world.directory("secret")
+
+    def publish(version):
+        key = world.key().rename(world.directory(version) / "key")
+        os.chown(key, 0, 60002)
+        key.chmod(0o440)
+        (secret / "..new").symlink_to(key.parent)
+        (secret / "..new").rename(secret / "..data")
+        return key.read_text().strip()[-8:]
+
+    first = publish("first")
+    (secret / "key").symlink_to("..data/key")
+    mount = world.mount(None, "local", "allow_other", f"keyfile={secret}/key", extra_groups=[60002])
+    assert mount.status()["key_id"] == first
+    second = publish("second")
+    mount.signal(signal.SIGHUP)
+    mount.wait_for_log("reloaded the keys")
+    assert mount.status()["key_id"] == second
 
 
 def need_linux(*version):
