@@ -136,6 +136,11 @@ const char *log_level_name(void)
 	return levels[threshold].name;
 }
 
+bool log_shows(enum log_level level)
+{
+	return level <= threshold;
+}
+
 int log_parse_level(const char *name, enum log_level *ret_level)
 {
 	for (enum log_level level = LEVEL_ERROR; level <= LEVEL_DEBUG; level++) {
