@@ -132,13 +132,14 @@ filesystem_sources = files(
 
 # The parser alone, for its unit test and the fuzzer.
 mount_options = declare_dependency(
-  link_with: static_library('mount_options', 'cli/options.c', dependencies: support),
+  link_with: static_library('mount_options', 'cli/option_table.c', 'cli/options.c', dependencies: support),
   dependencies: support,
 )
 
 executable(
   'latchfs',
-  files('cli/arguments.c', 'cli/daemonize.c', 'main.c', 'cli/preflight.c', 'cli/remount.c', 'cli/volume.c'),
+  files('cli/arguments.c', 'cli/daemonize.c', 'main.c', 'cli/preflight.c', 'cli/volume.c'),
+  files('cli/remount.c', 'cli/settings.c'),
   filesystem_sources,
   link_with: layers,
   dependencies: [jansson, libfuse, lockclient, mount_options],

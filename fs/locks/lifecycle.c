@@ -159,6 +159,11 @@ static int await_server(struct locks *locks, char error[ERROR_BYTES])
 	return r == -ETIMEDOUT && locks->config->connects_in_background ? 0 : r;
 }
 
+struct lock_client *locks_client(const struct locks *locks)
+{
+	return locks->client;
+}
+
 int locks_start(const struct locks_setup *setup, struct locks **ret_locks, char error[ERROR_BYTES])
 {
 	struct locks *locks = locks_new(setup);

@@ -88,6 +88,8 @@ void locks_finish_jobs(struct locks *locks);
 /* Once the cache's pool has stopped too, and locks_release has been called for every handle that was left. */
 void locks_free(struct locks *locks);
 
+struct lock_client *locks_client(const struct locks *locks);
+
 /* These reply, now or later. */
 void locks_getlk(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, const struct flock *range);
 void locks_setlk(struct locks *locks, fuse_req_t request, struct fuse_file_info *info, const struct flock *range,

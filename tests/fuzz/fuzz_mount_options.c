@@ -32,6 +32,21 @@ static void check(const struct options *options)
 	}
 }
 
+/* The same text, as the daemon gets it in a remount. */
+static void check_remount(const uint8_t *data, size_t size)
+{
+	char error[ERROR_BYTES] = "", first[] = "server=a";
+	char *text = fuzz_string(data, size), *shown = fuzz_string(data, size / 2);
+	struct options present, changed;
+	REQUIRE(options_parse(first, false, &present, error) == 0);
+	int r = options_change(&present, shown, text, false, &changed, error);
+	REQUIRE(r == 0 || (r == -EINVAL && error[0]));
+	if (r == 0)
+		check(&changed);
+	free(shown);
+	free(text);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	for (int sloppy = 0; sloppy < 2; sloppy++) {
@@ -39,12 +54,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		struct options options;
 		int r = options_parse(text, sloppy, &options, error);
 		REQUIRE(r == 0 || (r == -EINVAL && error[0]));
-		if (r == 0) {
+		if (r == 0 && !options.remount) {
 			check(&options);
 			check_kernel_options(&options, source);
 		}
 		free(source);
 		free(text);
 	}
+	check_remount(data, size);
 	return 0;
 }

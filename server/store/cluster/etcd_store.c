@@ -247,7 +247,7 @@ static int check_advertised(const char *address, char error[ERROR_BYTES])
 {
 	char cause[ERROR_BYTES];
 	const char *scheme_end = strstr(address, "://"), *host = scheme_end ? scheme_end + strlen("://") : address;
-	if (transport_check_address(address, cause) < 0)
+	if (transport_check_full_address(address, cause) < 0)
 		return explain(error, -EINVAL, "--advertise: %s", cause);
 	for (const char *each = address; *each; each++)
 		if (*each <= ' ' || *each > '~')

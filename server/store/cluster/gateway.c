@@ -38,7 +38,7 @@ static int split_urls(struct gateway *gateway, char error[ERROR_BYTES])
 	static const char separators[] = ", \t\r\n";
 	char cause[ERROR_BYTES], *rest;
 	for (char *url = strtok_r(gateway->urls, separators, &rest); url; url = strtok_r(NULL, separators, &rest)) {
-		if (transport_check_address(url, cause) < 0)
+		if (transport_check_full_address(url, cause) < 0)
 			return explain(error, -EINVAL, "--etcd: %s", cause);
 		gateway->endpoints[gateway->count++].url = url;
 	}

@@ -63,7 +63,7 @@ def test_flags_and_exit_codes_are_those_of_mount(machine, server):
     assert status == 0 and "mounted volume" in said
     status, said = mount(places)
     assert status == 32 and "already mounted" in said
-    remount = machine.run("mount -o remount,ro /mnt/shared", check=False)
+    remount = machine.run("mount -o remount,allow_other /mnt/shared", check=False)
     assert remount.returncode == 1 and "unmount it and mount it again" in remount.stderr
     assert len(machine.mounts_on("/mnt/shared")) == 1
 

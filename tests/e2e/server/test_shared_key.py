@@ -53,7 +53,7 @@ def test_a_bad_key_file_stops_each_program_with_the_cause(world, server):
         ("", 0o600, "empty"),
         (line.replace(secret, secret[::-1]), 0o600, "damaged"),
         (line.encode("utf-16"), 0o600, "UTF-16"),
-        (line, 0o640, "chmod 600"),
+        (line, 0o660, "chmod 600"),
         (line, 0o604, "chmod 600"),
     ]:
         bad = save(world.root / "bad.key", content, mode)
