@@ -133,7 +133,8 @@ void log_set_level(enum log_level level)
 
 const char *log_level_name(void)
 {
-	return levels[threshold].name;
+	enum log_level level = threshold; /* as a subscript, GCC 12 would read it with a plain load */
+	return levels[level].name;
 }
 
 bool log_shows(enum log_level level)
