@@ -223,3 +223,7 @@ def test_mount_passes_it_on_with_and_without_an_fstab_line(world, server, instal
     is_read_only, status = after(f"remount,server={server.address}")
     assert not is_read_only and '"timeout_ms":8000,"maxwait_ms":3000' in status
     assert f'"servers":["{server.address}"]' in status
+    machine.run("mount -f -o remount,ro,maxwait=4 /mnt/shared")
+    machine.run("mount -t latchfs -o remount,backoff_min=6 /srv/shared /mnt/shared")
+    is_read_only, status = after("remount")
+    assert not is_read_only and '"maxwait_ms":3000,"backoff_min_ms":6' in status
