@@ -1,12 +1,13 @@
-/* The commands that talk to a service. `operand` is evict's HOST, and NULL for the others. */
+/* The commands that talk to a service or a mount. `operand` is evict's HOST, and NULL for the others. */
 #pragma once
 
-#include "server/ctl/service.h"
+#include "server/ctl/search.h"
 
-/* It opens the service itself, as it has a verdict also on a mount that does not answer. */
+/* These find what they need themselves, as they have an answer also for a mount that gives none. */
 enum exit_status command_status(const struct ctl_options *options);
+enum exit_status command_metrics(const struct ctl_options *options);
 
-enum exit_status command_locks(struct service *service, const char *operand);
-enum exit_status command_sessions(struct service *service, const char *operand);
-enum exit_status command_evict(struct service *service, const char *operand);
-enum exit_status command_drain(struct service *service, const char *operand);
+enum exit_status command_locks(struct services *services, const char *operand);
+enum exit_status command_sessions(struct services *services, const char *operand);
+enum exit_status command_evict(struct services *services, const char *operand);
+enum exit_status command_drain(struct services *services, const char *operand);

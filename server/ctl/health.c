@@ -2,9 +2,9 @@
  * blamed for its server. */
 #include "server/ctl/health.h"
 
-#include "server/ctl/metrics.h"
 #include "server/ctl/mount.h"
 #include "server/ctl/output.h"
+#include "server/ctl/server_metrics.h"
 
 #include <errno.h>
 #include <stdarg.h>
@@ -30,15 +30,26 @@ __attribute__((format(printf, 3, 4))) static bool conclude(struct health *health
 	return true;
 }
 
-static bool field_is(const json_t *object, const char *field, const char *text)
-{
-	return strcmp(text_of(object, field), text) == 0;
-}
-
 static const char *last_error(const struct service *service)
 {
 	const char *error = json_string_value(json_array_get(service->errors, json_array_size(service->errors) - 1));
 	return error ? error : "out of memory";
+}
+
+/* `code` and `error` are from mount_read_status. */
+static bool conclude_no_answer(struct health *health, const char *root, int code, const char *error)
+{
+	if (code == -ENOTCONN || code == -ECONNABORTED)
+		return conclude(health, HEALTH_BAD,
+				"the mount at %s is dead, as its latchfs has ended; "
+				"end the programs that have files open there, run umount on it, and mount it again",
+				root);
+	if (code == -ETIMEDOUT)
+		return conclude(health, HEALTH_BAD,
+				"the latchfs of %s does not answer; if it is stopped, send it SIGCONT, "
+				"and otherwise check its backing",
+				root);
+	return conclude(health, HEALTH_BAD, "%s", error);
 }
 
 /* A path below the root also fails if only the backing is dead or hung. The root tells the two apart. */
@@ -64,25 +75,13 @@ static bool judge_daemon(struct health *health, char root[PATH_MAX])
 	if (r == 0)
 		return false;
 	service_fail(service, EXIT_FAILED, "%s", error);
-	if (r == -ENOTCONN || r == -ECONNABORTED)
-		return conclude(health, HEALTH_BAD,
-				"the mount at %s is dead, as its latchfs has ended; "
-				"end the programs that have files open there, run umount on it, and mount it again",
-				root);
-	if (r == -ETIMEDOUT)
-		return conclude(health, HEALTH_BAD,
-				"the latchfs of %s does not answer; if it is stopped, send it SIGCONT, "
-				"and otherwise check its backing",
-				root);
-	return conclude(health, HEALTH_BAD, "%s", error);
+	return conclude_no_answer(health, root, r, error);
 }
 
 static bool judge_backing(struct health *health, const char *path)
 {
 	json_t *mount = health->service.mount;
-	json_auto_t *found = json_object_get(mount, "backing_state")
-				     ? json_incref(mount)
-				     : mount_examine_backing(mount, path, health->service.options->timeout_ms);
+	json_auto_t *found = mount_examine_backing(mount, path, health->service.options->timeout_ms);
 	const char *backing = text_of(mount, "backing");
 	if (!found)
 		return conclude(health, HEALTH_UNKNOWN, "out of memory");
@@ -244,18 +243,14 @@ static void conclude_healthy(struct health *health)
 			 mountpoint, fenced);
 }
 
-void health_check(struct health *health, const struct ctl_options *options, const char *path)
+/* `path` leads to the mount, which has answered, or is NULL if there is none. */
+static void judge_service(struct health *health, const char *path)
 {
-	char root[PATH_MAX] = "";
 	struct service *service = &health->service;
-	*health = (struct health){ .service = { .options = options, .path = path, .errors = json_array() } };
-	if (path && judge_daemon(health, root))
-		return;
-
-	bool serverless = json_is_true(json_object_get(service->mount, "local")) && !options->server_count;
+	bool serverless = mount_is_local(service->mount) && !service->options->server_count;
 	enum exit_status asked = serverless ? EXIT_OK : service_find_members(service);
 	health->status = asked;
-	if (path && judge_backing(health, *root ? root : path))
+	if (path && judge_backing(health, path))
 		return;
 	if (judge_path(health))
 		return;
@@ -270,4 +265,36 @@ void health_check(struct health *health, const struct ctl_options *options, cons
 	if (path && judge_old_session(health))
 		return;
 	conclude_healthy(health);
+}
+
+static void begin(struct health *health, const struct ctl_options *options, const char *path)
+{
+	*health = (struct health){ .service = { .options = options, .path = path, .errors = json_array() } };
+}
+
+void health_check(struct health *health, const struct ctl_options *options, const char *path)
+{
+	char root[PATH_MAX] = "";
+	begin(health, options, path);
+	if (path && judge_daemon(health, root))
+		return;
+	judge_service(health, *root ? root : path);
+}
+
+void health_check_mount(struct health *health, const struct ctl_options *options, const struct host_mount *mount)
+{
+	begin(health, options, mount->mountpoint);
+	health->in_mount = mount->condition != MOUNT_MISSING;
+	health->service.mount = json_incref(mount->status);
+	if (mount->status)
+		judge_service(health, mount->mountpoint);
+	else
+		conclude_no_answer(health, mount->mountpoint, mount->code, mount->error);
+}
+
+void health_check_server(struct health *health, const struct ctl_options *options, const struct host_server *server)
+{
+	begin(health, options, NULL);
+	service_use_server(&health->service, server);
+	judge_service(health, NULL);
 }

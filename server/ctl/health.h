@@ -1,6 +1,7 @@
 /* Whether a lock and a read would work now and, if not, why not and what to do. */
 #pragma once
 
+#include "server/ctl/host_mounts.h"
 #include "server/ctl/service.h"
 
 enum { VERDICT_BYTES = 2048 };
@@ -23,3 +24,6 @@ struct health {
 /* Checks the mount that `path` is in and its servers or, if `path` is NULL, the servers that the options name.
  * It logs nothing: the errors are in `service.errors`. Close `service` afterwards. */
 void health_check(struct health *health, const struct ctl_options *options, const char *path);
+/* The same for a mount that has been asked already, which must outlive `health`, and for this host's server. */
+void health_check_mount(struct health *health, const struct ctl_options *options, const struct host_mount *mount);
+void health_check_server(struct health *health, const struct ctl_options *options, const struct host_server *server);

@@ -1,6 +1,7 @@
 /* latchctl locks. */
 #include "server/ctl/commands.h"
-#include "server/ctl/output.h"
+#include "server/ctl/file_locks.h"
+#include "server/ctl/lock_table.h"
 #include "support/clock.h"
 #include "support/path.h"
 
@@ -8,49 +9,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { RECALL_PATIENCE_MS = 1500, RECALL_POLL_MS = 10 };
+enum { RECALL_PATIENCE_MS = 1500, DESCRIBE_PATIENCE_MS = 1000, POLL_MS = 10 };
 
 struct selection {
 	struct listing listing;
+	const char *service;		/* whose rows are coming */
+	const char *key;		/* NULL unless PATH is a file */
 	const char *volume, *directory; /* NULL unless PATH is a directory */
-};
-
-static const char *cell_range(const json_t *row, const char *field, char out[CELL_BYTES])
-{
-	if (json_is_integer(json_object_get(row, "end")))
-		snprintf(out, CELL_BYTES, "%lld-%lld", number_of(row, "start"), number_of(row, "end"));
-	else
-		snprintf(out, CELL_BYTES, "%lld-EOF", number_of(row, "start"));
-	return out;
-}
-
-static const char *cell_blocker(const json_t *row, const char *field, char out[CELL_BYTES])
-{
-	const json_t *blocker = json_object_get(row, field);
-	if (!json_is_object(blocker))
-		return "";
-	snprintf(out, CELL_BYTES, "%s:%lld(%s)", text_of(blocker, "host"), number_of(blocker, "pid"),
-		 text_of(blocker, "command"));
-	return out;
-}
-
-static const char *cell_path(const json_t *row, const char *field, char out[CELL_BYTES])
-{
-	return text_of(row, *text_of(row, field) ? field : "key");
-}
-
-static const struct column columns[] = {
-	{ "HOST", "host", cell_text },
-	{ "PID", "pid", cell_number },
-	{ "COMMAND", "command", cell_text },
-	{ "TYPE", "type", cell_text },
-	{ "MODE", "mode", cell_text },
-	{ "RANGE", NULL, cell_range },
-	{ "STATE", "state", cell_text },
-	{ "AGE", "age_ms", cell_duration },
-	{ "WAITS-FOR", "blocker", cell_blocker },
-	{ "PATH", "path", cell_path },
-	{ 0 },
 };
 
 /* A row with no path, such as a delegation, could be anywhere in its volume. */
@@ -67,15 +32,18 @@ static bool is_selected(const struct selection *selection, const json_t *row)
 static bool add_row(void *context, json_t *row)
 {
 	struct selection *selection = context;
-	if (is_selected(selection, row))
-		listing_add(&selection->listing, row);
+	if (!is_selected(selection, row))
+		return true;
+	if (!row_name_service(row, selection->service))
+		return false;
+	listing_add(&selection->listing, row);
 	return true;
 }
 
 /* The server learns of the locks under a delegation when it comes back. One that does not is listed itself. */
 static enum exit_status recall(struct service *service, const char *address, json_t *arguments)
 {
-	for (int64_t deadline = clock_now_ms() + RECALL_PATIENCE_MS;; usleep(RECALL_POLL_MS * 1000)) {
+	for (int64_t deadline = clock_now_ms() + RECALL_PATIENCE_MS;; usleep(POLL_MS * 1000)) {
 		json_auto_t *reply = NULL;
 		enum exit_status status = service_change(service, address, "/v1/recall", arguments, &reply);
 		if (status != EXIT_OK || !number_of(reply, "delegations"))
@@ -87,11 +55,25 @@ static enum exit_status recall(struct service *service, const char *address, jso
 	}
 }
 
-static enum exit_status list_member(struct service *service, const json_t *member, const char *key,
-				    struct selection *selection)
+/* Has the server ask the mounts for users and command lines. Without them the list is still of use, so nothing fails.
+ */
+static void describe(struct service *service, const char *address, const char *key)
+{
+	int64_t deadline = clock_now_ms() + DESCRIBE_PATIENCE_MS;
+	json_auto_t *start = json_pack("{ss*}", "key", key);
+	json_auto_t *reply = start ? service_try(service, address, "/v1/describe", start) : NULL;
+	json_auto_t *again = json_pack("{sI}", "question", number_of(reply, "question"));
+	while (again && number_of(reply, "unanswered") > 0 && clock_now_ms() < deadline) {
+		usleep(POLL_MS * 1000);
+		json_decref(reply);
+		reply = service_try(service, address, "/v1/describe", again);
+	}
+}
+
+static enum exit_status list_member(struct service *service, const json_t *member, struct selection *selection)
 {
 	const char *address = text_of(member, "address"), *state = text_of(member, "state");
-	json_auto_t *arguments = json_pack("{ss*}", "key", key);
+	json_auto_t *arguments = json_pack("{ss*}", "key", selection->key);
 	if (!arguments)
 		return complain(EXIT_FAILED, "out of memory");
 	if (strcmp(state, "granting") != 0)
@@ -99,38 +81,52 @@ static enum exit_status list_member(struct service *service, const json_t *membe
 	enum exit_status status = service->options->no_recall ? EXIT_OK : recall(service, address, arguments);
 	if (status != EXIT_OK)
 		return status;
+	describe(service, address, selection->key);
+	selection->service = text_of(member, "service");
 	return service_list(service, address, "/v1/locks", arguments, add_row, selection);
 }
 
-static enum exit_status select_path(const struct service *service, struct selection *selection, const char **ret_key)
+static enum exit_status list_service(struct service *service, struct selection *selection)
+{
+	enum exit_status status = EXIT_OK;
+	for (size_t i = 0; i < json_array_size(service->members); i++) {
+		const json_t *member = json_array_get(service->members, i);
+		if (member_is_reachable(member))
+			note_status(&status, list_member(service, member, selection));
+	}
+	return status;
+}
+
+static enum exit_status select_path(const struct service *service, struct selection *selection)
 {
 	struct stat file;
-	if (!service->mount)
+	if (!service->path)
 		return EXIT_OK;
 	if (stat(service->path, &file) == 0 && S_ISDIR(file.st_mode)) {
 		selection->volume = text_of(service->mount, "volume");
 		selection->directory = text_of(service->mount, "path");
 		return EXIT_OK;
 	}
-	*ret_key = text_of(service->mount, "key");
-	return **ret_key ? EXIT_OK : complain(EXIT_FAILED, "%s cannot be locked through this mount", service->path);
+	selection->key = text_of(service->mount, "key");
+	if (!*selection->key)
+		return complain(EXIT_FAILED, "%s cannot be locked through this mount", service->path);
+	return EXIT_OK;
 }
 
-enum exit_status command_locks(struct service *service, const char *operand)
+enum exit_status command_locks(struct services *services, const char *operand)
 {
+	const struct service *first = &services->each[0];
 	struct selection selection = { 0 };
-	const char *key = NULL;
-	enum exit_status status = select_path(service, &selection, &key);
-	if (status == EXIT_OK)
-		status = service_find_members(service);
-	if (!json_array_size(service->members))
+	enum exit_status status = select_path(first, &selection);
+	if (status != EXIT_OK)
 		return status;
-	listing_begin(&selection.listing, "locks", columns, service->options->json);
-	for (size_t i = 0; i < json_array_size(service->members); i++) {
-		const json_t *member = json_array_get(service->members, i);
-		if (member_is_reachable(member))
-			note_status(&status, list_member(service, member, key, &selection));
-	}
+	if (selection.key && file_locks_print(first, &status))
+		return status;
+	if (!services_find_members(services, &status))
+		return status;
+	listing_begin(&selection.listing, "locks", lock_columns, first->options->json);
+	for (size_t i = 0; i < services->count; i++)
+		note_status(&status, list_service(&services->each[i], &selection));
 	note_status(&status, listing_end(&selection.listing));
 	return status;
 }

@@ -1,6 +1,7 @@
 #include "server/ctl/commands.h"
 #include "server/ctl/doctor/doctor.h"
 #include "server/ctl/init.h"
+#include "server/ctl/key_ids.h"
 #include "server/ctl/output.h"
 #include "support/keyring.h"
 
@@ -11,7 +12,8 @@
 struct command {
 	const char *name, *operands;
 	size_t required, optional; /* what a remote command may take after the required ones is a PATH */
-	enum exit_status (*remote)(struct service *service, const char *operand);
+	enum exit_status (*remote)(struct services *services, const char *operand);
+	enum search search; /* of a remote command */
 	enum exit_status (*local)(const struct ctl_options *options);
 };
 
@@ -21,9 +23,13 @@ static enum exit_status command_keygen(const struct ctl_options *options)
 	if (keyring_generate(options->words[1], error) < 0)
 		return complain(EXIT_FAILED, "%s", error);
 	text_escape(shown, sizeof shown, options->words[1]);
+	json_auto_t *ids = key_ids_read(options->words[1]);
+	const char *id = json_string_value(json_array_get(ids, 0));
+	if (!id)
+		return complain(EXIT_FAILED, "cannot read the new key back from %s", shown);
 	if (options->json)
-		return print_json(json_pack("{ss}", "key_file", shown));
-	printf("Wrote a new key to %s.\n", shown);
+		return print_json(json_pack("{ss ss}", "key_file", shown, "key_id", id));
+	printf("Wrote a new key to %s. Its id is %s.\n", shown, id);
 	return EXIT_OK;
 }
 
@@ -31,8 +37,9 @@ static const struct command commands[] = {
 	{ "status", " [PATH]", 0, 1, .local = command_status },
 	{ "locks", " [PATH]", 0, 1, .remote = command_locks },
 	{ "sessions", " [PATH]", 0, 1, .remote = command_sessions },
-	{ "evict", " HOST [PATH]", 1, 1, .remote = command_evict },
-	{ "drain", "", 0, 0, .remote = command_drain },
+	{ "metrics", " [PATH]", 0, 1, .local = command_metrics },
+	{ "evict", " HOST [PATH]", 1, 1, .remote = command_evict, .search = SEARCH_ONE_TO_CHANGE },
+	{ "drain", "", 0, 0, .remote = command_drain, .search = SEARCH_OWN_SERVER },
 	{ "init", " [--restore | --copy] DIR", 1, 0, .local = command_init },
 	{ "keygen", " FILE", 1, 0, .local = command_keygen },
 	{ "doctor", " DIR [DIR]", 1, 1, .local = command_doctor },
@@ -49,11 +56,12 @@ static enum exit_status run_command(const struct command *command, const struct 
 				"--restore, --copy, --keys, --local, --unsafe-backing and --volume are only for init");
 	if (command->local)
 		return command->local(options);
-	struct service service;
-	enum exit_status status = service_open(&service, options, options->words[1 + command->required]);
+	struct services services;
+	const char *path = options->words[1 + command->required];
+	enum exit_status status = services_open(&services, options, path, command->search);
 	if (status == EXIT_OK)
-		status = command->remote(&service, command->required ? options->words[1] : NULL);
-	service_close(&service);
+		status = command->remote(&services, command->required ? options->words[1] : NULL);
+	services_close(&services);
 	return status;
 }
 

@@ -1,9 +1,7 @@
 #include "server/ctl/mount.h"
 
 #include "server/ctl/output.h"
-#include "server/ctl/probe.h"
 #include "support/id.h"
-#include "support/mountinfo.h"
 #include "support/path.h"
 
 #include <errno.h>
@@ -18,27 +16,55 @@
 enum {
 	STATUS_VERSION = 1,
 	BACKING_CHECK_MS = 2000, /* how long a mount may wait for its backing before it gives its status */
+	DESCRIBE_MS = 3000,	 /* and for other hosts, before it lists a file's locks */
 };
 
-struct status_text {
+struct attribute {
 	size_t length;
 	char text[XATTR_SIZE_MAX];
 };
 
-static int probe_status(const void *path, void *result)
+static int read_attribute(const char *path, const char *name, struct attribute *ret_attribute)
 {
-	struct status_text *status = result;
-	ssize_t length = getxattr(path, "system.latchfs.status", status->text, sizeof status->text);
+	ssize_t length = getxattr(path, name, ret_attribute->text, sizeof ret_attribute->text);
 	if (length < 0)
 		return errno == ENOTSUP ? -ENODATA : -errno;
-	status->length = length;
+	ret_attribute->length = length;
 	return 0;
 }
 
-int mount_read_status(const char *path, int64_t timeout_ms, json_t **ret_status, char error[ERROR_BYTES])
+static int probe_locks(const void *path, void *result)
 {
-	static struct status_text status;
-	int r = probe_run(probe_status, path, &status, sizeof status, timeout_ms + BACKING_CHECK_MS);
+	return read_attribute(path, "system.latchfs.locks", result);
+}
+
+int mount_read_locks(const char *path, int64_t timeout_ms, json_t **ret_reply)
+{
+	static struct attribute locks;
+	int r = probe_run(probe_locks, path, &locks, sizeof locks, timeout_ms + DESCRIBE_MS);
+	if (r < 0)
+		return r;
+	json_auto_t *reply = json_loadb(locks.text, locks.length, 0, NULL);
+	if (!json_is_array(json_object_get(reply, "locks")))
+		return -EPROTO;
+	*ret_reply = json_incref(reply);
+	return 0;
+}
+
+static int probe_status(const void *path, void *result)
+{
+	return read_attribute(path, "system.latchfs.status", result);
+}
+
+void mount_start_status(struct probe *probe, const char *path, int64_t timeout_ms)
+{
+	probe_start(probe, probe_status, path, sizeof(struct attribute), timeout_ms + BACKING_CHECK_MS);
+}
+
+int mount_finish_status(struct probe *probe, const char *path, json_t **ret_status, char error[ERROR_BYTES])
+{
+	static struct attribute status;
+	int r = probe_finish(probe, &status);
 	if (r == -ENODATA)
 		return explain(error, r, "%s is not in a latchfs mount", path);
 	if (r == -ETIMEDOUT)
@@ -54,6 +80,28 @@ int mount_read_status(const char *path, int64_t timeout_ms, json_t **ret_status,
 	return 0;
 }
 
+int mount_read_status(const char *path, int64_t timeout_ms, json_t **ret_status, char error[ERROR_BYTES])
+{
+	struct probe probe;
+	mount_start_status(&probe, path, timeout_ms);
+	return mount_finish_status(&probe, path, ret_status, error);
+}
+
+static int probe_name(const void *path, void *ret_path)
+{
+	int fd = open(path, O_PATH | O_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	int r = path_of_fd(fd, ret_path);
+	close(fd);
+	return r;
+}
+
+int mount_resolve(const char *path, int64_t timeout_ms, char ret_path[PATH_MAX])
+{
+	return probe_run(probe_name, path, ret_path, PATH_MAX, timeout_ms + BACKING_CHECK_MS);
+}
+
 /* With O_PATH, the kernel sends a mount no request for its root. */
 static int mount_entry_of(const char *path, struct mount_entry *ret_entry)
 {
@@ -65,7 +113,7 @@ static int mount_entry_of(const char *path, struct mount_entry *ret_entry)
 	return r;
 }
 
-static bool is_latchfs(const struct mount_entry *entry)
+bool mount_is_latchfs(const struct mount_entry *entry)
 {
 	return strcmp(entry->type, "fuse.latchfs") == 0;
 }
@@ -83,7 +131,7 @@ static int probe_root(const void *path, void *ret_root)
 		r = mount_entry_of(prefix, &entry);
 		if (r < 0)
 			return r;
-		if (is_latchfs(&entry)) {
+		if (mount_is_latchfs(&entry)) {
 			memcpy(ret_root, entry.mountpoint, PATH_MAX);
 			return 0;
 		}
@@ -113,9 +161,25 @@ const char *mount_service(const json_t *status)
 {
 	const char *service = text_of(status, "service");
 	bool is_unset = service[strspn(service, "0")] == '\0';
-	if (is_unset || json_is_true(json_object_get(status, "local")))
+	if (is_unset || mount_is_local(status))
 		return NULL;
 	return service;
+}
+
+bool mount_is_local(const json_t *status)
+{
+	return json_is_true(json_object_get(status, "local"));
+}
+
+bool mount_can_lock(const json_t *status)
+{
+	return field_is(status, "state", "live") && !*text_of(status, "lock_error");
+}
+
+bool mount_key_is_readable(const json_t *status)
+{
+	char key_file[PATH_MAX];
+	return !*mount_file_name(status, "key_file", key_file) || access(key_file, R_OK) == 0;
 }
 
 bool mount_uses_marker(const json_t *status, const struct marker *marker)
@@ -140,7 +204,7 @@ static int probe_backing(const void *path, void *unused)
 static int probe_marker(const void *backing, void *ret_found)
 {
 	struct mount_entry entry = { 0 };
-	bool in_view = mount_entry_of(backing, &entry) == 0 && !is_latchfs(&entry);
+	bool in_view = mount_entry_of(backing, &entry) == 0 && !mount_is_latchfs(&entry);
 	return in_view ? marker_find(backing, entry.mountpoint, ret_found) : -ENODATA;
 }
 
@@ -156,8 +220,10 @@ static const char *examine_marker(const json_t *status, int64_t timeout_ms)
 	return r == -ENOENT ? "gone" : "unknown";
 }
 
-json_t *mount_examine_backing(const json_t *status, const char *path, int64_t timeout_ms)
+json_t *mount_examine_backing(json_t *status, const char *path, int64_t timeout_ms)
 {
+	if (json_object_get(status, "backing_state"))
+		return json_incref(status);
 	int r = probe_run(probe_backing, path, NULL, 0, timeout_ms + BACKING_CHECK_MS);
 	if (r == -ETIMEDOUT)
 		return json_pack("{ss sn ss}", "backing_state", "hung", "backing_error", "marker", "unknown");

@@ -7,19 +7,21 @@
 #include <getopt.h>
 #include <stdlib.h>
 
-enum { DEFAULT_TIMEOUT_MS = 10000, MAX_TIMEOUT_SECONDS = 3600 };
+enum { DEFAULT_TIMEOUT_MS = 10000, DEFAULT_SEARCH_TIMEOUT_MS = 3000, MAX_TIMEOUT_SECONDS = 3600 };
 
 const char ctl_usage[] =
 	"Usage: latchctl [OPTION]... COMMAND\n"
 	"Inspect and repair a latchfs lock service. A PATH inside a mount finds its server and key.\n"
+	"With no PATH and no --server, it uses this host's mounts, or else this host's server.\n"
 	"\n"
 	"  status [PATH]        the servers, and the mount that PATH is in\n"
-	"  locks [PATH]         holders, waiters and who waits for whom, on or below PATH\n"
+	"  locks [PATH]         holders, waiters and who waits for whom, on or below PATH; a file needs no key\n"
 	"  sessions [PATH]      the mounts that the service knows\n"
+	"  metrics [PATH]       the state and counters of this host's mounts, for Prometheus\n"
 	"  evict HOST [PATH]    fence a host's mounts, or one session, and pass their locks on\n"
-	"  drain                hand the slots of --server to the other members, and stop it\n"
+	"  drain                hand the slots of this host's server, or --server, to the others, and stop it\n"
 	"  init DIR             make a backing directory a volume, without mounting it\n"
-	"  keygen FILE          write a new key\n"
+	"  keygen FILE          write a new key, and show its id\n"
 	"  doctor DIR [DIR]     check a backing directory, or two mounts of one volume\n"
 	"\n"
 	"  --server HOST:PORT   any server of the service (" DEFAULT_ADDRESS "); repeatable, and may be a URL\n"
@@ -71,6 +73,7 @@ static int set_timeout(struct ctl_options *options, const char *text, char error
 		return explain(error, -EINVAL, "--timeout takes seconds from 0.001 to %d, not '%s'",
 			       MAX_TIMEOUT_SECONDS, text);
 	options->timeout_ms = (int64_t)(seconds * 1000);
+	options->search_timeout_ms = options->timeout_ms;
 	return 0;
 }
 
@@ -84,7 +87,8 @@ static int add_server(struct ctl_options *options, const char *address, char err
 
 int ctl_options_parse(int count, char **arguments, struct ctl_options *ret_options, char error[ERROR_BYTES])
 {
-	struct ctl_options options = { .timeout_ms = DEFAULT_TIMEOUT_MS };
+	struct ctl_options options = { .timeout_ms = DEFAULT_TIMEOUT_MS,
+				       .search_timeout_ms = DEFAULT_SEARCH_TIMEOUT_MS };
 	for (int code; (code = getopt_long(count, arguments, ":hV", long_options, NULL)) != -1;) {
 		if (code == ':')
 			return explain(error, -EINVAL, "%s needs a value", arguments[optind - 1]);

@@ -1,9 +1,10 @@
 /* latchctl's command line and exit statuses. */
 #pragma once
 
+#include "core/bounds.h"
 #include "core/error.h"
-
 #include "support/log.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -16,7 +17,7 @@ enum exit_status {
 	EXIT_DENIED,
 };
 
-enum { MAX_SERVERS = 16 };
+enum { MAX_SERVERS = LIMIT_MEMBERS };
 
 /* The strings point into the arguments. */
 struct ctl_options {
@@ -24,6 +25,7 @@ struct ctl_options {
 	size_t server_count;
 	const char *key_file, *ca_file;
 	int64_t timeout_ms;
+	int64_t search_timeout_ms; /* for mounts that were not named; shorter, unless --timeout is given */
 	bool json, no_recall, help, version;
 	struct init_options {
 		bool restore, copy, local, unsafe_backing;

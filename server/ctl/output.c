@@ -17,6 +17,16 @@ json_int_t number_of(const json_t *object, const char *field)
 	return json_integer_value(json_object_get(object, field));
 }
 
+bool field_is(const json_t *object, const char *field, const char *text)
+{
+	return strcmp(text_of(object, field), text) == 0;
+}
+
+bool row_name_service(json_t *row, const char *service)
+{
+	return !json_is_object(row) || json_object_set_new(row, "service", json_string(service)) == 0;
+}
+
 enum exit_status print_json(json_t *value)
 {
 	if (!value)
@@ -82,6 +92,14 @@ void listing_begin(struct listing *listing, const char *name, const struct colum
 		add_cell(listing, i, columns[i].title);
 }
 
+static void note_variety(struct listing *listing, size_t column, const char *text)
+{
+	if (!listing->first_cells[column])
+		listing->first_cells[column] = strdup(text);
+	if (!listing->first_cells[column] || strcmp(listing->first_cells[column], text) != 0)
+		listing->is_varied[column] = true;
+}
+
 void listing_add(struct listing *listing, const json_t *row)
 {
 	char cell[CELL_BYTES];
@@ -89,8 +107,13 @@ void listing_add(struct listing *listing, const json_t *row)
 		fputs(listing->rows ? ",\n  " : "\n  ", stdout);
 		listing->failed |= json_dumpf(row, stdout, JSON_ENSURE_ASCII) < 0;
 	}
-	for (size_t i = 0; !listing->name && listing->columns[i].title; i++)
-		add_cell(listing, i, listing->columns[i].format(row, listing->columns[i].field, cell));
+	for (size_t i = 0; !listing->name && listing->columns[i].title; i++) {
+		const struct column *column = &listing->columns[i];
+		const char *text = column->format(row, column->field, cell);
+		add_cell(listing, i, text);
+		if (column->only_if_varied)
+			note_variety(listing, i, text);
+	}
 	listing->rows++;
 }
 
@@ -98,6 +121,8 @@ void listing_add(struct listing *listing, const json_t *row)
 static const char *print_line(const struct listing *listing, const char *cell)
 {
 	for (size_t i = 0; listing->columns[i].title; i++, cell += strlen(cell) + 1) {
+		if (listing->columns[i].only_if_varied && !listing->is_varied[i])
+			continue;
 		cell_format *format = listing->columns[i].format;
 		int padding = listing->widths[i] - display_width(cell);
 		int before = format == cell_number || format == cell_duration ? padding : 0;
@@ -119,5 +144,7 @@ enum exit_status listing_end(struct listing *listing)
 	for (const char *cell = listing->text; whole && listing->rows && cell < listing->text + listing->length;)
 		cell = print_line(listing, cell);
 	free(listing->text);
-	return whole ? EXIT_OK : complain(EXIT_FAILED, "out of memory");
+	for (size_t i = 0; i < MAX_COLUMNS; i++)
+		free(listing->first_cells[i]);
+	return whole && !listing->failed ? EXIT_OK : complain(EXIT_FAILED, "out of memory");
 }

@@ -31,59 +31,77 @@ static _Noreturn void run_child(probe_function *function, const void *argument, 
 	_exit(EXIT_SUCCESS);
 }
 
-static int await_hangup(int pipe_fd, int64_t timeout_ms)
+/* It looks once even if the deadline has passed, as it may have while another probe was awaited. */
+static int await_hangup(int pipe_fd, int64_t deadline_ms)
 {
-	int64_t deadline = clock_awake_ms() + timeout_ms;
-	for (int64_t left = timeout_ms; left > 0; left = deadline - clock_awake_ms()) {
-		int ready = poll(&(struct pollfd){ .fd = pipe_fd }, 1, (int)left);
+	for (;;) {
+		int64_t left = deadline_ms - clock_awake_ms();
+		int ready = poll(&(struct pollfd){ .fd = pipe_fd }, 1, left > 0 ? (int)left : 0);
 		if (ready > 0)
 			return 0;
-		if (ready < 0 && errno != EINTR)
+		if (ready == 0)
+			return -ETIMEDOUT;
+		if (errno != EINTR)
 			return -errno;
 	}
-	return -ETIMEDOUT;
 }
 
-static int await_child(pid_t child, int pipe_fd, int64_t timeout_ms)
+static int await_child(const struct probe *probe)
 {
-	int r = await_hangup(pipe_fd, timeout_ms);
+	int r = await_hangup(probe->pipe_fd, probe->deadline_ms);
 	if (r < 0) {
-		kill(child, SIGKILL);
+		kill(probe->child, SIGKILL);
 		return r;
 	}
 	/* ECHILD: latchctl was started with SIGCHLD ignored. */
-	if (waitpid(child, NULL, 0) < 0 && errno != ECHILD)
+	if (waitpid(probe->child, NULL, 0) < 0 && errno != ECHILD)
 		return -errno;
-	return 0;
+	return probe->outcome->code;
 }
 
-static int run_in_child(probe_function *function, const void *argument, struct outcome *outcome, int64_t timeout_ms)
+static int start_child(struct probe *probe, probe_function *function, const void *argument)
 {
+	size_t bytes = sizeof(struct outcome) + probe->size;
+	struct outcome *outcome = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (outcome == MAP_FAILED)
+		return -errno;
+	probe->outcome = outcome;
+	outcome->code = -ECANCELED; /* stays if the child dies */
+
 	int ends[2];
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return -errno;
-	pid_t child = fork();
-	if (child == 0)
+	probe->pipe_fd = ends[0];
+	probe->child = fork();
+	if (probe->child == 0)
 		run_child(function, argument, outcome, ends[1]);
-	int r = child < 0 ? -errno : 0;
+	int r = probe->child < 0 ? -errno : 0;
 	close(ends[1]);
-	if (r == 0)
-		r = await_child(child, ends[0], timeout_ms);
-	close(ends[0]);
-	return r < 0 ? r : outcome->code;
+	return r;
+}
+
+void probe_start(struct probe *probe, probe_function *function, const void *argument, size_t size, int64_t timeout_ms)
+{
+	assert(timeout_ms > 0);
+	*probe = (struct probe){ .size = size, .pipe_fd = -1, .deadline_ms = clock_awake_ms() + timeout_ms };
+	probe->start_error = start_child(probe, function, argument);
+}
+
+int probe_finish(struct probe *probe, void *result)
+{
+	int r = probe->start_error < 0 ? probe->start_error : await_child(probe);
+	if (r == 0 && probe->size > 0)
+		memcpy(result, probe->outcome->result, probe->size);
+	if (probe->pipe_fd >= 0)
+		close(probe->pipe_fd);
+	if (probe->outcome)
+		munmap(probe->outcome, sizeof(struct outcome) + probe->size);
+	return r;
 }
 
 int probe_run(probe_function *function, const void *argument, void *result, size_t size, int64_t timeout_ms)
 {
-	assert(timeout_ms > 0);
-	size_t bytes = sizeof(struct outcome) + size;
-	struct outcome *outcome = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (outcome == MAP_FAILED)
-		return -errno;
-	outcome->code = -ECANCELED; /* stays if the child dies */
-	int r = run_in_child(function, argument, outcome, timeout_ms);
-	if (r == 0 && size > 0)
-		memcpy(result, outcome->result, size);
-	munmap(outcome, bytes);
-	return r;
+	struct probe probe;
+	probe_start(&probe, function, argument, size, timeout_ms);
+	return probe_finish(&probe, result);
 }

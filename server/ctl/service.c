@@ -39,28 +39,55 @@ void service_close(struct service *service)
 	keyring_free(service->config.keys);
 	json_decref(service->mount);
 	json_decref(service->members);
+	json_decref(service->failed);
 	json_decref(service->errors);
 }
 
-/* The option, or else the mount's file, or else NULL. */
+void service_use_server(struct service *service, const struct host_server *server)
+{
+	strcpy(service->address, server->address);
+	strcpy(service->key_file, server->key_file);
+	strcpy(service->ca_file, server->ca_file);
+}
+
+/* The option, or else what `buffer` has, or else the mount's file, or else NULL. */
 static const char *choose_file(const char *option, const json_t *mount, const char *field, char buffer[PATH_MAX])
 {
 	if (option)
 		return option;
-	return *mount_file_name(mount, field, buffer) ? buffer : NULL;
+	if (!*buffer)
+		mount_file_name(mount, field, buffer);
+	return *buffer ? buffer : NULL;
+}
+
+const char *service_key_file(const struct service *service)
+{
+	if (!service->config.keys)
+		return NULL;
+	return service->options->key_file ?: service->key_file;
+}
+
+static enum exit_status open_keys(struct service *service, const char *key_file)
+{
+	char error[ERROR_BYTES];
+	int r = keyring_open(key_file, &service->config.keys, error);
+	if (r == -EACCES && !service->options->key_file)
+		return service_fail(service, EXIT_DENIED,
+				    "%s; run it as root, or use latchctl locks FILE, which needs no key from 0.2.0 on",
+				    error);
+	return r < 0 ? service_fail(service, EXIT_DENIED, "%s", error) : EXIT_OK;
 }
 
 static enum exit_status prepare_transport(struct service *service)
 {
-	char error[ERROR_BYTES];
 	const struct ctl_options *options = service->options;
 	if (service->transport)
 		return EXIT_OK;
 	const char *key_file = choose_file(options->key_file, service->mount, "key_file", service->key_file);
 	service->config.ca_file = choose_file(options->ca_file, service->mount, "ca_file", service->ca_file);
 	service->config.max_reply_bytes = MAX_REPLY_BYTES;
-	if (key_file && keyring_open(key_file, &service->config.keys, error) < 0)
-		return service_fail(service, EXIT_DENIED, "%s", error);
+	if (key_file && open_keys(service, key_file) != EXIT_OK)
+		return EXIT_DENIED;
 	if (transport_global_init() < 0 || !(service->transport = transport_new(&service->config)))
 		return service_fail(service, EXIT_FAILED, "cannot start libcurl");
 	return EXIT_OK;
@@ -90,6 +117,16 @@ static enum exit_status service_ask(struct service *service, const char *address
 				    "the reply from %s is not a JSON object: check that it is a latchd", address);
 	*ret_reply = json_incref(object);
 	return EXIT_OK;
+}
+
+json_t *service_try(struct service *service, const char *address, const char *route, const json_t *arguments)
+{
+	json_t *errors = service->errors, *reply = NULL;
+	json_auto_t *unreported = json_array();
+	service->errors = unreported;
+	service_ask(service, address, route, arguments, &reply);
+	service->errors = errors;
+	return reply;
 }
 
 enum exit_status service_change(struct service *service, const char *address, const char *route, json_t *arguments,
@@ -130,6 +167,14 @@ bool member_is_reachable(const json_t *member)
 	return strcmp(text_of(member, "state"), "unreachable") != 0;
 }
 
+const char *service_id(const struct service *service)
+{
+	for (size_t i = 0; i < json_array_size(service->members); i++)
+		if (member_is_reachable(json_array_get(service->members, i)))
+			return text_of(json_array_get(service->members, i), "service");
+	return NULL;
+}
+
 static enum exit_status ask_status(struct service *service, const char *address, json_t **ret_status)
 {
 	json_auto_t *reply = NULL;
@@ -140,15 +185,25 @@ static enum exit_status ask_status(struct service *service, const char *address,
 	return status;
 }
 
-/* Returns NULL after the last. */
-static const char *candidate(const struct service *service, size_t i)
+/* The servers that a mount was given may all have left its cluster since. */
+static const char *candidate_of_mount(const json_t *mount, size_t index)
+{
+	const json_t *given = json_object_get(mount, "servers");
+	if (index < json_array_size(given))
+		return json_string_value(json_array_get(given, index));
+	return json_string_value(json_array_get(json_object_get(mount, "members"), index - json_array_size(given)));
+}
+
+const char *service_candidate(const struct service *service, size_t index)
 {
 	const struct ctl_options *options = service->options;
 	if (options->server_count)
-		return i < options->server_count ? options->servers[i] : NULL;
+		return index < options->server_count ? options->servers[index] : NULL;
 	if (service->mount)
-		return json_string_value(json_array_get(json_object_get(service->mount, "servers"), i));
-	return i == 0 ? DEFAULT_ADDRESS : NULL;
+		return candidate_of_mount(service->mount, index);
+	if (index > 0)
+		return NULL;
+	return *service->address ? service->address : DEFAULT_ADDRESS;
 }
 
 static enum exit_status add_member(struct service *service, const char *address, const json_t *status)
@@ -164,10 +219,7 @@ static enum exit_status add_member(struct service *service, const char *address,
 
 static bool has_failed(const struct service *service, const char *address)
 {
-	for (size_t i = 0; i < service->failed_candidates; i++)
-		if (strcmp(candidate(service, i), address) == 0)
-			return true;
-	return false;
+	return json_object_get(service->failed, address);
 }
 
 static enum exit_status add_other_member(struct service *service, const json_t *listed)
@@ -202,17 +254,23 @@ static enum exit_status add_members(struct service *service, const char *address
 
 enum exit_status service_find_members(struct service *service)
 {
-	if (!(service->members = json_array()))
+	service->members = json_array();
+	service->failed = json_object();
+	if (!service->members || !service->failed)
 		return service_fail(service, EXIT_FAILED, "out of memory");
-	if (!candidate(service, 0))
+	if (!service_candidate(service, 0))
 		return service_fail(service, EXIT_FAILED, "%s is mounted with -o local, so no server knows its locks",
 				    service->path);
-	for (const char *address; (address = candidate(service, service->failed_candidates));
-	     service->failed_candidates++) {
+	const char *address;
+	for (size_t i = 0; (address = service_candidate(service, i)); i++) {
+		if (!*address || has_failed(service, address))
+			continue;
 		json_auto_t *first = NULL;
 		enum exit_status status = ask_status(service, address, &first);
 		if (status != EXIT_UNREACHABLE)
 			return status == EXIT_OK ? add_members(service, address, first) : status;
+		if (json_object_set_new_nocheck(service->failed, address, json_true()) < 0)
+			return service_fail(service, EXIT_FAILED, "out of memory");
 	}
 	return EXIT_UNREACHABLE;
 }

@@ -6,14 +6,18 @@
 #include <strings.h>
 
 static const struct column columns[] = {
-	{ "SESSION", "session", cell_text },
-	{ "HOST", "host", cell_text },
-	{ "STATE", "state", cell_text },
-	{ "SILENT", "silent_ms", cell_duration },
-	{ "LOCKS", "locks", cell_number },
-	{ "WAITERS", "waiters", cell_number },
-	{ "DELEGATIONS", "delegations", cell_number },
-	{ "MOUNTPOINT", "mountpoint", cell_text },
+	{ "SERVICE", "service", .format = cell_text, .only_if_varied = true },
+	{ "SESSION", "session", .format = cell_text },
+	{ "HOST", "host", .format = cell_text },
+	{ "STATE", "state", .format = cell_text },
+	{ "SILENT", "silent_ms", .format = cell_duration },
+	{ "LOCKS", "locks", .format = cell_number },
+	{ "WAITERS", "waiters", .format = cell_number },
+	{ "DELEGATIONS", "delegations", .format = cell_number },
+	{ "VERSION", "version", .format = cell_text },
+	{ "KEY-ID", "key_id", .format = cell_text },
+	{ "VOLUME", "volume", .format = cell_text },
+	{ "MOUNTPOINT", "mountpoint", .format = cell_text },
 	{ 0 },
 };
 
@@ -36,7 +40,7 @@ static int take_field(json_t *merged, const json_t *row, const char *field)
 static bool merge_row(void *sessions, json_t *row)
 {
 	static const char *const counts[] = { "locks", "waiters", "delegations" };
-	static const char *const names[] = { "host", "mountpoint", "volume" };
+	static const char *const names[] = { "host", "mountpoint", "volume", "version", "key_id" };
 	json_t *merged = json_object_get(sessions, text_of(row, "session"));
 	if (!merged)
 		return !json_is_object(row) || json_object_set(sessions, text_of(row, "session"), row) == 0;
@@ -55,20 +59,33 @@ static bool merge_row(void *sessions, json_t *row)
 	return !failed;
 }
 
-/* `*ret_sessions` maps ids to rows. It stays NULL if no member could be asked. */
-static enum exit_status gather(struct service *service, json_t **ret_sessions)
+static enum exit_status gather_service(struct service *service, json_t *sessions)
 {
-	enum exit_status status = service_find_members(service);
-	if (!json_array_size(service->members))
-		return status;
-	if (!(*ret_sessions = json_object()))
-		return complain(EXIT_FAILED, "out of memory");
+	enum exit_status status = EXIT_OK;
 	for (size_t i = 0; i < json_array_size(service->members); i++) {
 		const json_t *member = json_array_get(service->members, i);
 		if (member_is_reachable(member))
 			note_status(&status, service_list(service, text_of(member, "address"), "/v1/sessions", NULL,
-							  merge_row, *ret_sessions));
+							  merge_row, sessions));
 	}
+	for (void *at = json_object_iter(sessions); at; at = json_object_iter_next(sessions, at)) {
+		json_t *row = json_object_iter_value(at);
+		if (!json_object_get(row, "service") && !row_name_service(row, service_id(service)))
+			return complain(EXIT_FAILED, "out of memory");
+	}
+	return status;
+}
+
+/* `*ret_sessions` maps ids to rows. It stays NULL if no member could be asked. */
+static enum exit_status gather(struct services *services, json_t **ret_sessions)
+{
+	enum exit_status status = EXIT_OK;
+	if (!services_find_members(services, &status))
+		return status;
+	if (!(*ret_sessions = json_object()))
+		return complain(EXIT_FAILED, "out of memory");
+	for (size_t i = 0; i < services->count; i++)
+		note_status(&status, gather_service(&services->each[i], *ret_sessions));
 	return status;
 }
 
@@ -81,12 +98,12 @@ static enum exit_status print_sessions(const struct service *service, const char
 	return listing_end(&listing);
 }
 
-enum exit_status command_sessions(struct service *service, const char *operand)
+enum exit_status command_sessions(struct services *services, const char *operand)
 {
 	json_auto_t *sessions = NULL;
-	enum exit_status status = gather(service, &sessions);
+	enum exit_status status = gather(services, &sessions);
 	if (sessions)
-		note_status(&status, print_sessions(service, "sessions", sessions));
+		note_status(&status, print_sessions(&services->each[0], "sessions", sessions));
 	return status;
 }
 
@@ -128,10 +145,11 @@ static enum exit_status evict_matching(struct service *service, json_t *sessions
 	return status;
 }
 
-enum exit_status command_evict(struct service *service, const char *name)
+enum exit_status command_evict(struct services *services, const char *name)
 {
+	struct service *service = &services->each[0];
 	json_auto_t *sessions = NULL;
-	enum exit_status gathered = gather(service, &sessions);
+	enum exit_status gathered = gather(services, &sessions);
 	if (!sessions)
 		return gathered;
 	enum exit_status status = evict_matching(service, sessions, name);

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 
 import pytest
 
@@ -245,6 +246,12 @@ def test_a_cluster_is_upgraded_one_member_at_a_time(world, versions):
 
 
 @pytest.mark.plain_only
+def test_an_old_mount_has_metrics(world, versions):
+    mount = versions["old"].start(world.mount(world.server(), start=False))
+    text = world.latchctl("metrics", mount, check=True).stdout
+    assert 'version="0.1.0"' in text and re.search(r"^latchfs_mount_healthy.* 1$", text, re.MULTILINE)
+
+
 @pytest.mark.parametrize("server_age", AGES)
 @pytest.mark.parametrize("latchctl_age", AGES)
 def test_either_latchctl_manages_both_kinds_of_mount(world, versions, server_age, latchctl_age):

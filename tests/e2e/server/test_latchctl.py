@@ -48,6 +48,8 @@ def failure(result):
     ("drain --server 127.0.0.1:1 --server 127.0.0.1:2", USAGE, "one --server"),
     ("locks absent", FAILED, "No such file"),
     ("locks .", FAILED, "not in a latchfs mount"),
+    ("metrics .", FAILED, "not in a latchfs mount"),
+    ("metrics --json", USAGE, "Prometheus"),
     ("keygen absent/key", FAILED, "No such file"),
 ])
 def test_a_mistake_gets_one_line(world, arguments, status, message):
@@ -57,8 +59,9 @@ def test_a_mistake_gets_one_line(world, arguments, status, message):
 
 def test_keygen_writes_a_private_key_once(world):
     key = world.root / "key"
-    assert ask(world, "keygen", key) == {"key_file": str(key)}
+    said = ask(world, "keygen", key)
     text = key.read_text()
+    assert said == {"key_file": str(key), "key_id": text.strip()[-8:]}
     assert stat.S_IMODE(key.stat().st_mode) == 0o600
     status, line = failure(world.latchctl("keygen", key))
     assert (status, key.read_text()) == (FAILED, text) and "never overwritten" in line
@@ -98,15 +101,16 @@ def test_the_table_lines_up_and_shows_who_waits_for_whom(world, server):
     waiter.exchange(lock_op("a.lock", wait="wake", mode="read", waited_ms=7_260_000))
     table = re.sub(r"[ \d]\d\.\ds", " 0.0s", world.latchctl("locks", server=server, check=True).stdout)
     assert table.splitlines() == [
-        r"HOST       PID  COMMAND  TYPE   MODE   RANGE  STATE      AGE  WAITS-FOR           PATH",
-        r"東京      1234  sqlite3  fcntl  write  10-19  held      0.0s  -                   /a.lock",
-        r"b\x1b[2J     7  job      fcntl  read   0-EOF  waiting  2h01m  東京:1234(sqlite3)  /a.lock",
+      r"HOST       PID  USER  COMMAND  TYPE   MODE   RANGE  STATE      AGE  WAITS-FOR           PATH     COMMAND-LINE",
+      r"東京      1234  -     sqlite3  fcntl  write  10-19  held      0.0s  -                   /a.lock  -",
+      r"b\x1b[2J     7  -     job      fcntl  read   0-EOF  waiting  2h01m  東京:1234(sqlite3)  /a.lock  -",
     ]
     held, waiting = locks(world, server=server)
-    party = {"host": "東京", "pid": 1234, "command": "sqlite3", "session": holder.session, "owner": "1".zfill(16)}
+    party = {"host": "東京", "pid": 1234, "command": "sqlite3", "session": holder.session, "owner": "1".zfill(16),
+             "user": "", "command_line": "", "session_state": "live", "is_silent": False}
     assert held == party | {"state": "held", "path": "/a.lock", "type": "fcntl", "mode": "write", "start": 10,
                             "end": 19, "onehost": False, "age_ms": held["age_ms"], "key": "volume:path:/a.lock",
-                            "blocker": None}
+                            "blocker": None, "service": holder.greeting["service"]}
     assert (waiting["blocker"], waiting["end"]) == (party, None)
 
 
@@ -181,6 +185,24 @@ def test_status_shows_a_mounts_own_state_also_with_no_server(world, server):
     server.start()
 
 
+def test_the_values_of_status_line_up(world, server):
+    fields = re.findall(r"^  \w+ +", world.latchctl("status", world.mount(server), check=True).stdout, re.MULTILINE)
+    assert len(fields) > 30 and len({len(field) for field in fields}) == 1
+
+
+def test_key_ids_show_how_far_a_rotation_is(world):
+    old, new, both = world.key(), world.key(), world.key()
+    both.write_text(new.read_text() + old.read_text())
+    old_id, new_id = (key.read_text().strip()[-8:] for key in (old, new))
+    server = world.server("--key-file", both)
+    behind, ahead = (world.mount(server, f"keyfile={key}") for key in (old, both))
+    assert f"Key file {both}: {new_id} (signs), {old_id}\n" in world.latchctl("status", ahead, check=True).stdout
+    assert ask(world, "status", behind)["key_ids"] == [old_id]
+    table, status = world.latchctl("sessions", ahead, check=True).stdout, ahead.status()
+    for mount, key_id in ((behind, old_id), (ahead, new_id)):
+        assert re.search(rf" {status['release']} +{key_id} +{status['volume']} +{mount}\n", table)
+
+
 def test_evict_needs_the_admin_key_and_takes_every_session_of_the_host(world):
     key, admin = world.key(), world.key()
     server = world.server("--key-file", key, "--admin-key-file", admin, lease=600)
@@ -226,6 +248,16 @@ def test_any_member_shows_the_whole_cluster(world):
     result = world.latchctl("--json", "--timeout", 2, "status", server=second)
     assert result.returncode == UNREACHABLE
     assert pick(json.loads(result.stdout)["members"], "state") == [("granting",), ("unreachable",)]
+
+
+def test_a_mount_leads_to_members_that_it_was_not_given(world):
+    first, second = Cluster(world, members=2, ttl=10).members
+    mount = world.mount(first)
+    wait_until(lambda: second.address in mount.status()["members"], "the mount to know both members")
+    first.kill()
+    assert (second.address,) in pick(json.loads(world.latchctl("--json", "status", mount).stdout)["members"], "address")
+    mount.kill()
+    second.kill()
 
 
 class Impostor(http.server.BaseHTTPRequestHandler):

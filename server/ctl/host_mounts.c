@@ -1,0 +1,199 @@
+#include "server/ctl/host_mounts.h"
+
+#include "server/ctl/mount.h"
+#include "support/fstab.h"
+#include "support/mountinfo.h"
+#include "support/path.h"
+
+#include <errno.h>
+#include <mntent.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MOUNTINFO_PATH "/proc/self/mountinfo"
+
+/* Returns NULL if memory is short. */
+static struct host_mount *add_mount(struct host_mounts *mounts, const char *mountpoint)
+{
+	struct host_mount *each = reallocarray(mounts->each, mounts->count + 1, sizeof *each);
+	if (!each)
+		return NULL;
+	mounts->each = each;
+	struct host_mount *mount = &each[mounts->count++];
+	*mount = (struct host_mount){ 0 };
+	snprintf(mount->mountpoint, sizeof mount->mountpoint, "%s", mountpoint);
+	return mount;
+}
+
+static void remove_mount(struct host_mounts *mounts, struct host_mount *mount)
+{
+	json_decref(mount->status);
+	mounts->count--;
+	memmove(mount, mount + 1, (mounts->each + mounts->count - mount) * sizeof *mount);
+}
+
+static bool is_listed(const struct host_mounts *mounts, const char *mountpoint)
+{
+	for (size_t i = 0; i < mounts->count; i++)
+		if (strcmp(mounts->each[i].mountpoint, mountpoint) == 0)
+			return true;
+	return false;
+}
+
+/* Of several latchfs mounts on one directory, only the last can be reached. */
+static int note_entry(struct host_mounts *mounts, const struct mount_entry *entry)
+{
+	for (size_t i = mounts->count; i-- > 0;)
+		if (strcmp(mounts->each[i].mountpoint, entry->mountpoint) == 0)
+			remove_mount(mounts, &mounts->each[i]);
+	struct host_mount *mount = add_mount(mounts, entry->mountpoint);
+	if (!mount)
+		return -ENOMEM;
+	mount->device = entry->device;
+	return 0;
+}
+
+static int add_mounted(struct host_mounts *mounts)
+{
+	FILE *file = fopen(MOUNTINFO_PATH, "re");
+	if (!file)
+		return errno == ENOENT ? 0 : -errno; /* a chroot may have no /proc */
+	char *line = NULL;
+	size_t size = 0;
+	int r = 0;
+	for (struct mount_entry entry; r == 0 && getline(&line, &size, file) > 0;)
+		if (mountinfo_parse(line, &entry) == 0 && mount_is_latchfs(&entry))
+			r = note_entry(mounts, &entry);
+	if (r == 0 && !feof(file))
+		r = -EIO;
+	free(line);
+	fclose(file);
+	return r;
+}
+
+static bool should_be_mounted(const struct mntent *entry)
+{
+	bool is_latchfs = strcmp(entry->mnt_type, "latchfs") == 0 || strcmp(entry->mnt_type, "fuse.latchfs") == 0;
+	bool is_on_demand = hasmntopt(entry, MNTOPT_NOAUTO) || hasmntopt(entry, "x-systemd.automount");
+	return is_latchfs && !is_on_demand && entry->mnt_dir[0] == '/';
+}
+
+static int note_wanted(struct host_mounts *mounts, const char *directory, int64_t timeout_ms)
+{
+	char canonical[PATH_MAX];
+	if (is_listed(mounts, directory))
+		return 0;
+	if (mount_resolve(directory, timeout_ms, canonical) == 0)
+		directory = canonical;
+	if (is_listed(mounts, directory))
+		return 0;
+	struct host_mount *mount = add_mount(mounts, directory);
+	if (!mount)
+		return -ENOMEM;
+	mount->condition = MOUNT_MISSING;
+	return explain(mount->error, 0, "%s is in " FSTAB_PATH " but is not mounted; run mount on it", directory);
+}
+
+static int add_missing(struct host_mounts *mounts, int64_t timeout_ms)
+{
+	FILE *file = setmntent(FSTAB_PATH, "re");
+	if (!file) {
+		if (errno != ENOENT)
+			log_warning("cannot read " FSTAB_PATH ": %s", strerror(errno));
+		return 0;
+	}
+	int r = 0;
+	for (const struct mntent *entry; r == 0 && (entry = getmntent(file));)
+		if (should_be_mounted(entry))
+			r = note_wanted(mounts, entry->mnt_dir, timeout_ms);
+	endmntent(file);
+	return r;
+}
+
+static void keep_mount_of(struct host_mounts *mounts, const char *path, int64_t timeout_ms)
+{
+	char place[PATH_MAX];
+	int r = mount_find_root(path, timeout_ms, place);
+	if (r < 0)
+		r = mount_resolve(path, timeout_ms, place);
+	if (r < 0)
+		r = path_make_absolute(path, place);
+	for (size_t i = mounts->count; i-- > 0;)
+		if (r < 0 || strcmp(mounts->each[i].mountpoint, place) != 0)
+			remove_mount(mounts, &mounts->each[i]);
+}
+
+/* Returns false if another file system hides the mount, or it has just gone. */
+static bool note_answer(struct host_mount *mount, struct probe *probe)
+{
+	mount->code = mount_finish_status(probe, mount->mountpoint, &mount->status, mount->error);
+	if (mount->code == 0)
+		mount->condition = MOUNT_ANSWERS;
+	else if (mount->code == -ETIMEDOUT)
+		mount->condition = MOUNT_HUNG;
+	else if (mount->code == -EACCES)
+		mount->condition = MOUNT_DENIED;
+	else
+		mount->condition = MOUNT_DEAD;
+	return mount->code != -ENODATA && mount->code != -ENOENT;
+}
+
+static int ask_all(struct host_mounts *mounts, int64_t timeout_ms)
+{
+	struct probe *probes = calloc(mounts->count + 1, sizeof *probes);
+	if (!probes)
+		return -ENOMEM;
+	for (size_t i = 0; i < mounts->count; i++)
+		if (mounts->each[i].condition != MOUNT_MISSING)
+			mount_start_status(&probes[i], mounts->each[i].mountpoint, timeout_ms);
+	for (size_t i = mounts->count; i-- > 0;)
+		if (mounts->each[i].condition != MOUNT_MISSING && !note_answer(&mounts->each[i], &probes[i]))
+			remove_mount(mounts, &mounts->each[i]);
+	free(probes);
+	return 0;
+}
+
+/* A bind mount has the device of the mount that it was made from, and normally comes after it. */
+static bool is_bind_mount(const struct host_mounts *mounts, const struct host_mount *mount)
+{
+	if (mount->condition == MOUNT_MISSING)
+		return false;
+	for (const struct host_mount *earlier = mounts->each; earlier < mount; earlier++)
+		if (earlier->device == mount->device)
+			return true;
+	return false;
+}
+
+/* A host with many containers may have hundreds, and each would cost a process to ask. */
+static void remove_bind_mounts(struct host_mounts *mounts)
+{
+	for (size_t i = mounts->count; i-- > 0;)
+		if (is_bind_mount(mounts, &mounts->each[i]))
+			remove_mount(mounts, &mounts->each[i]);
+}
+
+enum exit_status host_mounts_find(const struct ctl_options *options, const char *path, struct host_mounts *ret_mounts)
+{
+	int64_t timeout_ms = options->search_timeout_ms;
+	*ret_mounts = (struct host_mounts){ 0 };
+	int r = add_mounted(ret_mounts);
+	if (r < 0)
+		return complain(EXIT_FAILED, "cannot read " MOUNTINFO_PATH ": %s", strerror(-r));
+	if (add_missing(ret_mounts, timeout_ms) < 0)
+		return complain(EXIT_FAILED, "out of memory");
+	if (path)
+		keep_mount_of(ret_mounts, path, timeout_ms);
+	remove_bind_mounts(ret_mounts);
+	if (ask_all(ret_mounts, timeout_ms) < 0)
+		return complain(EXIT_FAILED, "out of memory");
+	if (path && ret_mounts->count == 0)
+		return complain(EXIT_FAILED, "%s is not in a latchfs mount", path);
+	return EXIT_OK;
+}
+
+void host_mounts_free(struct host_mounts *mounts)
+{
+	for (size_t i = 0; i < mounts->count; i++)
+		json_decref(mounts->each[i].status);
+	free(mounts->each);
+}

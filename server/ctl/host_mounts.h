@@ -1,0 +1,35 @@
+/* This host's latchfs mounts: those in the kernel's table, and those that fstab asks for in vain. */
+#pragma once
+
+#include "server/ctl/options.h"
+
+#include <jansson.h>
+#include <limits.h>
+#include <sys/types.h>
+
+enum mount_condition {
+	MOUNT_ANSWERS,
+	MOUNT_DEAD, /* or it fails in another way */
+	MOUNT_HUNG,
+	MOUNT_MISSING, /* in fstab, and not mounted */
+	MOUNT_DENIED,  /* another user's, with no allow_other */
+};
+
+struct host_mount {
+	char mountpoint[PATH_MAX];
+	dev_t device;
+	enum mount_condition condition;
+	json_t *status;		 /* NULL unless it answers */
+	int code;		 /* what mount_read_status returns, or 0 if it is missing */
+	char error[ERROR_BYTES]; /* why it does not answer */
+};
+
+struct host_mounts {
+	struct host_mount *each;
+	size_t count;
+};
+
+/* Asks all mounts at once, or only the one that `path` is in unless that is NULL. A file system with several mount
+ * points is listed once. A failure is logged. Free the list in either case. */
+enum exit_status host_mounts_find(const struct ctl_options *options, const char *path, struct host_mounts *ret_mounts);
+void host_mounts_free(struct host_mounts *mounts);
