@@ -1,10 +1,9 @@
+#include "server/check.h"
 #include "server/daemon.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { EXIT_USAGE = 2 };
 
 static int serve(const struct server_options *options)
 {
@@ -35,6 +34,8 @@ static int run(int count, char **arguments)
 		fputs(options.help ? server_usage : "latchd " LATCHFS_VERSION "\n", stdout);
 		return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 	}
+	if (options.check)
+		return count == 2 ? check_service() : check_options(&options);
 	return serve(&options);
 }
 

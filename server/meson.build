@@ -43,6 +43,8 @@ latchd_sources = files(
   'api/routes.c',
   'api/tickets.c',
   'api/views.c',
+  'check.c',
+  'ctl/defaults.c',
   'daemon.c',
   'http/call.c',
   'http/certificate.c',

@@ -28,6 +28,7 @@ const char server_usage[] =
 	"  --max-connections N        connections to keep open (65536)\n"
 	"  --log-level LEVEL          error, warning, info or debug (info)\n"
 	"  --syslog                   log to syslog instead of stderr\n"
+	"  --check                    test the other flags and their files, and exit; alone, test the service's\n"
 	"  -h, --help                 show this text\n"
 	"  -V, --version              show the version\n"
 	"\n"
@@ -47,6 +48,7 @@ static const struct option long_options[] = {
 	{ "admin-key-file", required_argument, NULL, 'K' },
 	{ "adopt", required_argument, NULL, 'a' },
 	{ "advertise", required_argument, NULL, 'A' },
+	{ "check", no_argument, NULL, 'n' },
 	{ "etcd", required_argument, NULL, 'e' },
 	{ "etcd-cacert", required_argument, NULL, 'C' },
 	{ "etcd-cert", required_argument, NULL, 'E' },
@@ -167,6 +169,7 @@ static int read_arguments(int count, char **arguments, struct server_options *op
 			return explain(error, -EINVAL, "%s needs a value", arguments[optind - 1]);
 		if (code == '?')
 			return explain_unknown_option(error, "latchd", arguments);
+		options->check |= code == 'n';
 		options->help |= code == 'h';
 		options->version |= code == 'V';
 		options->insecure |= code == 'i';

@@ -7,6 +7,8 @@
 
 #define DEFAULT_STATE_DIRECTORY "/var/lib/latchfs"
 
+enum { EXIT_USAGE = 2 };
+
 /* The strings point into the arguments. */
 struct server_options {
 	const char *listen;
@@ -14,7 +16,7 @@ struct server_options {
 	const char *tls_certificate_file, *tls_key_file;
 	unsigned max_connections;
 	enum log_level log_level;
-	bool insecure, syslog, help, version;
+	bool insecure, syslog, check, help, version;
 	struct store_options store;
 };
 

@@ -43,3 +43,7 @@ struct store_options {
 /* Each returns 0, or -errno with one line in `error`. `options` must outlive the store. */
 int directory_store_open(const struct store_options *options, struct store **ret_store, char error[ERROR_BYTES]);
 int etcd_store_open(const struct store_options *options, struct store **ret_store, char error[ERROR_BYTES]);
+
+/* Each finds what would make the store's open fail. It writes, locks and sends nothing, so a latchd may be running. */
+int directory_store_check(const struct store_options *options, char error[ERROR_BYTES]);
+int etcd_store_check(const struct store_options *options, char error[ERROR_BYTES]);

@@ -258,13 +258,22 @@ static int check_advertised(const char *address, char error[ERROR_BYTES])
 	return 0;
 }
 
+/* `imported` is the service in the state directory, or 0. */
+static int check_adoption(const struct store_options *options, uint64_t imported, char error[ERROR_BYTES])
+{
+	if (options->adopt && imported && options->adopt != imported)
+		return explain(error, -EEXIST, "cannot adopt " ID_FORMAT ": %s holds service " ID_FORMAT,
+			       options->adopt, options->state_directory, imported);
+	return 0;
+}
+
 static int configure(struct etcd_store *store, const struct store_options *options, char error[ERROR_BYTES])
 {
 	const struct cluster_import *import = &store->import.state;
 	int64_t ttl_ms = store->etcd.ttl_ms;
-	if (options->adopt && import->service && options->adopt != import->service)
-		return explain(error, -EEXIST, "cannot adopt " ID_FORMAT ": %s holds service " ID_FORMAT,
-			       options->adopt, options->state_directory, import->service);
+	int r = check_adoption(options, import->service, error);
+	if (r < 0)
+		return r;
 	store->config = (struct cluster_config){
 		.address = options->etcd.advertise,
 		.lease_ms = options->lease_ms,
@@ -309,4 +318,31 @@ int etcd_store_open(const struct store_options *options, struct store **ret_stor
 	else
 		*ret_store = &store->store;
 	return r;
+}
+
+static int check_import(const struct store_options *options, char error[ERROR_BYTES])
+{
+	struct saved_state state = { 0 };
+	if (!options->state_directory)
+		return 0;
+	int r = state_directory_peek(options->state_directory, &state, error);
+	if (r == 0)
+		r = check_adoption(options, state.service, error);
+	if (r == 0 && !state.imported)
+		r = state_directory_check_writable(options->state_directory, error);
+	state_clear(&state);
+	return r == -ENOENT ? 0 : r;
+}
+
+int etcd_store_check(const struct store_options *options, char error[ERROR_BYTES])
+{
+	struct etcd etcd;
+	if (transport_global_init() < 0)
+		return explain(error, -EIO, "cannot start libcurl");
+	int r = etcd_open(&etcd, &options->etcd, DEFAULT_TTL_MS, error);
+	if (r < 0)
+		return r;
+	etcd_close(&etcd);
+	r = check_advertised(options->etcd.advertise, error);
+	return r < 0 ? r : check_import(options, error);
 }

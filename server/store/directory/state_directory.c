@@ -4,6 +4,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +39,11 @@ static int open_locked(struct state_directory *directory, bool create)
 	return created ? sync_parent(directory->fd) : 0;
 }
 
+static int explain_unusable(char error[ERROR_BYTES], int code, const char *path)
+{
+	return explain(error, code, "cannot use the state directory %s: %s; check --state-dir", path, strerror(-code));
+}
+
 int state_directory_open(struct state_directory *directory, const char *path, bool create, char error[ERROR_BYTES])
 {
 	*directory = (struct state_directory){ .path = path, .fd = -1 };
@@ -47,7 +54,7 @@ int state_directory_open(struct state_directory *directory, const char *path, bo
 	if (r == -EWOULDBLOCK)
 		return explain(error, r, "another latchd uses the state directory %s; stop it, or change --state-dir",
 			       path);
-	return explain(error, r, "cannot use the state directory %s: %s; check --state-dir", path, strerror(-r));
+	return explain_unusable(error, r, path);
 }
 
 void state_directory_close(struct state_directory *directory)
@@ -104,6 +111,27 @@ int state_directory_read(const struct state_directory *directory, struct saved_s
 		r = parse_or_explain(directory->path, text, r, ret_state, error);
 	free(text);
 	return r;
+}
+
+int state_directory_peek(const char *path, struct saved_state *ret_state, char error[ERROR_BYTES])
+{
+	struct state_directory directory = { .path = path, .fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC) };
+	if (directory.fd < 0)
+		return explain_unusable(error, -errno, path);
+	int r = state_directory_read(&directory, ret_state, error);
+	state_directory_close(&directory);
+	return r;
+}
+
+int state_directory_check_writable(const char *path, char error[ERROR_BYTES])
+{
+	char copy[PATH_MAX];
+	if (access(path, W_OK | X_OK) == 0)
+		return 0;
+	if (errno != ENOENT)
+		return explain_unusable(error, -errno, path);
+	snprintf(copy, sizeof copy, "%s", path);
+	return access(dirname(copy), W_OK | X_OK) < 0 ? explain_unusable(error, -errno, path) : 0;
 }
 
 static int write_durably(int fd, const char *text, size_t length)

@@ -39,6 +39,10 @@ struct state_directory {
 /* Each blocks, and returns 0, or -errno with one line in `error`. `path` must outlive the directory.
  * Without `create`, a missing directory gives -ENOENT. */
 int state_directory_open(struct state_directory *directory, const char *path, bool create, char error[ERROR_BYTES]);
+/* Reads the state of a directory that another latchd may hold. -ENOENT if there is no directory or no state. */
+int state_directory_peek(const char *path, struct saved_state *ret_state, char error[ERROR_BYTES]);
+/* Whether the directory could be written or, if it is missing, made. */
+int state_directory_check_writable(const char *path, char error[ERROR_BYTES]);
 /* -ENOENT if the directory holds no state. */
 int state_directory_read(const struct state_directory *directory, struct saved_state *ret_state,
 			 char error[ERROR_BYTES]);

@@ -258,15 +258,8 @@ static void create_state(struct saved_state *state, uint64_t adopt)
 		log_info("the state directory is empty: starting the new service " ID_FORMAT, state->service);
 }
 
-static int load_state(struct directory_store *store, uint64_t adopt, char error[ERROR_BYTES])
+static int check_servable(const struct saved_state *state, const char *path, uint64_t adopt, char error[ERROR_BYTES])
 {
-	struct saved_state *state = &store->state;
-	const char *path = store->directory.path;
-	int r = state_directory_read(&store->directory, state, error);
-	if (r == -ENOENT)
-		create_state(state, adopt);
-	else if (r < 0)
-		return r;
 	if (state->imported)
 		return explain(error, -EPERM,
 			       "service " ID_FORMAT " in %s was imported into a cluster; start with --etcd",
@@ -277,6 +270,21 @@ static int load_state(struct directory_store *store, uint64_t adopt, char error[
 			       "; give an empty --state-dir, or remove %s/" STATE_FILE_NAME
 			       " if no volume uses that one",
 			       adopt, path, state->service, path);
+	return 0;
+}
+
+static int load_state(struct directory_store *store, uint64_t adopt, char error[ERROR_BYTES])
+{
+	struct saved_state *state = &store->state;
+	const char *path = store->directory.path;
+	int r = state_directory_read(&store->directory, state, error);
+	if (r == -ENOENT)
+		create_state(state, adopt);
+	else if (r < 0)
+		return r;
+	r = check_servable(state, path, adopt, error);
+	if (r < 0)
+		return r;
 	state->epoch++;
 	state->lease_ms = later(state->lease_ms, store->lease_ms);
 	return state_directory_write(&store->directory, state, error);
@@ -313,4 +321,17 @@ int directory_store_open(const struct store_options *options, struct store **ret
 	else
 		*ret_store = &store->store;
 	return r;
+}
+
+int directory_store_check(const struct store_options *options, char error[ERROR_BYTES])
+{
+	const char *path = options->state_directory;
+	struct saved_state state = { 0 };
+	int r = state_directory_peek(path, &state, error);
+	if (r == 0)
+		r = check_servable(&state, path, options->adopt, error);
+	state_clear(&state);
+	if (r < 0 && r != -ENOENT)
+		return r;
+	return state_directory_check_writable(path, error);
 }
