@@ -46,6 +46,10 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Calls wait on {{ $labels.instance }}, and none is granted"}
+      - alert: LatchdLongWait
+        expr: latchd_oldest_waiter_seconds > 900
+        labels: {severity: warning}
+        annotations: {summary: "A lock call has waited on {{ $labels.instance }} for over 15 minutes"}
       - alert: LatchdRefusing
         expr: increase(latchd_refusals_total[10m]) > 0
         labels: {severity: warning}

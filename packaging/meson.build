@@ -13,12 +13,11 @@ foreach dir : helper_dirs
   endforeach
 endforeach
 
-configure_file(
-  input: 'latchd.service.in',
-  output: 'latchd.service',
-  configuration: {'bindir': bindir},
-  install_dir: 'lib/systemd/system',
-)
+units = 'lib/systemd/system'
+foreach unit : ['latchd.service', 'latchfs-metrics.service']
+  configure_file(input: unit + '.in', output: unit, configuration: {'bindir': bindir}, install_dir: units)
+endforeach
+install_data('latchfs-metrics.timer', install_dir: units)
 install_data('latchd.sysusers', rename: 'latchd.conf', install_dir: 'lib/sysusers.d')
 
 completions = get_option('datadir') / 'bash-completion/completions'
@@ -27,4 +26,4 @@ foreach program : ['latchd', 'latchfs']
   install_symlink(program, pointing_to: 'latchctl', install_dir: completions)
 endforeach
 
-install_data('latchd.rules.yml', install_dir: get_option('datadir') / 'latchfs')
+install_data('latchd.rules.yml', 'latchfs.rules.yml', install_dir: get_option('datadir') / 'latchfs')

@@ -65,6 +65,8 @@ def test_a_moved_tree_mounts(world, installed):
 @pytest.mark.parametrize("line, words, expected", [
     ("latchd --li", ["--li"], ["--listen"]),
     ("latchd --log-level w", ["--log-level", "w"], ["warning"]),
+    ("latchd --ch", ["--ch"], ["--check"]),
+    ("latchctl m", ["m"], ["metrics"]),
     ("latchfs --fore", ["--fore"], ["--foreground"]),
     ("latchfs a b -o local,key", ["a", "b", "-o", "local,key"], ["local,keyfile=", "local,keys="]),
     ("latchfs -o server=a:1,nod", ["-o", "server", "=", "a", ":", "1,nod"], ["1,nodelegate"]),
@@ -91,6 +93,13 @@ def test_the_service_makes_no_ordering_cycle_with_etcds_upstream_unit(world, pre
     (units / "site.target").write_text("[Unit]\nWants=latchd.service etcd.service srv.mount\n")
     result = world.run("systemd-analyze", "verify", "--man=no", units / "site.target")
     assert result.returncode == 0 and "ordering cycle" not in result.stderr, result.stderr
+
+
+def test_systemd_accepts_the_metrics_units(world, prefix):
+    need("systemd-analyze")
+    units = (prefix / "lib/systemd/system").glob("latchfs-metrics.*")
+    result = world.run("systemd-analyze", "verify", "--man=no", *units)
+    assert result.returncode == 0 and "latchfs-metrics" not in result.stderr, result.stderr
 
 
 def test_systemd_finds_the_service_confined(world, prefix):
