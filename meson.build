@@ -1,7 +1,7 @@
 project(
   'latchfs',
   'c',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=0.61',
   default_options: ['c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized', 'b_pie=true'],
 )
@@ -40,7 +40,9 @@ add_project_link_arguments(
 
 cc.has_header('uthash.h', required: true)
 top = include_directories('.')
-curl = dependency('libcurl')
+# 7.80 brought curl_url_strerror().
+curl = dependency('libcurl', version: '>=7.80')
+# 3.13 brought fuse_session_custom_io() and expiring entries, but installed faulty headers.
 fuse = dependency('fuse3', version: '>=3.14', include_type: 'system')
 jansson = dependency('jansson')
 microhttpd = dependency('libmicrohttpd')
