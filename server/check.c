@@ -1,8 +1,8 @@
 #include "server/check.h"
 
-#include "server/ctl/defaults.h"
 #include "server/http/certificate.h"
 #include "server/http/listener.h"
+#include "support/defaults.h"
 #include "support/keyring.h"
 
 #include <errno.h>

@@ -44,7 +44,6 @@ latchd_sources = files(
   'api/tickets.c',
   'api/views.c',
   'check.c',
-  'ctl/defaults.c',
   'daemon.c',
   'http/call.c',
   'http/certificate.c',

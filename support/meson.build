@@ -1,6 +1,7 @@
 support_sources = files(
   'backing.c',
   'backing_trials.c',
+  'defaults.c',
   'flags.c',
   'fstab.c',
   'id.c',

@@ -1,6 +1,6 @@
 #include "server/ctl/host_server.h"
 
-#include "server/ctl/defaults.h"
+#include "support/defaults.h"
 #include "support/flags.h"
 #include "support/log.h"
 

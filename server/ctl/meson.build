@@ -1,5 +1,4 @@
 latchctl_sources = files(
-  'defaults.c',
   'doctor/doctor.c',
   'doctor/report.c',
   'doctor/scratch.c',

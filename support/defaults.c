@@ -1,6 +1,6 @@
 /* Quotes are removed twice: from the assignment, and then from each word of its value. Neither step makes the text
  * longer, so both work in place. */
-#include "server/ctl/defaults.h"
+#include "support/defaults.h"
 
 #include <errno.h>
 #include <fcntl.h>
