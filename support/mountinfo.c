@@ -52,47 +52,77 @@ int mountinfo_parse(char *line, struct mount_entry *ret_entry)
 	return 0;
 }
 
-static int mount_id_of(int fd)
+long fdinfo_number(int fd, const char *label)
 {
-	static const char label[] = "mnt_id:";
 	char line[128];
 	snprintf(line, sizeof line, "/proc/self/fdinfo/%d", fd);
 	FILE *file = fopen(line, "re");
 	if (!file)
 		return -errno;
-	int id = -ENODATA;
-	while (id < 0 && fgets(line, sizeof line, file))
+	long number = -ENODATA;
+	while (number < 0 && fgets(line, sizeof line, file))
 		if (strncmp(line, label, strlen(label)) == 0)
-			id = (int)strtol(line + strlen(label), NULL, 10);
+			number = strtol(line + strlen(label), NULL, 10);
 	fclose(file);
-	return id;
+	return number;
 }
 
-/* The last one with that id or, if there is one, that mount point. */
-static int find_last(int id, const char *mountpoint, struct mount_entry *ret_entry)
+bool mount_options_have(const char *options, const char *option)
+{
+	for (const char *word = options;; word++) {
+		size_t length = strcspn(word, ",");
+		if (length == strlen(option) && memcmp(word, option, length) == 0)
+			return true;
+		word += length;
+		if (!*word)
+			return false;
+	}
+}
+
+int mountinfo_each(void (*visit)(void *context, const struct mount_entry *entry), void *context)
 {
 	FILE *file = fopen("/proc/self/mountinfo", "re");
 	if (!file)
 		return -errno;
 	char *line = NULL;
 	size_t size = 0;
-	int r = -ENOENT;
-	for (struct mount_entry entry; getline(&line, &size, file) > 0;) {
-		if (mountinfo_parse(line, &entry) < 0)
-			continue;
-		if (mountpoint ? strcmp(entry.mountpoint, mountpoint) == 0 : entry.id == id) {
-			*ret_entry = entry;
-			r = 0;
-		}
-	}
+	for (struct mount_entry entry; getline(&line, &size, file) > 0;)
+		if (mountinfo_parse(line, &entry) == 0)
+			visit(context, &entry);
 	free(line);
 	fclose(file);
-	return r;
+	return 0;
+}
+
+struct search {
+	int id;
+	const char *mountpoint;
+	struct mount_entry *found;
+	bool has_found;
+};
+
+static void keep_if_wanted(void *context, const struct mount_entry *entry)
+{
+	struct search *search = context;
+	if (search->mountpoint ? strcmp(entry->mountpoint, search->mountpoint) == 0 : entry->id == search->id) {
+		*search->found = *entry;
+		search->has_found = true;
+	}
+}
+
+/* The last one with that id or, if there is one, that mount point. */
+static int find_last(int id, const char *mountpoint, struct mount_entry *ret_entry)
+{
+	struct search search = { .id = id, .mountpoint = mountpoint, .found = ret_entry };
+	int r = mountinfo_each(keep_if_wanted, &search);
+	if (r < 0)
+		return r;
+	return search.has_found ? 0 : -ENOENT;
 }
 
 int mountinfo_of_fd(int fd, struct mount_entry *ret_entry)
 {
-	int id = mount_id_of(fd);
+	int id = (int)fdinfo_number(fd, "mnt_id:");
 	return id < 0 ? id : mountinfo_of_id(id, ret_entry);
 }
 

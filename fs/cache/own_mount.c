@@ -4,6 +4,8 @@
 #include "fs/cache/alias.h"
 #include "fs/cache/coherent.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/open_files.h"
+#include "support/log.h"
 #include "support/syscall.h"
 
 #include <errno.h>
@@ -63,6 +65,51 @@ static int open_by_alias(struct cache *cache, struct node *node)
 	return r;
 }
 
+static bool mountpoint_leads_here(const struct cache *cache)
+{
+	struct statx root;
+	if (statx(AT_FDCWD, cache->setup.config->mountpoint, AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT, 0, &root) < 0)
+		return false;
+	return makedev(root.stx_dev_major, root.stx_dev_minor) == cache->kernel.device;
+}
+
+struct borrowing {
+	struct cache *cache;
+	struct node *node;
+	uint64_t inode;
+	int fd;
+};
+
+/* The process may have put another file in that descriptor by now. */
+static bool borrow(void *context, const struct open_file *file)
+{
+	struct borrowing *borrowing = context;
+	if (file->inode != borrowing->inode)
+		return false;
+	borrowing->fd = open(file->link, O_PATH | O_CLOEXEC);
+	if (borrowing->fd >= 0 && check_inode(borrowing->cache, borrowing->node, borrowing->fd) < 0)
+		descriptor_done(&borrowing->fd);
+	return borrowing->fd >= 0;
+}
+
+/* A container's bind mount outlives a plain umount(8) of the mount point, and its programs go on. Then the only way to
+ * a file is through a process that has it open. */
+static int open_through_a_user(struct cache *cache, struct node *node)
+{
+	static atomic_bool has_warned;
+	struct stat known;
+	node_recall(cache->setup.tree, node, &known);
+	struct borrowing borrowing = { .cache = cache, .node = node, .inode = known.st_ino, .fd = -1 };
+	int r = open_files_search(cache->kernel.device, borrow, &borrowing);
+	if (r > 0)
+		return borrowing.fd;
+	if ((r < 0 || open_files_may_be_hidden()) && !atomic_exchange(&has_warned, true))
+		log_warning("%s no longer leads to this mount, and latchfs cannot see all programs that still use it; "
+			    "they may see old sizes of files that other hosts change, so restart them",
+			    cache->setup.config->mountpoint);
+	return -ENOENT;
+}
+
 bool own_mount_is_out_of_reach(int result)
 {
 	switch (-result) {
@@ -120,7 +167,11 @@ int own_mount_open(struct cache *cache, struct node *node)
 	int fd = copy_kept(cache, node);
 	if (fd == -ENOENT)
 		fd = open_by_name(cache, node);
-	return own_mount_is_out_of_reach(fd) ? open_by_alias(cache, node) : fd;
+	if (own_mount_is_out_of_reach(fd))
+		fd = open_by_alias(cache, node);
+	if (own_mount_is_out_of_reach(fd) && !mountpoint_leads_here(cache))
+		fd = open_through_a_user(cache, node);
+	return fd;
 }
 
 off_t own_mount_cached_size(int fd)

@@ -45,7 +45,6 @@ int connection_open(struct connection *connection, struct fuse_session *session,
 		.session = session,
 		.mountpoint = mountpoint,
 		.device = mount.device,
-		.mount_id = mount.id,
 		.control_fd = open_control_directory(mount.device),
 	};
 	return 0;
@@ -107,12 +106,6 @@ bool connection_is_attached(const struct connection *connection)
 {
 	struct mount_entry mount;
 	return mountinfo_of_mountpoint(connection->mountpoint, &mount) == 0 && mount.device == connection->device;
-}
-
-int connection_detached_mount_id(const struct connection *connection)
-{
-	struct mount_entry mount;
-	return mountinfo_of_id(connection->mount_id, &mount) == 0 ? -1 : connection->mount_id;
 }
 
 /* The kernel removes the connection's control files together with the superblock. Older kernels keep the name of

@@ -9,7 +9,6 @@ struct connection {
 	struct fuse_session *session; /* all constant once it is open */
 	const char *mountpoint;
 	dev_t device;
-	int mount_id;
 	int control_fd; /* its directory in the FUSE control file system, or -errno */
 };
 
@@ -33,7 +32,5 @@ bool connection_is_alive(const struct connection *connection);
 /* The mount point leads to this mount, and not, as after `umount -l`, to a later one or to the bare directory. Once
  * the kernel has dropped this mount, a later one that has its device number passes for it. */
 bool connection_is_attached(const struct connection *connection);
-/* The id that files opened through the mount point have, or -1 if a mount that is attached has it now. */
-int connection_detached_mount_id(const struct connection *connection);
 /* The kernel has dropped the mount, so no program has a file of it open. It is false if there is no telling. */
 bool connection_is_dropped(const struct connection *connection);

@@ -1,6 +1,7 @@
 #include "fs/locks/census.h"
 
 #include "core/container_of.h"
+#include "fs/cache/open_files.h"
 #include "fs/locks/holders.h"
 #include "fs/locks/kill_list.h"
 #include "support/log.h"
@@ -43,6 +44,13 @@ int census_kill_list_fd(const struct locks *locks)
 	return locks->kill_list ? locks->kill_list_fd : -1;
 }
 
+static void warn_if_unseen(struct process_id process)
+{
+	static atomic_bool has_warned;
+	if (process.pid == 0 && !atomic_exchange(&has_warned, true))
+		log_warning("onlost=kill cannot kill a holder outside latchfs's pid namespace; it is only fenced");
+}
+
 int census_note_grant(struct locks *locks, const struct lock_call *call)
 {
 	if (!locks->kill_list)
@@ -53,8 +61,10 @@ int census_note_grant(struct locks *locks, const struct lock_call *call)
 	assert(holder);
 	holder->counted_in = locks->counts;
 	for (struct locker *locker = LIST_FIRST(&holder->lockers); locker && r == 0;
-	     locker = LIST_NEXT(locker, holder_entry))
+	     locker = LIST_NEXT(locker, holder_entry)) {
+		warn_if_unseen(locker->process);
 		r = kill_list_put(locks->kill_list, &locker->kill_list_place, locker->process);
+	}
 	pthread_mutex_unlock(&locks->mutex);
 	return r;
 }
@@ -147,7 +157,23 @@ static int gather(struct locks *locks, uint64_t count, struct holder_facts *fact
 	return r;
 }
 
-bool census_has_survivor(struct locks *locks, int mount_id)
+static bool is_locked_file(void *context, const struct open_file *file)
+{
+	const struct holder_facts *facts = context;
+	for (size_t i = 0; i < facts->inode_count; i++)
+		if (facts->inodes[i] == file->inode)
+			return true;
+	return false;
+}
+
+/* A process that the daemon may not inspect does not count, or a user's daemon could never end. */
+static bool may_be_open(dev_t device, struct holder_facts *facts)
+{
+	int r = open_files_search(device, is_locked_file, facts);
+	return r != 0 && r != -EACCES;
+}
+
+bool census_has_survivor(struct locks *locks, dev_t device)
 {
 	uint64_t count = count_holders(locks);
 	struct holder_facts facts = { 0 };
@@ -157,7 +183,7 @@ bool census_has_survivor(struct locks *locks, int mount_id)
 
 	for (size_t i = 0; i < facts.processes.count && !may_survive; i++)
 		may_survive = process_may_be_running(facts.processes.processes[i]);
-	may_survive = may_survive || process_any_has_open(mount_id, facts.inodes, facts.inode_count);
+	may_survive = may_survive || may_be_open(device, &facts);
 	free(facts.processes.processes);
 	free(facts.inodes);
 	return may_survive;

@@ -21,9 +21,9 @@ int census_kill_list_fd(const struct locks *locks);
 
 /* These three call the client. The first sees every grant that was admitted before it. */
 struct census census_take(struct locks *locks);
-/* Whether a process that has opened or locked a handle with locks is still running, or any has such a file open in the
- * mount with that id, as an orphan may. It may wait as lineage_read does. */
-bool census_has_survivor(struct locks *locks, int mount_id);
+/* Whether a process that has opened or locked a handle with locks is still running, or any has such a file open on
+ * that device, as an orphan may. It may wait as lineage_read does. */
+bool census_has_survivor(struct locks *locks, dev_t device);
 /* With onlost=kill: kills them all, as process_kill_families does, and logs it. */
 void census_kill(struct locks *locks, const char *reason);
 

@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -72,31 +71,6 @@ int32_t process_of_thread(int32_t thread)
 bool process_exists(int32_t pid)
 {
 	return pid <= 0 || kill(pid, 0) == 0 || errno != ESRCH;
-}
-
-static bool describes_one_of(const char *fdinfo_path, int mount_id, const uint64_t *inodes, size_t count)
-{
-	char text[256], wanted[sizeof "\nmnt_id:\t-2147483648\nino:"];
-	snprintf(wanted, sizeof wanted, "\nmnt_id:\t%d\nino:", mount_id);
-	const char *found = read_text(fdinfo_path, text, sizeof text) == 0 ? strstr(text, wanted) : NULL;
-	if (!found)
-		return false;
-	uint64_t inode = strtoull(found + strlen(wanted), NULL, 10);
-	for (size_t i = 0; i < count; i++)
-		if (inodes[i] == inode)
-			return true;
-	return false;
-}
-
-bool process_any_has_open(int mount_id, const uint64_t *inodes, size_t count)
-{
-	glob_t paths;
-	int error = glob("/proc/[0-9]*/fdinfo/*", GLOB_NOSORT, NULL, &paths);
-	bool may_have = error == GLOB_NOSPACE;
-	for (size_t i = 0; !error && !may_have && i < paths.gl_pathc; i++)
-		may_have = describes_one_of(paths.gl_pathv[i], mount_id, inodes, count);
-	globfree(&paths);
-	return may_have;
 }
 
 void process_command(int32_t pid, char *out, size_t size)

@@ -26,9 +26,6 @@ bool process_exists(int32_t pid);
 /* False only if it is known to have ended; a zombie has. It waits as lineage_read does. */
 bool process_may_be_running(struct process_id process);
 
-/* Whether any process that the daemon may inspect has one of these files open. Linux 5.13 does not tell. */
-bool process_any_has_open(int mount_id, const uint64_t *inodes, size_t count);
-
 /* The raw name, or "" if it cannot be read. Never waits for the process. */
 void process_command(int32_t pid, char *out, size_t size);
 

@@ -1,1 +1,0 @@
-/* Which processes have files of this mount open, in any mount namespace. */
