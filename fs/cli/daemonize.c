@@ -26,10 +26,19 @@ static int await_child(pid_t child, int from_child)
 	return WIFEXITED(status) && WEXITSTATUS(status) ? WEXITSTATUS(status) : EXIT_MOUNT_FAILED;
 }
 
-int daemonize_fork(void)
+static void close_inherited(int kept_fd)
+{
+	bool is_open = kept_fd > STDERR_FILENO && fcntl(kept_fd, F_GETFD) >= 0;
+	int first_above = is_open ? kept_fd + 1 : STDERR_FILENO + 1;
+	for (int fd = STDERR_FILENO + 1; is_open && fd < kept_fd; fd++)
+		close(fd);
+	closefrom(first_above);
+}
+
+int daemonize_fork(int kept_fd)
 {
 	/* An inherited descriptor may be a pipe that someone reads to its end, or may hold a lock. */
-	closefrom(STDERR_FILENO + 1);
+	close_inherited(kept_fd);
 	int ends[2];
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return -errno;

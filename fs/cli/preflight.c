@@ -1,5 +1,8 @@
 #include "fs/cli/preflight.h"
 
+#include "fs/backing/descriptor.h"
+#include "fs/cache/open_files.h"
+#include "fs/fuse/given_device.h"
 #include "fs/fuse/unmount.h"
 #include "support/fstab.h"
 #include "support/log.h"
@@ -7,7 +10,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,54 +35,87 @@ static int refuse_mountpoint(const char *path, int r)
 	return r;
 }
 
-/* A process that has a file open below the mount point, or 0. It reads only /proc, so a dead mount cannot stall it. */
-static long find_user_of(const char *mountpoint)
+struct user_search {
+	uint64_t root_inode;
+	pid_t pid;
+};
+
+/* The root itself is left out: nobody locks through it, and service managers keep it open. */
+static bool note_user(void *context, const struct open_file *file)
 {
-	glob_t links;
-	long pid = 0;
-	size_t length = strlen(mountpoint);
-	bool listed = glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &links) == 0;
-	for (size_t i = 0; listed && i < links.gl_pathc && !pid; i++) {
-		char target[PATH_MAX];
-		if (readlink(links.gl_pathv[i], target, sizeof target) > (ssize_t)length &&
-		    memcmp(target, mountpoint, length) == 0 && target[length] == '/')
-			pid = strtol(links.gl_pathv[i] + strlen("/proc/"), NULL, 10);
-	}
-	globfree(&links);
-	return pid;
+	struct user_search *search = context;
+	if (file->inode != 0 && file->inode == search->root_inode)
+		return false;
+	search->pid = file->pid;
+	return true;
+}
+
+/* Returns the pid of a process that has a file of the mount open; 0 if none has; or -errno if some may be unseen. */
+static pid_t find_user_of(int root_fd, const struct mount_entry *mount)
+{
+	struct statx root;
+	if (statx(root_fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &root) < 0)
+		return -errno;
+	struct user_search search = { .root_inode = root.stx_ino };
+	int r = open_files_search(mount->device, note_user, &search);
+	if (r > 0)
+		return search.pid;
+	bool others_are_kept_out = !mount_options_have(mount->options, "allow_other");
+	if (r < 0 && !(r == -EACCES && others_are_kept_out))
+		return r;
+	return open_files_may_be_hidden() ? -ESRCH : 0;
+}
+
+/* Where /proc does not show every process, as in a sidecar, the kernel is asked: it refuses to unmount what is in use.
+ * That also counts a working directory. */
+static int clear_if_unused(const char *mountpoint)
+{
+	int r = unmount_if_unused(mountpoint);
+	if (r != -EBUSY && r != -EPERM)
+		return r < 0 ? refuse_mountpoint(mountpoint, -ENOTCONN) : 0;
+	log_error("%s is a dead mount that cannot be unmounted (%s); programs that latchfs cannot see, as in another "
+		  "container, may use it and have lost their locks; end them and mount again",
+		  mountpoint, strerror(-r));
+	return -EBUSY;
 }
 
 /* Returns -EAGAIN once the dead mount is gone. It stays while a program may believe that it holds a lock there, as
- * a new mount could not fence that program's writes. */
-static int clear_latchfs_mount(int fd, struct mount_entry *mount)
+ * a new mount could not fence that program's writes. It closes `fd` before it unmounts. */
+static int clear_latchfs_mount(int *fd, struct mount_entry *mount)
 {
 	struct statfs status;
-	if (fstatfs(fd, &status) == 0 || (errno != ENOTCONN && errno != ECONNABORTED)) {
+	if (fstatfs(*fd, &status) == 0 || (errno != ENOTCONN && errno != ECONNABORTED)) {
 		log_error("%s is already mounted on %s; unmount it first", mount->source, mount->mountpoint);
 		return -EBUSY;
 	}
-	long user = find_user_of(mount->mountpoint);
-	if (user) {
+	pid_t user = find_user_of(*fd, mount);
+	if (user > 0) {
 		log_error(
-			"%s is a dead mount, and programs that have files open there, such as pid %ld, have lost their "
+			"%s is a dead mount, and programs that have files open there, such as pid %d, have lost their "
 			"locks; end them and mount again, or clear it with `fusermount3 -uz '%s'`",
 			mount->mountpoint, user, mount->mountpoint);
 		return -EBUSY;
 	}
-	if (unmount_detach(mount->mountpoint) < 0)
+	descriptor_done(fd);
+	if (user < 0) {
+		int r = clear_if_unused(mount->mountpoint);
+		if (r < 0)
+			return r;
+	} else if (unmount_detach(mount->mountpoint) < 0) {
 		return refuse_mountpoint(mount->mountpoint, -ENOTCONN);
+	}
 	log_warning("cleared a dead mount from %s; programs that still use it need a restart", mount->mountpoint);
 	return -EAGAIN;
 }
 
-static int check_open_mountpoint(int fd, const char *path)
+static int check_open_mountpoint(int *fd, const char *path)
 {
 	struct mount_entry mount;
-	if (mountinfo_of_fd(fd, &mount) == 0 && strcmp(mount.type, "fuse.latchfs") == 0 &&
+	if (mountinfo_of_fd(*fd, &mount) == 0 && strcmp(mount.type, "fuse.latchfs") == 0 &&
 	    strcmp(mount.mountpoint, path) == 0)
 		return clear_latchfs_mount(fd, &mount);
 	struct stat status;
-	if (fstat(fd, &status) < 0)
+	if (fstat(*fd, &status) < 0)
 		return refuse_mountpoint(path, -errno);
 	return S_ISDIR(status.st_mode) ? 0 : refuse_mountpoint(path, -ENOTDIR);
 }
@@ -93,9 +128,36 @@ static int check_mountpoint(const char *typed, char ret_path[PATH_MAX])
 		return refuse_mountpoint(typed, -errno);
 	int r = path_of(fd, ret_path);
 	if (r == 0)
-		r = check_open_mountpoint(fd, ret_path);
-	close(fd);
+		r = check_open_mountpoint(&fd, ret_path);
+	descriptor_done(&fd);
 	return r;
+}
+
+static int find_mountpoint(const char *typed, char ret_path[PATH_MAX])
+{
+	int r;
+	int device = given_device_number(typed);
+	if (device < 0) {
+		do
+			r = check_mountpoint(typed, ret_path);
+		while (r == -EAGAIN);
+		return r;
+	}
+	struct mount_entry mount;
+	r = given_device_find(device, &mount);
+	if (r == 0)
+		memcpy(ret_path, mount.mountpoint, PATH_MAX);
+	return r;
+}
+
+/* Another program's mount is there already, and nothing answers a call on it until this daemon does. */
+static int check_uncovered(const char *backing, const char *mountpoint)
+{
+	char path[PATH_MAX];
+	if (path_make_absolute(backing, path) < 0 || !path_is_within(path, mountpoint))
+		return 0;
+	log_error("the backing %s is covered by the mount on %s; have that made elsewhere", path, mountpoint);
+	return -ELOOP;
 }
 
 static int check_fstab(const char *backing)
@@ -154,11 +216,10 @@ static int check_together(const struct places *places)
 
 int preflight_open(const char *backing, const char *mountpoint, struct places *ret_places)
 {
-	int r;
 	ret_places->backing_fd = -1;
-	do
-		r = check_mountpoint(mountpoint, ret_places->mountpoint);
-	while (r == -EAGAIN);
+	int r = find_mountpoint(mountpoint, ret_places->mountpoint);
+	if (r == 0 && given_device_number(mountpoint) >= 0)
+		r = check_uncovered(backing, ret_places->mountpoint);
 	if (r == 0)
 		r = open_backing(backing, ret_places);
 	return r < 0 ? r : check_together(ret_places);

@@ -9,5 +9,6 @@ struct places {
 	struct backing backing;
 };
 
-/* Clears a dead latchfs mount from the mount point first. Returns 0, or -errno after logging why. */
+/* Clears a dead latchfs mount from the mount point first. For /dev/fd/N it finds where that is mounted.
+ * Returns 0, or -errno after logging why. */
 int preflight_open(const char *backing, const char *mountpoint, struct places *ret_places);

@@ -4,6 +4,7 @@
 #include "support/clock.h"
 #include "support/log.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 enum {
@@ -57,7 +58,7 @@ static bool holders_would_go_unfenced(struct mount *mount)
 		return false;
 	if (connection_is_alive(connection))
 		return census_take(locks).holders > 0;
-	return census_has_survivor(locks, connection_detached_mount_id(connection));
+	return census_has_survivor(locks, connection->device);
 }
 
 /* A connection ends a moment before the mount is detached or dropped, and takes the last RELEASE with it:
@@ -109,10 +110,18 @@ bool ending_may_unmount(struct mount *mount)
 		return false;
 	const char *mountpoint = connection->mountpoint;
 	if (mount->has_holders) {
-		log_warning("%s stays mounted and dead, as programs such as pid %d had locks there and must not write "
-			    "on; once they have ended, `umount '%s'` clears it",
-			    mountpoint, (int)mount->last_holder, mountpoint);
+		char who[sizeof "such as pid -2147483648"] = "that latchfs cannot see";
+		if (mount->last_holder != 0)
+			snprintf(who, sizeof who, "such as pid %d", (int)mount->last_holder);
+		log_warning("%s stays mounted and dead, as programs %s had locks there and must not write on; once "
+			    "they have ended, `umount '%s'` clears it",
+			    mountpoint, who, mountpoint);
 		return false;
 	}
-	return connection_is_alive(connection);
+	bool is_alive = connection_is_alive(connection);
+	if (is_alive && mount->filesystem.config->given_device) {
+		log_info("%s stays mounted and dead until the program that mounted it unmounts it", mountpoint);
+		return false;
+	}
+	return is_alive;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/container_of.h"
+#include "fs/fuse/given_device.h"
 #include "fs/fuse/prune.h"
 #include "fs/fuse/watchdog.h"
 #include "fs/fuse/workers.h"
@@ -11,6 +12,7 @@ struct mount {
 	struct filesystem filesystem;
 	struct fuse_session *session;
 	struct connection connection;
+	struct given_device given;
 	struct workers workers;
 	struct pruner pruner;
 	struct watchdog watchdog;

@@ -110,6 +110,8 @@ static void serve(void *context, const struct fuse_buf *request)
 {
 	struct mount *mount = context;
 	const struct fuse_in_header *header = request->mem;
+	if (!given_device_screen(mount, request))
+		return;
 	translate_request(request);
 	if (is_awaited_by_its_thread(header->opcode))
 		dentries_settle(&mount->filesystem.cache, (pid_t)header->pid);
@@ -158,7 +160,8 @@ static int connect_to_kernel(struct mount *mount)
 	struct filesystem *filesystem = &mount->filesystem;
 	cache_start(&filesystem->cache);
 	mount->session = create_session(filesystem);
-	if (!mount->session || fuse_session_mount(mount->session, filesystem->config->mountpoint) < 0)
+	const char *given = filesystem->config->given_device;
+	if (!mount->session || fuse_session_mount(mount->session, given ? given : filesystem->config->mountpoint) < 0)
 		return -EIO;
 	filesystem->cache.kernel.session = mount->session;
 	struct workers_setup workers = {
@@ -176,10 +179,13 @@ static int connect_to_kernel(struct mount *mount)
 
 static int attach(struct mount *mount, char error[ERROR_BYTES])
 {
+	int r = mount->filesystem.config->given_device ? given_device_prepare(mount, error) : 0;
+	if (r < 0)
+		return r;
 	char cause[ERROR_BYTES] = "fusermount3 refused";
 	mount_error = cause;
 	fuse_set_log_func(on_libfuse_message);
-	int r = connect_to_kernel(mount);
+	r = connect_to_kernel(mount);
 	mount_error = NULL;
 	if (r < 0)
 		return explain(error, r, "cannot mount on %.100s: %.120s", mount->filesystem.config->mountpoint, cause);
@@ -339,7 +345,12 @@ int filesystem_serve(struct filesystem *filesystem, void (*ready)(void *context)
 	int r = workers_start(&mount->workers);
 	if (r < 0)
 		return r;
-	if (workers_await_mount(&mount->workers))
+	if (!workers_await_mount(&mount->workers))
+		return workers_await_stop(&mount->workers);
+	r = filesystem->config->given_device ? given_device_probe(mount) : 0;
+	if (r < 0)
+		workers_want_stop(&mount->workers, r);
+	else
 		ready(context);
 	return workers_await_stop(&mount->workers);
 }
