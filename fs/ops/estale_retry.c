@@ -85,7 +85,9 @@ static struct retry *find_superseded(fuse_req_t request, const struct retry *new
 		if (!newer->kept || !retry->kept)
 			continue;
 		kept++;
-		if (retry->kept->node == newer->kept->node || kept == MOST_KEPT_FOR_ANONYMOUS)
+		bool serves_both =
+			retry->kept->node == newer->kept->node && !filesystem_of(request)->policy.shares_inodes;
+		if (serves_both || kept == MOST_KEPT_FOR_ANONYMOUS)
 			break;
 	}
 	return retry;
@@ -220,4 +222,27 @@ bool retry_take(fuse_req_t request, struct node *node, int flags, struct handle 
 	bool is_retry = same_call && (*ret_handle || retry->stale == node_id(&filesystem->tree, node));
 	destroy(filesystem, retry);
 	return is_retry;
+}
+
+struct handle *retry_take_spare(fuse_req_t request, struct node *node, int flags)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	if (!is_anonymous(request))
+		return NULL;
+	int open_flags = policy_open_flags(&filesystem->policy, flags);
+	pthread_mutex_lock(&filesystem->retries.mutex);
+	struct retry *retry;
+	LIST_FOREACH(retry, &filesystem->retries.list, entry) {
+		bool fits = retry->kept && retry->kept->node == node && retry->kept->flags == open_flags;
+		if (fits && is_callers(retry, request))
+			break;
+	}
+	unlist(&filesystem->retries, retry);
+	pthread_mutex_unlock(&filesystem->retries.mutex);
+	if (!retry)
+		return NULL;
+	struct handle *spare = retry->kept;
+	retry->kept = NULL;
+	destroy(filesystem, retry);
+	return spare;
 }
