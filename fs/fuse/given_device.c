@@ -215,7 +215,8 @@ int given_device_probe(struct mount *mount)
 		return r;
 	}
 	await_verdict(mount);
-	switch (mount->given.state) {
+	enum given_state state = mount->given.state;
+	switch (state) {
 	case GIVEN_TRUSTED:
 		return 0;
 	case GIVEN_FOREIGN_PIDS:

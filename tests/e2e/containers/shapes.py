@@ -66,7 +66,21 @@ def contain(world, actor, source, propagation=PRIVATE, users=True):
     outside = vars(actor).copy()
     vars(actor).update(vars(init))  # calls now go to pid 1 of the container
     vars(init).update(outside)
+    init.kill()  # the process that stayed outside
     return target
+
+
+def fork_inside(parent):
+    """Actor.fork would take the container's number for the child as the host's, and signal a stranger."""
+    def hosts_pid():
+        assert isinstance(Actor.result(parent), int)
+        return int(Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split()[-1])
+
+    parent.result = hosts_pid
+    try:
+        return parent.fork()
+    finally:
+        del parent.result
 
 
 def container(world, source, **options):

@@ -77,7 +77,9 @@ def test_with_pids_of_another_namespace_a_wal_is_for_one_host(world, server):
     here = Database(daemon / "db").create()
     here.insert(1)
     assert "another pid namespace" in daemon.log() and daemon.status()["tokens"] == 0
-    assert Database(other / "db").values() != [1] and here.values() == [1]
+    there = Database(other / "db")
+    there.begin_sql("SELECT v FROM t")
+    assert there.blocked(0.5) and here.values() == [1]  # SQLite tries again for 10 s
 
 
 def test_it_goes_into_the_background_and_ends_with_the_unmount(world, server):

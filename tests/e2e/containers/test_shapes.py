@@ -1,5 +1,6 @@
 """Locks, the fence and SQLite for a program in a container: with latchfs on the host, and as a sidecar."""
 
+import itertools
 import os
 import signal
 import time
@@ -9,7 +10,7 @@ import pytest
 from actors import BUSY, EXCLUSIVE, OK, UNLOCK, WRITE, Actor, opened
 from harness import SSHFS_OPTIONS, need_root, wait_until
 from harness.shared_memory import PAGE, Database, Sharer
-from shapes import SLAVE, contain, container, shared_directory, sidecar, unmount
+from shapes import SLAVE, contain, container, fork_inside, shared_directory, sidecar, unmount
 
 pytestmark = pytest.mark.timeout(60)
 shapes = pytest.mark.parametrize("shape", ["root", "subdirectory", "sidecar"])
@@ -49,7 +50,7 @@ def test_a_holder_that_lost_its_lock_is_fenced(world, shape):
     app = place(world, shape, link, inside)
     f = inside.open(app / "f")
     assert inside.lock(f, WRITE) == OK
-    child = inside.fork()
+    child = fork_inside(inside)
     link.cut()
     rival, g = opened(other / "app/f")
     assert rival.lock(g, WRITE, wait=True) == OK
@@ -94,9 +95,10 @@ def test_a_sidecar_says_that_it_cannot_kill(world, server):
 
 
 def replace_for_ever(path):
-    while True:
-        path.with_suffix(".new").write_bytes(b"whole")
+    for number in itertools.count():
+        path.with_suffix(".new").write_bytes(bytes(number % 4000))
         path.with_suffix(".new").rename(path)
+        time.sleep(0.001 * (number % 8))
 
 
 def errors_in_opening(path, seconds):
@@ -120,7 +122,8 @@ def test_a_sidecar_over_sshfs_opens_a_file_that_is_being_replaced(world, server)
 
 def refusal_of(daemon):
     daemon.launch()
-    assert daemon.wait() != 0
+    wait_until(lambda: not daemon.running or "mounted /" in daemon.log(), "its decision")
+    assert daemon.returncode
     return daemon.log()
 
 
@@ -162,13 +165,13 @@ def test_an_aborted_daemon_keeps_the_lock_of_an_orphan_in_a_container(world, ser
     need_root()
     a, b = world.pair("allow_other", server=server)
     init, volume = container(world, a, users=False)
-    parent = init.fork()
+    parent = fork_inside(init)
     f = parent.open(volume / "f")
     assert parent.flock(f, EXCLUSIVE) == OK
-    orphan = parent.fork()
+    orphan = fork_inside(parent)
     parent.begin(os._exit, 0)
     unmount(a, 3)  # MNT_FORCE | MNT_DETACH
-    a.wait_for_log("has been detached")
+    wait_until(lambda: "has been detached" in a.log() or not a.running, "its decision")
     rival, g = opened(b / "f")
     time.sleep(0.3)
     assert rival.flock(g, EXCLUSIVE) == BUSY
