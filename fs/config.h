@@ -19,6 +19,7 @@ struct remount_request;
 struct filesystem_config {
 	struct backing_root *root;	       /* see fs/backing/root.h */
 	const char *backing_path, *mountpoint; /* absolute */
+	const char *given_device;	       /* "/dev/fd/N" if another program has mounted, or NULL */
 	const struct backing *backing;	       /* its type and mount options; see support/backing.h */
 
 	const struct found_marker *marker; /* as it was when the mount began */

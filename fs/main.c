@@ -6,6 +6,7 @@
 #include "fs/cli/remount.h"
 #include "fs/cli/settings.h"
 #include "fs/cli/volume.h"
+#include "fs/fuse/given_device.h"
 #include "support/clock.h"
 #include "support/id.h"
 #include "support/keyring.h"
@@ -99,7 +100,7 @@ static int prepare_process(struct program *program)
 	if (r < 0)
 		return r;
 	if (!arguments->foreground && !arguments->dry_run) {
-		program->caller = daemonize_fork();
+		program->caller = daemonize_fork(given_device_number(arguments->mountpoint));
 		if (program->caller < 0)
 			return failure(program->caller, "start", "the daemon");
 	}
@@ -207,6 +208,8 @@ static int configure(struct program *program)
 	config->root = &program->root;
 	config->backing_path = places->backing_path;
 	config->mountpoint = places->mountpoint;
+	if (given_device_number(program->arguments.mountpoint) >= 0)
+		config->given_device = program->arguments.mountpoint;
 	config->backing = &places->backing;
 	config->marker = &program->found;
 	config->volume = program->found.marker.volume;

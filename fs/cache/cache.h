@@ -50,6 +50,7 @@ struct cache {
 		bool can_expire;	      /* it can expire a name without detaching it */
 		bool maps_uncached;	      /* it can map a file that was opened past its cache */
 		bool awaits_write_backs;      /* its invalidations do, even those that they did not begin */
+		atomic_bool hides_own_calls;  /* requests lack pids, so own_mount_is_caller cannot tell */
 		dev_t device;
 		atomic_bool is_mounted;	     /* until then it has nothing cached */
 		atomic_uint calls;	     /* threads that are inside a call to it */

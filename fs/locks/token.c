@@ -76,6 +76,8 @@ void token_unlock_or_free(struct token *token)
 /* A token needs a key that the hosts agree on, and a server that knows of tokens. Otherwise the file is onehost. */
 static bool can_have_token(struct locks *locks, struct node *node, int fd)
 {
+	if (locks->cache->kernel.hides_own_calls)
+		return false;
 	numbering_learn(locks->config, node, fd);
 	enum numbering numbering = numbering_of(locks->config, node);
 	return numbering != NUMBERING_UNKNOWN && numbering != NUMBERING_NONE && lock_client_has_tokens(locks->client);

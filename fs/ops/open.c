@@ -160,6 +160,12 @@ static int obtain_handle(fuse_req_t request, struct node *node, int flags, struc
 	if (r < 0)
 		return r;
 	r = needs_retry ? -ESTALE : open_and_attach(request, node, flags, is_retry, *ret_handle, ret_attributes);
+	struct handle *spare = name_has_changed(r) && is_retry ? retry_take_spare(request, node, flags) : NULL;
+	if (spare) {
+		handle_unref(&filesystem->tree, *ret_handle);
+		*ret_handle = spare;
+		return identify_kept(filesystem, spare, ret_attributes);
+	}
 	if (!name_has_changed(r) || is_retry)
 		return r;
 	retry_expect(request, node, flags);
