@@ -15,7 +15,7 @@ from link import Link
 from measure import STEP_SECONDS, Figures, lockbench, medians, progress
 from report import Report, Row, number, ratio, speedup
 
-FLOOR = "FUSE floor"
+FLOOR = "bare FUSE"
 PEERS = {"MooseFS": "moosefs", "GlusterFS": "glusterfs", "ceph-fuse": "cephfs"}
 PEER_PROGRAMS = ["mfsmaster", "mfschunkserver", "mfsmount", "glusterd", "ceph-mon", "ceph-osd", "ceph-mds", "ceph-fuse"]
 WORKLOADS = ["solo", "lockfile", "turns", "handoff", "counter", "sqlite"]
@@ -83,10 +83,10 @@ def _panel(results: dict[str, Figures], figure: str) -> chart.Panel:
 
 def _lock_report(results: dict[str, Figures]) -> Report:
     rows = [
-        ["Workload", *results, "Speed against the best peer"],
+        ["Workload", *results, "Speed against the fastest other"],
         *(_against_peers(results, figure) for figure in TITLES),
-        ["solo, times the floor", *(ratio(each["solo_us"], results[FLOOR]["solo_us"]) for each in results.values()),
-         ""],
+        [f"solo, relative to {FLOOR}",
+         *(ratio(each["solo_us"], results[FLOOR]["solo_us"]) for each in results.values()), ""],
         ["handoff p90, µs", *_cells(results, "handoff_p90_us"), ""],
         ["counter fairness", *_cells(results, "counter_fairness"), ""],
         ["counter, updates lost", *(f"{each['counter_lost']:,.0f}" if "counter_lost" in each else ""

@@ -102,7 +102,7 @@ def _large_files(side: Side) -> Figures:
 
 
 def _small_table(bare: Figures, ours: Figures, link: Link) -> Table:
-    table = [["Workload", "Names", "sshfs, ms", "latchfs, ms", "Ratio", "Floor, ms"]]
+    table = [["Workload", "Names", "sshfs, ms", "latchfs, ms", "Ratio", "Lower bound, ms"]]
     for step, title in STEPS.items():
         names, bare_ms, our_ms = bare[f"{step}_names"], bare[f"{step}_ms"], ours[f"{step}_ms"]
         table.append([title, f"{names:,.0f}", number(bare_ms), number(our_ms), ratio(our_ms, bare_ms),

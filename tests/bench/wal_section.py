@@ -127,7 +127,7 @@ def wal(world: World, runs: int) -> Report:
     link = Link(world, LINK_MS)
     results = medians(runs, _contenders(world, LOCAL, link) | _contenders(world, SSHFS, link))
     modes = [["Workload", "WAL", "Rollback journal", "Ratio"]]
-    token = [["One host in WAL mode", "With the token", "`coherent=`", "Ratio"]]
+    token = [["One host in WAL mode", "With the memory token", "`coherent=`", "Ratio"]]
     for backing in LOCAL, SSHFS:
         modes += [row for workload in ROLES for row in _mode_rows(results, backing, workload)]
         token += _token_rows(results, backing)
