@@ -12,12 +12,15 @@ latchd - the lock server for latchfs mounts
 
 *latchd* decides which host holds each file lock of the *latchfs*(8) mounts that
 use it. It stays in the foreground. One server, or one cluster of them, is a
-_service_. A volume belongs to the service that it was first mounted with, and a
-service can have many volumes.
+_service_. A service can have many _volumes_, which are shared directories. Each
+volume belongs to the service that it was made with.
+
+Each mount has a _session_ with the service, and keeps renewing its _lease_: the
+time for which it keeps its locks if it falls silent.
 
 Locks live in memory. Only the service's id and its list of sessions are
-stored. After a restart the mounts hand their locks in again, and *latchd*
-grants once all of them have, or after one lease. A restart loses no lock of a
+stored. After a restart the mounts report their locks again. *latchd* resumes
+granting once all of them have, or after one lease. A restart loses no lock of a
 mount that can reach the server.
 
 *GET /healthz* answers 200 while it grants locks, and 503 otherwise.
@@ -44,17 +47,18 @@ mount that can reach the server.
 	Continue a service whose state is gone. The id is in each volume's .latchfs
 	file, and in the error of a refused mount. *latchd* grants nothing for one
 	lease, which must be at least as long as the lost server's. Make sure that
-	the lost server is not running.
+	the lost server is not running, and that this host's clock is right, as
+	fencing tokens go on from the date. failures.md has the steps under systemd.
 
 *--key-file* _FILE_
-	Serve only requests that are sealed with a key in _FILE_. *latchctl keygen*
-	writes one. The file may hold several keys, one to a line, and other users
-	must not be able to read it.
+	Serve only mounts and commands that have a secret key in _FILE_, the _shared
+	key_. *latchctl keygen* writes one. The file may hold several keys, one to a
+	line. Other users must not be able to read it; see *keyfile* in *latchfs*(8).
 
 *--admin-key-file* _FILE_
-	The keys for *latchctl evict* and *latchctl drain*. A server with
-	*--key-file* refuses both without one. A key that is also in *--key-file*
-	does not count.
+	The _admin key_, which *latchctl evict* and *latchctl drain* need. A server
+	with *--key-file* refuses both commands without one. A key that is also in
+	*--key-file* does not count.
 
 *--tls-cert* _FILE_
 	Serve https, with TLS 1.2 or later and this PEM certificate chain. TLS hides
@@ -69,7 +73,7 @@ mount that can reach the server.
 
 *--max-connections* _N_
 	How many connections to keep open; 65536 by default, or what the hard limit
-	on open files allows. A mount uses two. See *LIMITS*.
+	on open files allows. A mount uses two. See *CONNECTIONS*.
 
 *--log-level* _LEVEL_
 	*error*, *warning*, *info* (the default) or *debug*.
@@ -79,6 +83,16 @@ mount that can reach the server.
 	can hold up the server: while the log is blocked, 256 lines wait and the
 	rest are dropped and counted.
 
+*--check*
+	Test the configuration and exit: the options, the key files, the certificate,
+	the listen address and the state directory. Each fault is reported on a line
+	of its own. It changes nothing, so it is safe while the server runs. It does
+	not contact etcd, or test whether the port is free.
+
+	With no other option, it tests the systemd service's options in
+	/etc/default/latchd and, if run by root, does so as the user latchd. With
+	other options, it tests those, as the caller.
+
 *-h*, *--help*
 	Show the options.
 
@@ -87,8 +101,9 @@ mount that can reach the server.
 
 # CLUSTER OPTIONS
 
-Members of a cluster share out the files, and take over from one that fails.
-They keep the service's state in etcd. Give each the same lease and keys.
+The servers of a cluster are its _members_. They divide the files among them in
+64 groups, the _slots_, and take over the slots of a member that fails. They keep
+the service's state in etcd. Give each the same lease and keys.
 
 *--etcd* _URL_[,_URL_...]
 	The client URLs of one etcd cluster, which are tried in turn. A URL of another
@@ -101,8 +116,8 @@ They keep the service's state in etcd. Give each the same lease and keys.
 	address is refused if another member has one that is not.
 
 *--trust-advertise*
-	Join without those checks, as on a host that cannot reach its own public
-	address. A mount that cannot reach a member loses its locks.
+	Join without checking the *--advertise* address, as on a host that cannot
+	reach its own public address. A mount that cannot reach a member loses its locks.
 
 *--etcd-prefix* _PREFIX_
 	Where in etcd the service lives; /latchfs by default. Services with different
@@ -143,18 +158,19 @@ a mount that knows of a later restart reaches it.
 While the directory cannot be written, mounts that have a session go on locking.
 No new mount joins and no dead mount's locks pass on.
 
-# LIMITS
+# CONNECTIONS
 
-A request may have under 16 KiB of headers. Bodies and replies over 4 KiB share
-64 MiB while they are under way.
+*latchd* favours the connections of mounts over all others. It knows that a
+connection is a mount's once a lease has been renewed over it, and counts up to
+16 for each session.
 
-A connection is a stranger's until it has renewed a lease. A stranger has 5
-seconds for each request, and a mount 5 minutes. When connections or memory run
-short, the oldest stranger is dropped first. A session can have 16 connections
-that count as a mount's.
+A mount's connection has 5 minutes for each request, and any other has 5 seconds.
+When connections or memory run short, the oldest connection that is not a mount's
+is dropped first.
 
-Under overload, keepalives and */healthz* are served first, and lock calls wait
-their turn. security.md lists the limits on bodies, sessions, locks and waiters.
+Under overload, lease renewals and */healthz* are served first, and lock calls
+wait their turn. limits.md lists the limits on requests, sessions, locks and
+waiters.
 
 # SIGNALS
 
@@ -174,7 +190,8 @@ their turn. security.md lists the limits on bodies, sessions, locks and waiters.
 
 # EXIT STATUS
 
-0 after a signal or a drain, 1 after a failure, and 2 for bad usage.
+0 after a signal or a drain, 1 after a failure, and 2 for bad usage. With
+*--check*, 0 means that no fault was found.
 
 # EXAMPLES
 
@@ -188,7 +205,11 @@ latchd --listen 0.0.0.0:7390 --key-file /etc/latchfs/key \\
 ```
 
 latchd.service runs as the user latchd, who must own the key files. It takes its
-options from *LATCHD_OPTIONS* in /etc/default/latchd.
+options from *LATCHD_OPTIONS* in /etc/default/latchd. After changing them, run:
+
+```
+latchd --check && systemctl restart latchd
+```
 
 Run one member of a cluster:
 
@@ -200,5 +221,7 @@ latchd --listen 0.0.0.0:7390 --advertise lock1:7390 \\
 
 # SEE ALSO
 
-*latchctl*(8), *latchfs*(8), and monitoring.md, security.md, failures.md and
-cluster.md in the latchfs documentation.
+*latchctl*(8), *latchfs*(8)
+
+The manual, in /usr/share/doc/latchfs-common or the source's docs directory:
+glossary.md, security.md, monitoring.md, failures.md, cluster.md and limits.md.

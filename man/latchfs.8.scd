@@ -10,25 +10,28 @@ latchfs - mount a shared directory with file locks that hold across hosts
 
 *mount -t latchfs* _BACKING_ _MOUNTPOINT_ *-o* _OPTION_[,_OPTION_...]
 
+*mount -o remount*[,_OPTION_...] _MOUNTPOINT_
+
 *umount* _MOUNTPOINT_ | *fusermount3 -u* _MOUNTPOINT_
 
 # DESCRIPTION
 
 *latchfs* shows the directory _BACKING_, which several hosts share, at
-_MOUNTPOINT_. Reads and writes go to the backing. *fcntl*(2), OFD and *flock*(2)
-locks go to the lock server, *latchd*(8), so they exclude across hosts. Whoever
-takes a lock sees what was written through any mount before the last conflicting
-lock was released.
+_MOUNTPOINT_. Reads and writes go to the backing. *fcntl*(2) locks, their OFD
+(open file description) form, and *flock*(2) locks go to the lock server,
+*latchd*(8), so they exclude across hosts. Whoever takes a lock sees what was
+written through any mount before the last conflicting lock was released.
 
 A mount never falls back to local locks. While the server is away, a blocking
-call waits and a non-blocking one fails with ENOLCK. A holder whose lock has
-passed to another host gets EIO.
+call waits and a non-blocking one fails with ENOLCK. A host that stays out of
+touch for longer than the server's _lease_, 10 seconds by default, can lose its
+locks to another. The programs that held them then get EIO.
 
 *latchfs* returns once the mount works, and then logs to syslog. It needs no
 privilege beyond *fusermount3*(1). The mount point may be the backing itself,
 which keeps programs on this host from bypassing the mount. A dead mount that a
 crashed daemon left on the mount point is cleared, unless programs have files open
-there: they have lost their locks, and a new mount could not fence them.
+there: they have lost their locks, and a new mount could not stop their writes.
 
 # FLAGS
 
@@ -53,21 +56,29 @@ there: they have lost their locks, and a new mount could not fence them.
 
 # MOUNT OPTIONS
 
-Seconds may have a fraction, as in *timeout=0.5*.
+A duration may have a fraction, and may end in *s* or *ms*, as in *timeout=0.5* or
+*timeout=500ms*. A bare number is in the unit shown below.
+
+Options of other file systems, such as *uid*, *vers* and *nolock*, are refused.
+They belong on the backing's own mount.
 
 ## Server
 
-*server*=_HOST_:_PORT_
-	The lock server, or its http or https URL. For a cluster, repeat the option
-	with several members; any one that answers will do. Required unless *local*.
+*server*=_HOST_[:_PORT_]
+	The lock server. The default port is 7390, and an IPv6 address goes in
+	brackets. It may also be an http or https URL, whose default port is 80 or 443.
+	For a cluster, repeat the option with several members; any one that answers
+	will do. Required unless *local*.
 
 *local*
 	Use no server: locks hold within this mount alone. Refused on a volume that
 	has a server.
 
 *keyfile*=_FILE_
-	The key that the server has too, made by *latchctl keygen*. Other users must
-	not be able to read it.
+	The secret key that the server has too, made by *latchctl keygen*. The file's
+	mode must be 0600 or 0400. Its group may read it too if root owns it, it has no
+	ACL, and the group is root's or one that *latchfs* was started in. A symbolic
+	link is followed anew each time the file is read.
 
 *cafile*=_FILE_
 	The certificate authority of an https server. The default is the system's.
@@ -78,10 +89,11 @@ Seconds may have a fraction, as in *timeout=0.5*.
 	How long mounting waits for a server that is not up yet. The default is 0.
 
 *connect*=*now*|*background*
-	With *now*, the default, the mount fails if no server has answered by then.
-	With *background* it goes ahead: files work, a blocking lock call waits for the
-	server, and a non-blocking one fails with ENOLCK. Use it in /etc/fstab. A server
-	that answers and refuses still fails the mount, and a new volume needs one.
+	With *now*, the default, the mount fails if no server has answered within
+	*startwait*. With *background* it goes ahead: files work, a blocking lock call
+	waits for the server, and a non-blocking one fails with ENOLCK. Use it in
+	/etc/fstab. The mount still fails if a server answers and refuses it, and a new
+	volume cannot be made without a server.
 
 *hostname*=_NAME_
 	What *latchctl*(8) and the server's log call this host. The default is the
@@ -90,11 +102,13 @@ Seconds may have a fraction, as in *timeout=0.5*.
 ## Volume
 
 *volume*=_ID_
-	Mount only this volume, and create none. So the empty directory under a
-	backing that is not mounted yet is refused. *latchctl doctor* shows the id.
+	Mount only this volume (see *VOLUMES*), and create none. So the empty
+	directory under a backing that is not mounted yet is refused.
+	*latchctl doctor* shows the id.
 
 *keys*=*auto*|*inode*|*path*
-	How a new volume identifies files; see *VOLUMES*. The default, *auto*, takes
+	How a new volume identifies files to the server; see *VOLUMES*. This has
+	nothing to do with *keyfile*. The default, *auto*, takes
 	inode numbers on a local file system other than FAT and exFAT, and on NFS,
 	CephFS, Lustre, GPFS, GFS2 and OCFS2. It takes paths elsewhere.
 
@@ -123,9 +137,9 @@ Seconds may have a fraction, as in *timeout=0.5*.
 
 *timeout*=_SECONDS_
 	How long a non-blocking call waits for an absent server before it fails with
-	ENOLCK. An unlock or a close waits no longer than this for it. A granted lock
-	is given back if the backing keeps it from its caller for this long. The
-	default is 5.
+	ENOLCK. An unlock or a close waits no longer than this for it. If a hung
+	backing keeps a granted lock from reaching its caller for this long, the lock
+	goes back to the server. The default is 5.
 
 *maxwait*=_SECONDS_
 	End a blocking call with ENOLCK after this long. The default, 0, is no limit.
@@ -135,8 +149,9 @@ Seconds may have a fraction, as in *timeout=0.5*.
 	as the lock is its own. With *poll* they try again at intervals.
 
 *backoff_min*=_MS_, *backoff_max*=_MS_
-	The interval between tries doubles from the first to the second, plus jitter
-	of up to as much again. The defaults are 5 and 200 milliseconds.
+	With *wait=poll*, the interval starts at *backoff_min* and doubles up to
+	*backoff_max*. A random delay of up to as much again is added. The defaults
+	are 5 and 200 milliseconds.
 
 *delegate*, *nodelegate*
 	With *delegate*, the default, the mount answers lock calls itself while no
@@ -157,8 +172,9 @@ Seconds may have a fraction, as in *timeout=0.5*.
 
 *onehost*=_GLOB_[:_GLOB_...]
 	Names of files that only one host at a time may lock, because their users
-	share memory in a way that cannot cross hosts. Other hosts see a write lock on
-	the whole file. The default, \*-shm:lock.mdb:\*.mdb-lock, covers LMDB, and
+	share memory in a way that cannot cross hosts. To other hosts, any lock on
+	such a file is a write lock on all of it.
+	The default, \*-shm:lock.mdb:\*.mdb-lock, covers LMDB, and
 	SQLite's WAL mode where it is not coherent. A list that you give wins over
 	*coherent*. An empty one turns this off. Give every host the same list.
 
@@ -194,44 +210,136 @@ Seconds may have a fraction, as in *timeout=0.5*.
 
 *ro*, *noexec*, *sync*
 	As in *mount*(8). Its other generic options, such as *\_netdev*, *nofail*,
-	*noauto*, *user* and every *x-*\*, are accepted. There is no *remount*.
+	*noauto*, *user* and every *x-*\*, are accepted.
+
+*remount*
+	Change the options of a running mount. See *REMOUNTING*.
 
 ## Logging
 
 *loglevel*=*error*|*warning*|*info*|*debug*
-	How much to log. The default is *info*.
+	How much to log. The default is *info*, which includes each call that takes
+	over 5 seconds. *debug* adds each lock call and its result.
 
 *syslog*
 	Log to syslog in the foreground too.
 
+# REMOUNTING
+
+*mount -o remount*,_OPTION_... _MOUNTPOINT_ changes options while programs keep
+running and keep their locks. Either all the named options change or none does,
+and the others keep their values. With *-f*, it checks all and changes nothing.
+
+Name only the mount point. Given the backing too, and no *-t latchfs*, *mount*(8)
+does not run *latchfs*: it reports success, changes no latchfs option, and drops
+*nosuid* and *nodev*. Without *mount*(8), as for a user's own mount, run
+*latchfs* _BACKING_ _MOUNTPOINT_ *-o remount*,_OPTION_...
+
+## What can change
+
+*server*, *keyfile*, *cafile*
+	The named servers replace the whole list. A file can be added or replaced, but
+	not removed. A named key file is read again even if its name is the same.
+
+*timeout*, *maxwait*, *backoff_min*, *backoff_max*, *write_delay*, *loglevel*
+	A call that is already waiting keeps its *maxwait*.
+
+*ro*, *rw*
+	These need root. As on any file system, *ro* fails while a file is open for
+	writing, and applies to bind mounts too.
+
+*startwait*, *connect* and *unsafe_backing* are accepted and have no effect. Any
+other option must keep its value, or the error names it. *mount*(8) does not pass
+on *exec*, *suid*, *dev*, *async* or *atime*, so those are silently ignored.
+
+## The check of servers and keys
+
+Before it changes its servers, its key or its *cafile*, the mount tries the new
+settings on each named server and each cluster member that it knows, for at most
+2 seconds each. It refuses the remount if:
+
+- a server refuses the key, has an untrusted certificate, or belongs to another
+  lock service;
+- a server that answers now would stop answering; or
+- the present server answers and none of the named ones does. To prepare for a
+  server's move, name both its old address and its new one.
+
+If no server answers at all, the change is made unchecked, with a warning.
+
+## With a line in /etc/fstab
+
+*mount*(8) passes that line's options first, and then the typed ones. So:
+
+- For a lasting change, edit the line and run *mount -o remount* _MOUNTPOINT_.
+- A typed *server*= is added to the line's servers.
+- Each remount puts back whatever the line names, and *rw* unless the line or the
+  command says *ro*.
+- An option that you delete from the line keeps its value.
+
+To leave the line out, add *--options-source mtab*.
+
+## Who may remount
+
+Root may, and so may the user who mounted. Root in a container may not, if it has
+fewer capabilities than the daemon. A user's mount without *allow_other* lets in
+nobody else, not even root. A dead mount cannot be remounted, nor can one that
+release 0.1.0 started.
+
+The daemon opens the key file and *cafile* itself, so they must exist in its mount
+namespace. A relative path starts at the caller's directory.
+
 # VOLUMES
 
-*latchctl init*, or the first mount, makes a directory a volume by creating the
-marker _.latchfs_ there. The marker holds the volume's id, its key scheme and the id of
-its lock service, and cannot be seen or changed through a mount. So every host
-agrees on these, and one that names the wrong server is refused. A mount of a
-subdirectory finds the marker above it, within the same mounted file system. A
-damaged marker, or one from a newer version, stops the mount and is never
-replaced. A volume inside another shares no locks with it, so none is created
-above one that is noticed, and an inner one is mounted only with *volume*=.
+A _volume_ is a backing directory with a _marker_, the file .latchfs at its root.
+Hosts share locks if they mount the same volume. *latchctl init* creates the
+marker, or else the first mount does. It cannot be seen or changed through a
+mount.
 
-With inode keys a lock follows its file through rename, link and unlink. With
-path keys, hard links do not share locks, and renaming what another host has
-locked fails with EBUSY.
+The marker holds the volume's id, how it identifies files, and the id of its lock
+service. So every host agrees on these, and a mount that names the wrong server
+is refused. A damaged marker, or one from a newer version, stops the mount and is
+never replaced.
 
-Files in btrfs subvolumes and on file systems mounted below the backing can be
-locked too. NFS does not tell its clients which subvolume a file is in, so two
-such files with one inode number block each other's locks between hosts. Path
-keys keep them apart. With inode keys, a file system below the backing that would
-need path keys gives ENOLCK; make it the backing of another mount.
+A volume identifies each file to the server by a _file id_, made from its inode
+number or from its path. By inode, a lock follows its file through rename, link
+and unlink. By path, hard links do not share locks, and renaming what another
+host has locked fails with EBUSY.
 
-To change a volume's keys or its lock service, unmount it on every host, remove
-the marker, and mount it again.
+To change a volume's kind of file id or its lock service, unmount it on every
+host, remove the marker, and make the volume again. It gets a new id, so correct
+*volume*= in each fstab.
+
+A mount of a subdirectory finds the marker above it, within the same mounted file
+system. Files in btrfs subvolumes and on file systems mounted below the backing
+can be locked too. A volume inside another shares no locks with it. So *latchfs*
+makes no volume in a directory where it notices one further down, and mounts an
+inner volume only with *volume*=.
 
 A mount checks its marker every 5 seconds, and is unhealthy without it. While
 one misses its marker, its lock service lets no host make a new volume.
 *latchctl init --restore* puts the marker back, and *latchctl init --copy* gives
 a copy of a volume its own id.
+
+# EXTENDED ATTRIBUTES
+
+*system.latchfs.status*
+	On any file or directory: the mount's state and counters, as JSON.
+
+*system.latchfs.locks*
+	On a regular file that the caller may open: its holders and waiters on every
+	host, as JSON. *latchctl locks* prints it. It fails with EACCES for other
+	callers, EISDIR on a directory, ENOLCK if no server answers within *timeout*,
+	EBUSY if 8 such listings are running, and EOPNOTSUPP with *local*.
+
+*system.latchfs.token*
+	On a file that this host has locked: its _fencing token_, a decimal number
+	below 2^63. It stays the same while the lock is held, and is higher after any
+	later exclusive lock of the file, on any host. Pass it to a system that the
+	lock guards, so that it can refuse an earlier holder; applications.md shows
+	how. It fails with ENODATA if the file is not locked here, EIO if the caller
+	has lost a lock, ENOLCK if no server answers within *timeout*, EOPNOTSUPP with
+	*local* or a 0.1.0 server, and EOVERFLOW after 2^30 tokens with no restart of
+	the server.
 
 # MOUNT HELPER
 
@@ -246,24 +354,25 @@ system is mounted.
 # SIGNALS
 
 *SIGHUP*
-	Reread the key file. If it cannot be read, the old keys stay.
+	Reread the key file. If it cannot be read, the old keys stay. Unlike a remount,
+	this does not check that the server accepts the key.
 
 *SIGTERM*, *SIGINT*
 	Let writes that are in progress reach the backing, release every lock, and
 	exit. The mount is removed only if no program holds a lock there. Otherwise it
-	stays, dead, so that those programs cannot write on by name; *umount*(8) clears
+	stays, dead, so that those programs cannot open files and write on; *umount*(8) clears
 	it once they have ended. If the backing hangs for *timeout*, and at least 5
 	seconds, the daemon exits with 32, and its locks pass on after a lease.
 
-	After *umount -l*, nothing keeps those programs off the mount point. So the
+	After *umount -l*, no dead mount would be left to stop those programs. So the
 	daemon keeps their locks, and exits only when they are done.
 
 	With *onlost=kill*, it kills the holders first.
 
 # THE WATCHDOG
 
-*latchfs* starts *latchwatch*, from the directory that it is in itself. If the
-daemon crashes or is killed, *latchwatch* makes the mount fail where it might hang,
+*latchfs* starts *latchwatch*, which must be installed beside it. If *latchfs*
+crashes or is killed, *latchwatch* makes calls on the mount fail rather than hang,
 kills the holders with *onlost=kill*, and logs how to repair the mount. Run as
 root, both are shielded from the OOM killer.
 
@@ -273,14 +382,14 @@ root, both are shielded from the OOM killer.
 	The mount works or, in the foreground, has ended cleanly.
 
 *1*
-	A flag or an option is wrong.
+	A flag or an option is wrong, or cannot change in a remount.
 
 *2*
 	A system error, such as a failure to fork.
 
 *32*
-	The mount failed, or ended with its backing hung. One line on standard error
-	gives the cause and the cure.
+	The mount or remount failed, or the mount ended with its backing hung. One line
+	on standard error gives the cause and the cure.
 
 # EXAMPLES
 
@@ -297,7 +406,7 @@ In /etc/fstab, on one line, for a backing that is itself mounted at boot:
 /srv/shared /mnt/shared latchfs server=alpha:7390,keyfile=/etc/latchfs/key,allow_other,connect=background,volume=ID,_netdev,nofail,x-systemd.requires-mounts-for=/srv/shared 0 0
 ```
 
-Cover the backing, and use a cluster:
+Mount over the backing itself, and use a cluster:
 
 ```
 latchfs /srv/shared /srv/shared -o keyfile=/etc/latchfs/key \\
@@ -312,44 +421,13 @@ getfattr --only-values -n system.latchfs.status /mnt/shared
 
 # LIMITS
 
-- Locks on directories, and F_SETLEASE, never reach a FUSE daemon. They hold on
-  one host only.
-- Access that bypasses the mount is not excluded, and data is no fresher than
-  the backing allows. *latchctl doctor* names the backing's options to change.
-- A write that has passed the check for lost locks cannot be called back, and a
-  child process that was reparented is not traced to its holder.
-- Memory is shared between hosts only for the files that *coherent* names. A
-  mapping of any other is written back in whole pages.
-- FUSE does not tell OFD locks from POSIX ones, so an OFD waiter can get EDEADLK.
-  It reports a last close late, so a try that races one waits for a moment.
-  If *munmap*(2) was what ended the file's use, that try can be refused.
-- With path keys, no deadlock is found through a file while its host has also
-  locked, and keeps open, a removed one of the same name.
-- F_GETLK names the lowest conflicting lock, with pid 0 if another host holds
-  it. FUSE never lets it show -1 for an OFD lock, and makes F_OFD_GETLK show -1
-  for every lock.
-- Each file that is open through the mount takes a descriptor in the daemon, so
-  the daemon's hard limit on open files bounds all processes together.
-- When over 1,024 threads wait at once for the backing or for an absent server,
-  further requests may queue. Waiting for a lock does not count.
-- As on a local file system, a steady stream of readers can starve a writer.
-- With path keys, a descriptor opened before another host's rename locks the old
-  name, and shows the file as removed. On that host, it and the new name are as
-  fresh as two hosts are to each other. So are two hard links.
-- Appends with no lock stay whole wherever the backing's do, unless the
-  descriptor got O_APPEND from *fcntl*(2) or, before Linux 6.6, is open for
-  reading too. A write is also cut after 256 pages of the caller's memory, and
-  each segment of a *writev*(2) counts for every page that it touches.
-- A working directory survives another host's rename only with inode keys, in a
-  mount that root runs, on a backing that has file handles, and not on a file
-  system mounted below it. Otherwise it gives ESTALE until its new name is used.
-  While the old name is cached, a call that the kernel does not start again,
-  such as *fchdir*(2), can give ESTALE once.
-- O_TMPFILE needs Linux 6.1 and inode keys, and the time of birth Linux 6.6.
-  The backing must have them too.
-- A host whose backing mount starts below a volume's root cannot see the marker,
-  and makes a volume of its own. *volume*= turns that into an error.
+limits.md in the manual lists them all. The one most often met is that a lock on
+a directory holds on one host only. Lock a file in it instead.
 
 # SEE ALSO
 
 *latchd*(8), *latchctl*(8), *mount*(8), *fstab*(5), *fusermount3*(1)
+
+The manual, in /usr/share/doc/latchfs-common or the source's docs directory:
+glossary.md, install.md, backings.md, containers.md, troubleshooting.md and
+limits.md.
