@@ -215,7 +215,7 @@ Find out why a job is stuck:
 $ latchctl locks /mnt/shared/job.lock
 HOST    PID  USER  COMMAND  TYPE   MODE   RANGE  STATE      AGE  WAITS-FOR           PATH       COMMAND-LINE
 alpha  4121  root  backup   flock  write  0-EOF  held     2h01m  -                   /job.lock  backup --full
-beta    877  ann   flock    flock  write  0-EOF  waiting  4m10s  alpha:4121(backup)  /job.lock  flock job.lock report
+beta    877  ann   flock    flock  write  0-EOF  waiting  4m10s  alpha:4121(backup)  /job.lock  flock job.lock sync
 ```
 
 Take that host's locks away:

@@ -32,6 +32,14 @@ privilege beyond *fusermount3*(1). The mount point may be the backing itself,
 which keeps programs on this host from bypassing the mount. A dead mount that a
 crashed daemon left on the mount point is cleared, unless programs have files open
 there: they have lost their locks, and a new mount could not stop their writes.
+Programs in containers count too.
+
+_MOUNTPOINT_ may be /dev/fd/_N_: an inherited descriptor of /dev/fuse that another
+program, such as a Kubernetes CSI driver, has just mounted. That mount must be
+visible in the mount namespace of *latchfs*, which never unmounts it. It must have
+*nosuid* and *nodev*, unless *allow_suid* or *allow_dev* is given, and whichever
+of *ro*, *noexec*, *sync* and *default_permissions* is given. If it has
+*allow_other*, give that too.
 
 # FLAGS
 
