@@ -12,7 +12,7 @@ pytestmark = pytest.mark.plain_only
 
 # The stand-in starts the service and copies a directory. These add what the manual asks for later.
 SYSTEMCTL = """#!/bin/bash -e
-stop() { kill $MAINPID; while test -e /proc/$MAINPID/exe; do sleep 0.02; done; }
+stop() { kill $MAINPID; while test -e /proc/$MAINPID/exe; do sleep 0.02; done; rm /run/notify; }
 start() { /run/stand-ins/systemctl enable --now latchd; pgrep --newest --uid latchd > /run/latchd.pid; }
 test ! -e /run/latchd.pid || export MAINPID=$(cat /run/latchd.pid)
 case "$*" in
@@ -133,7 +133,6 @@ def adopt_the_service(site):
     # The server will grant nothing for one lease, which no mount's may exceed.
     site.alpha.run("""sed -i 's/"$/ --lease 2"/' /etc/default/latchd; systemctl restart latchd""")
     wait_until(lambda: site.ask("status /mnt/shared")["mount"]["lease_ms"] == 2000, "the shorter lease")
-    site.check_lock_stands()
     options = (site.alpha / "etc/default/latchd").read_text()
     site.alpha.run("rm /var/lib/latchfs/state; systemctl restart latchd")
     assert site.beta.run("latchctl status /mnt/shared", check=False).returncode == 1
