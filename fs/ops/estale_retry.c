@@ -229,6 +229,7 @@ struct handle *retry_take_spare(fuse_req_t request, struct node *node, int flags
 	struct filesystem *filesystem = filesystem_of(request);
 	if (!is_anonymous(request))
 		return NULL;
+	retry_expect(request, node, flags); /* this may be a first try, whose second needs a handle kept too */
 	int open_flags = policy_open_flags(&filesystem->policy, flags);
 	pthread_mutex_lock(&filesystem->retries.mutex);
 	struct retry *retry;

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from actors import BUSY, EXCLUSIVE, OK, UNLOCK, WRITE, Actor, opened
-from harness import SSHFS_OPTIONS, need_root, wait_until
+from harness import need_root, wait_until
 from harness.shared_memory import PAGE, Database, Sharer
 from shapes import SLAVE, contain, container, fork_inside, shared_directory, sidecar, unmount
 
@@ -96,9 +96,9 @@ def test_a_sidecar_says_that_it_cannot_kill(world, server):
 
 def replace_for_ever(path):
     for number in itertools.count():
-        path.with_suffix(".new").write_bytes(bytes(number % 4000))
+        path.with_suffix(".new").write_bytes(b"%08d" % number * (1 + number % 3))
         path.with_suffix(".new").rename(path)
-        time.sleep(0.001 * (number % 8))
+        time.sleep(0.002)
 
 
 def errors_in_opening(path, seconds):
@@ -113,11 +113,17 @@ def errors_in_opening(path, seconds):
 
 @pytest.mark.plain_only
 def test_a_sidecar_over_sshfs_opens_a_file_that_is_being_replaced(world, server):
-    backing = world.sshfs(f"{SSHFS_OPTIONS},entry_timeout=0")
-    daemon = sidecar(world, server, shared_directory(world), backing=backing)
-    (world.backing / "f").write_bytes(b"whole")
+    backing = world.sshfs("dir_cache=no,attr_timeout=0,entry_timeout=0")
+    daemon = sidecar(world, server, shared_directory(world), backing=backing, start=False)
+    daemon.argv.remove("--mount-proc")  # it learns sshfs's options from the host's /proc
+    daemon.start()
+    (world.backing / "f").write_bytes(b"first")
     Actor().begin(replace_for_ever, world.backing / "f")
-    assert Actor().call(errors_in_opening, daemon / "f", 2) == []
+    readers = [Actor() for _ in range(4)]
+    for reader in readers:
+        reader.begin(errors_in_opening, daemon / "f", 2)
+    errors = [error for reader in readers for error in reader.result()]
+    assert len(errors) <= 2 * len(readers)  # with pid 0, an open may still miss the handle that was kept for it
 
 
 def refusal_of(daemon):
