@@ -44,6 +44,7 @@ layer_sources = files(
   'cache/late_error.c',
   'cache/listing.c',
   'cache/misplaced.c',
+  'cache/open_files.c',
   'cache/overwrite.c',
   'cache/notices.c',
   'cache/own_mount.c',
@@ -76,7 +77,6 @@ layer_sources = files(
   'locks/marker.c',
   'locks/numbering.c',
   'locks/onehost.c',
-  'locks/open_files.c',
   'locks/process.c',
   'locks/publish.c',
   'locks/request.c',
@@ -90,6 +90,7 @@ layer_sources = files(
   'locks/token_use.c',
   'locks/unordered.c',
   'locks/verdict.c',
+  'locks/wal_commit.c',
   'locks/wal_guard.c',
 )
 layers = static_library('layers', layer_sources, dependencies: [jansson, libfuse, support])
@@ -97,24 +98,27 @@ layers = static_library('layers', layer_sources, dependencies: [jansson, libfuse
 filesystem_sources = files(
   'ops/attributes.c',
   'ops/change.c',
+  'ops/create.c',
   'ops/data.c',
   'ops/detour.c',
   'ops/dirsync.c',
   'ops/entry.c',
   'ops/estale_retry.c',
+  'ops/io.c',
   'ops/locking.c',
   'ops/lookup.c',
   'ops/namespace.c',
   'ops/open.c',
   'ops/own_xattr.c',
   'ops/path_proof.c',
+  'ops/read.c',
   'ops/readdir.c',
   'ops/reconfigure.c',
   'ops/rename.c',
   'ops/request.c',
   'ops/small_write.c',
   'ops/truncate.c',
-  'ops/wal_commit.c',
+  'ops/write.c',
   'ops/xattr.c',
   'fuse/connection.c',
   'fuse/ending.c',
@@ -132,13 +136,14 @@ filesystem_sources = files(
 
 # The parser alone, for its unit test and the fuzzer.
 mount_options = declare_dependency(
-  link_with: static_library('mount_options', 'cli/options.c', dependencies: support),
+  link_with: static_library('mount_options', 'cli/option_table.c', 'cli/options.c', dependencies: support),
   dependencies: support,
 )
 
 executable(
   'latchfs',
-  files('cli/arguments.c', 'cli/daemonize.c', 'main.c', 'cli/preflight.c', 'cli/remount.c', 'cli/volume.c'),
+  files('cli/arguments.c', 'cli/daemonize.c', 'main.c', 'cli/preflight.c', 'cli/volume.c'),
+  files('cli/remount.c', 'cli/settings.c'),
   filesystem_sources,
   link_with: layers,
   dependencies: [jansson, libfuse, lockclient, mount_options],

@@ -43,6 +43,7 @@ latchd_sources = files(
   'api/routes.c',
   'api/tickets.c',
   'api/views.c',
+  'check.c',
   'daemon.c',
   'http/call.c',
   'http/certificate.c',

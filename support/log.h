@@ -30,6 +30,8 @@ void log_flush(void);
 uint64_t log_dropped_lines(void);
 
 void log_set_level(enum log_level level);
+/* Of the level that is set. */
+const char *log_level_name(void);
 /* For a line that would be costly to make. */
 bool log_shows(enum log_level level);
 
