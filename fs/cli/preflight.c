@@ -67,16 +67,19 @@ static pid_t find_user_of(int root_fd, const struct mount_entry *mount)
 }
 
 /* Where /proc does not show every process, as in a sidecar, the kernel is asked: it refuses to unmount what is in use.
- * That also counts a working directory. */
-static int clear_if_unused(const char *mountpoint)
+ * That also counts a working directory. Only root may ask so; another user goes by what /proc shows. */
+static int clear_unless_used(const char *mountpoint, bool may_have_unseen_users)
 {
-	int r = unmount_if_unused(mountpoint);
-	if (r != -EBUSY && r != -EPERM)
-		return r < 0 ? refuse_mountpoint(mountpoint, -ENOTCONN) : 0;
-	log_error("%s is a dead mount that cannot be unmounted (%s); programs that latchfs cannot see, as in another "
-		  "container, may use it and have lost their locks; end them and mount again",
-		  mountpoint, strerror(-r));
-	return -EBUSY;
+	int r = may_have_unseen_users ? unmount_if_unused(mountpoint) : -EPERM;
+	if (r == -EBUSY) {
+		log_error("%s is a dead mount, and programs that latchfs cannot see, as in another container, use it "
+			  "and have lost their locks; end them and mount again",
+			  mountpoint);
+		return r;
+	}
+	if (r == -EPERM)
+		r = unmount_detach(mountpoint);
+	return r < 0 ? refuse_mountpoint(mountpoint, -ENOTCONN) : 0;
 }
 
 /* Returns -EAGAIN once the dead mount is gone. It stays while a program may believe that it holds a lock there, as
@@ -97,13 +100,9 @@ static int clear_latchfs_mount(int *fd, struct mount_entry *mount)
 		return -EBUSY;
 	}
 	descriptor_done(fd);
-	if (user < 0) {
-		int r = clear_if_unused(mount->mountpoint);
-		if (r < 0)
-			return r;
-	} else if (unmount_detach(mount->mountpoint) < 0) {
-		return refuse_mountpoint(mount->mountpoint, -ENOTCONN);
-	}
+	int r = clear_unless_used(mount->mountpoint, user < 0);
+	if (r < 0)
+		return r;
 	log_warning("cleared a dead mount from %s; programs that still use it need a restart", mount->mountpoint);
 	return -EAGAIN;
 }

@@ -6,14 +6,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static int unmount(const char *mountpoint, int flags)
+int unmount_detach(const char *mountpoint)
 {
-	if (umount2(mountpoint, flags | UMOUNT_NOFOLLOW) == 0)
+	if (umount2(mountpoint, MNT_DETACH | UMOUNT_NOFOLLOW) == 0)
 		return 0;
 	int refusal = -errno;
 	if (refusal != -EPERM)
 		return refusal;
-	const char *words[] = { "fusermount3", flags & MNT_DETACH ? "-uzq" : "-uq", mountpoint, NULL };
+	const char *words[] = { "fusermount3", "-uzq", mountpoint, NULL };
 	pid_t child;
 	int error = posix_spawnp(&child, words[0], NULL, NULL, (char **)words, environ);
 	if (error)
@@ -24,12 +24,7 @@ static int unmount(const char *mountpoint, int flags)
 	return status == 0 ? 0 : refusal;
 }
 
-int unmount_detach(const char *mountpoint)
-{
-	return unmount(mountpoint, MNT_DETACH);
-}
-
 int unmount_if_unused(const char *mountpoint)
 {
-	return unmount(mountpoint, 0);
+	return umount2(mountpoint, UMOUNT_NOFOLLOW) < 0 ? -errno : 0;
 }
