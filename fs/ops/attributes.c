@@ -104,7 +104,7 @@ static void reply_attributes(fuse_req_t request, struct node *node, enum occasio
 	double timeout;
 	struct token_use use = { 0 };
 	int r = token_use_begin(&use, token, request, USE_LOOK, 0, 0);
-	if (r == 0)
+	if (r >= 0)
 		r = present_attributes(request, node, occasion, &attributes, &timeout);
 	token_use_end(&use);
 	if (r < 0)

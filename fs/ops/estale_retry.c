@@ -1,5 +1,10 @@
 #include "fs/ops/filesystem.h"
 #include "support/clock.h"
+#include "support/syscall.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
 
 enum { RETRY_PATIENCE_MS = 1000, MOST_KEPT_FOR_ANONYMOUS = 64 };
 
@@ -85,8 +90,7 @@ static struct retry *find_superseded(fuse_req_t request, const struct retry *new
 		if (!newer->kept || !retry->kept)
 			continue;
 		kept++;
-		bool serves_both =
-			retry->kept->node == newer->kept->node && !filesystem_of(request)->policy.shares_inodes;
+		bool serves_both = retry->kept->node == newer->kept->node && retry->kept->flags == newer->kept->flags;
 		if (serves_both || kept == MOST_KEPT_FOR_ANONYMOUS)
 			break;
 	}
@@ -224,12 +228,10 @@ bool retry_take(fuse_req_t request, struct node *node, int flags, struct handle 
 	return is_retry;
 }
 
-struct handle *retry_take_spare(fuse_req_t request, struct node *node, int flags)
+int retry_copy_kept(fuse_req_t request, struct node *node, int flags)
 {
 	struct filesystem *filesystem = filesystem_of(request);
-	if (!is_anonymous(request))
-		return NULL;
-	retry_expect(request, node, flags); /* this may be a first try, whose second needs a handle kept too */
+	assert(is_anonymous(request));
 	int open_flags = policy_open_flags(&filesystem->policy, flags);
 	pthread_mutex_lock(&filesystem->retries.mutex);
 	struct retry *retry;
@@ -238,12 +240,7 @@ struct handle *retry_take_spare(fuse_req_t request, struct node *node, int flags
 		if (fits && is_callers(retry, request))
 			break;
 	}
-	unlist(&filesystem->retries, retry);
+	int fd = retry ? or_errno(fcntl(retry->kept->fd, F_DUPFD_CLOEXEC, 0)) : -ESTALE;
 	pthread_mutex_unlock(&filesystem->retries.mutex);
-	if (!retry)
-		return NULL;
-	struct handle *spare = retry->kept;
-	retry->kept = NULL;
-	destroy(filesystem, retry);
-	return spare;
+	return fd;
 }

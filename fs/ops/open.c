@@ -147,6 +147,21 @@ static int identify_kept(struct filesystem *filesystem, struct handle *handle, s
 	return policy_identify(&filesystem->policy, handle->fd, ret_attributes);
 }
 
+/* `handle` is one whose open has failed, or has led to another file. */
+static bool attach_copy_of_kept(fuse_req_t request, struct node *node, int flags, struct handle *handle)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	int fd = retry_copy_kept(request, node, flags);
+	if (fd < 0)
+		return false;
+	if (handle->fd >= 0)
+		close(handle->fd);
+	handle->fd = fd;
+	handle->flags = policy_open_flags(&filesystem->policy, flags);
+	handle_attach(&filesystem->tree, handle, node);
+	return true;
+}
+
 /* Gives an attached handle. After a failure too, the caller drops the handle that it got, if any. */
 static int obtain_handle(fuse_req_t request, struct node *node, int flags, struct handle **ret_handle,
 			 struct attributes *ret_attributes)
@@ -160,15 +175,12 @@ static int obtain_handle(fuse_req_t request, struct node *node, int flags, struc
 	if (r < 0)
 		return r;
 	r = needs_retry ? -ESTALE : open_and_attach(request, node, flags, is_retry, *ret_handle, ret_attributes);
-	struct handle *spare = name_has_changed(r) && is_retry ? retry_take_spare(request, node, flags) : NULL;
-	if (spare) {
-		handle_unref(&filesystem->tree, *ret_handle);
-		*ret_handle = spare;
-		return identify_kept(filesystem, spare, ret_attributes);
-	}
-	if (!name_has_changed(r) || is_retry)
+	bool is_surely_retry = is_retry && fuse_req_ctx(request)->pid != 0;
+	if (!name_has_changed(r) || is_surely_retry)
 		return r;
 	retry_expect(request, node, flags);
+	if (is_retry && attach_copy_of_kept(request, node, flags, *ret_handle))
+		return identify_kept(filesystem, *ret_handle, ret_attributes);
 	return -ESTALE;
 }
 

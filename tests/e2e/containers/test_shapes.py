@@ -122,8 +122,7 @@ def test_a_sidecar_over_sshfs_opens_a_file_that_is_being_replaced(world, server)
     readers = [Actor() for _ in range(4)]
     for reader in readers:
         reader.begin(errors_in_opening, daemon / "f", 2)
-    errors = [error for reader in readers for error in reader.result()]
-    assert len(errors) <= 2 * len(readers)  # with pid 0, an open may still miss the handle that was kept for it
+    assert [reader.result() for reader in readers] == [[]] * len(readers)
 
 
 def refusal_of(daemon):
