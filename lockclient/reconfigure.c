@@ -26,7 +26,7 @@ struct trial {
 	struct link_address links[LIMIT_MEMBERS];
 	size_t link_count;
 	bool is_settled[LIMIT_MEMBERS]; /* asking at that link's address would tell nothing more */
-	char silence[ERROR_BYTES];	/* why the last of the named servers that did not answer did not */
+	char silence[ERROR_BYTES];	/* why the last server that did not answer did not */
 };
 
 static void read_answer(const struct reply *reply, struct answer *ret_answer)
@@ -77,8 +77,10 @@ static int try_named_server(struct trial *trial, const char *address, char error
 	int r = ask(change->transport, address, &answer, error);
 	if (r == -EACCES || r == -ENOMEM)
 		return r;
-	if (r == -ETIMEDOUT)
+	if (r == -ETIMEDOUT) {
+		change->has_timed_out = true;
 		settle_links(trial, 0, address);
+	}
 	if (r < 0) {
 		memcpy(trial->silence, error, ERROR_BYTES);
 		return 0;
@@ -111,8 +113,11 @@ static int try_link(struct trial *trial, const char *address, bool named_are_sil
 	struct server_change *change = trial->change;
 	struct answer answer = { 0 };
 	int r = ask(change->transport, address, &answer, error);
-	if (r == -ETIMEDOUT)
+	if (r == -ETIMEDOUT) {
+		change->has_timed_out = true;
+		memcpy(trial->silence, error, ERROR_BYTES);
 		return 0;
+	}
 	if (r < 0)
 		return r == -ENOMEM || answers_now(trial, address) ? r : 0;
 	if (answer.service != trial->client->config->service)

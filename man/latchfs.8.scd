@@ -272,7 +272,9 @@ settings on each named server and each cluster member that it knows, for at most
 - the present server answers and none of the named ones does. To prepare for a
   server's move, name both its old address and its new one.
 
-If no server answers at all, the change is made unchecked, with a warning.
+A new key or *cafile* is also refused if no server accepts it and one of them
+times out, since that one may only be slow. Otherwise, if no server answers, the
+change is made unchecked, with a warning.
 
 ## With a line in /etc/fstab
 
@@ -289,9 +291,13 @@ To leave the line out, add *--options-source mtab*.
 ## Who may remount
 
 Root may, and so may the user who mounted. Root in a container may not, if it has
-fewer capabilities than the daemon. A user's mount without *allow_other* lets in
-nobody else, not even root. A dead mount cannot be remounted, nor can one that
-release 0.1.0 started.
+fewer capabilities than the daemon. Nobody may from outside the daemon's pid
+namespace, so remount a sidecar from inside it. A user's mount without
+*allow_other* lets in nobody else, not even root. A dead mount cannot be
+remounted, nor can one that release 0.1.0 started.
+
+*ro* applies to the whole file system, with its bind mounts. On a bind mount that
+is read-only already, it changes nothing.
 
 The daemon opens the key file and *cafile* itself, so they must exist in its mount
 namespace. A relative path starts at the caller's directory.

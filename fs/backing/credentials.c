@@ -92,12 +92,12 @@ int credentials_init(bool allow_other)
 	own.uid = geteuid();
 	own.gid = getegid();
 	own.impersonates = allow_other && own.uid == 0;
-	if (!own.impersonates)
+	if (own.uid != 0)
 		return 0;
 	own.reads_rights = rights_can_be_read();
 	own.user_namespace = own.reads_rights ? rights_namespace(getpid()) : 0;
 	int r = get_capabilities(0, &own.capabilities);
-	if (r < 0)
+	if (r < 0 || !own.impersonates)
 		return r;
 	return getgroups(0, NULL) == 0 ? 0 : or_errno(setgroups(0, NULL));
 }
@@ -175,6 +175,16 @@ bool caller_is_foreign(fuse_req_t request)
 		return false;
 	learn_caller(request);
 	return thread.is_foreign;
+}
+
+bool caller_may_administer(fuse_req_t request)
+{
+	const struct fuse_ctx *caller = fuse_req_ctx(request);
+	if (caller->pid == 0)
+		return false;
+	if (own.uid != 0)
+		return caller->uid == own.uid || caller->uid == 0;
+	return caller->uid == 0 && has_daemons_capabilities(caller->pid);
 }
 
 bool caller_hides_groups(fuse_req_t request)

@@ -16,6 +16,9 @@ void caller_next_request(void);
 
 /* Whether the request comes from somebody whom the daemon must impersonate. */
 bool caller_is_foreign(fuse_req_t request);
+/* Whether it comes from the daemon's own user or from root. Root in a container does not count if it has fewer
+ * capabilities than a root daemon, nor does a caller with no pid, whose capabilities cannot be read. */
+bool caller_may_administer(fuse_req_t request);
 
 /* Each returns 0, or -errno with nothing assumed. With no request, the daemon stays itself. */
 int caller_assume(fuse_req_t request);

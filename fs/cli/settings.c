@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* The options from one remount to the next. Those that it did not name point into older generations. */
@@ -123,8 +124,11 @@ static int find_ca_file(struct proposal *proposal, char error[ERROR_BYTES])
 	int r = make_absolute(proposal, next->options.ca_file, &next->ca_file, error);
 	if (r < 0)
 		return r;
-	if (access(next->ca_file, R_OK) < 0)
+	struct stat file;
+	if (stat(next->ca_file, &file) < 0 || access(next->ca_file, R_OK) < 0)
 		return explain(error, -EACCES, "cannot read the cafile %.200s: %s", next->ca_file, strerror(errno));
+	if (!S_ISREG(file.st_mode))
+		return explain(error, -EBADF, "the cafile %.200s is not a regular file", next->ca_file);
 	bool is_same = present && strcmp(present, next->ca_file) == 0;
 	next->options.ca_file = is_same ? present : next->ca_file;
 	return 0;
@@ -164,8 +168,13 @@ static int try_servers(struct proposal *proposal, const struct filesystem_config
 	int r = lock_client_try_change(client, &proposal->change, cause);
 	if (r < 0)
 		return explain(message, r, "%s", cause);
-	if (!proposal->change.is_confirmed)
+	const struct server_change *change = &proposal->change;
+	if (change->has_timed_out && !change->is_confirmed && (has_other_key || has_other_ca))
+		return explain(message, -ETIMEDOUT, "the new key or cafile cannot be checked, so try again: %s", cause);
+	if (!change->is_confirmed)
 		explain(message, 0, "no lock server answers, so the new options are unchecked: %s", cause);
+	else if (change->has_timed_out)
+		explain(message, 0, "the new options are unchecked on one lock server: %s", cause);
 	return 0;
 }
 

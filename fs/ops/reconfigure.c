@@ -6,14 +6,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <unistd.h>
-
-/* Root counts as foreign in a container that has a bind mount and fewer capabilities than the daemon. */
-static bool may_remount(fuse_req_t request)
-{
-	uid_t uid = fuse_req_ctx(request)->uid;
-	return (uid == 0 || uid == geteuid()) && !caller_is_foreign(request);
-}
 
 static bool is_whole(const struct remount_request *remount)
 {
@@ -24,7 +16,7 @@ static bool is_whole(const struct remount_request *remount)
 
 static int serve_remount(fuse_req_t request, const void *input, size_t size, struct remount_reply *ret_reply)
 {
-	if (!may_remount(request))
+	if (!caller_may_administer(request))
 		return -EPERM;
 	struct remount_request remount;
 	if (size < sizeof remount)

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from actors import BUSY, EXCLUSIVE, OK, UNLOCK, WRITE, Actor, opened
-from harness import need_root, wait_until
+from harness import need_root, program, wait_until
 from harness.shared_memory import PAGE, Database, Sharer
 from shapes import SLAVE, contain, container, fork_inside, shared_directory, sidecar, unmount
 
@@ -92,6 +92,12 @@ def test_a_sidecar_says_that_it_cannot_kill(world, server):
     holder, f = opened(daemon / "f")
     assert holder.lock(f, WRITE) == OK
     daemon.wait_for_log("onlost=kill cannot kill")
+
+
+def test_a_sidecar_is_not_remounted_from_outside(world, server):
+    daemon = sidecar(world, server, shared_directory(world))
+    result = world.run(program("latchfs"), daemon.backing, daemon, "-o", "remount,timeout=1")
+    assert "only root or the user who mounted" in result.stderr and daemon.status()["timeout_ms"] == 5000
 
 
 def replace_for_ever(path):

@@ -117,6 +117,15 @@ def test_a_key_changes_only_to_one_that_the_server_takes(world):
     assert mount.status()["key_id"] == id_of(new)
 
 
+def test_a_server_that_is_only_slow_does_not_let_a_wrong_key_in(world):
+    key = world.key()
+    server = world.server("--key-file", key)
+    mount = world.mount(server, f"keyfile={key}")
+    server.pause()
+    assert_refused(world, mount, f"keyfile={world.key()}", "try again")
+    server.resume()
+
+
 def test_members_that_are_not_named_must_take_the_key_too(world):
     old, new, ring = world.key(), world.key(), world.key()
     ring.write_text(old.read_text() + new.read_text())
@@ -136,6 +145,7 @@ def test_a_ca_file_comes_and_changes(world, server):
     holder = Holder(mount)
     assert_refused(world, mount, f"cafile={authority[0]}", "http or https")
     server.stop()
+    assert_refused(world, mount, f"cafile={world.root}", "not a regular file")
     server = world.server("--tls-cert", certificate, "--tls-key", key, port=server.port, state_dir=server.state_dir,
                           start=False)
     server.launch()  # it is not ready until the mount is back
@@ -160,10 +170,14 @@ def test_ro_waits_for_writers_and_keeps_locks_and_flags(world, server):
         assert world.run("flock", "-n", b / "f", "true").returncode == 1
 
 
-@pytest.mark.parametrize("who", [("--reuid=60001", "--regid=60001", "--clear-groups"), ("--bounding-set=-sys_admin",)])
-def test_other_users_and_a_confined_root_are_refused(world, who):
+@pytest.mark.parametrize("who, options", [
+    (("--reuid=60001", "--regid=60001", "--clear-groups"), ["allow_other"]),
+    (("--bounding-set=-sys_admin",), ["allow_other"]),
+    (("--bounding-set=-sys_admin",), []),
+])
+def test_other_users_and_a_confined_root_are_refused(world, who, options):
     need_root()
-    mount = world.mount(None, "local", "allow_other")
+    mount = world.mount(None, "local", *options)
     status, said = remount(world, mount, "timeout=1", "setpriv", *who)
     assert status == 32 and "only root or the user who mounted" in said and mount.status()["timeout_ms"] == 5000
 
