@@ -89,9 +89,10 @@ int mountinfo_each(void (*visit)(void *context, const struct mount_entry *entry)
 	for (struct mount_entry entry; getline(&line, &size, file) > 0;)
 		if (mountinfo_parse(line, &entry) == 0)
 			visit(context, &entry);
+	int r = feof(file) ? 0 : -EIO;
 	free(line);
 	fclose(file);
-	return 0;
+	return r;
 }
 
 struct search {

@@ -42,16 +42,19 @@ static int inspect_descriptor(struct search *search, pid_t pid, long fd)
 	return search->visit(search->context, &(struct open_file){ pid, file.stx_ino, link });
 }
 
-/* The next entry whose name is a number, or -1 at the end. */
-static long next_number(DIR *directory)
+/* Finds the next entry whose name is a number. Returns 1, 0 at the end, or -errno. */
+static int next_number(struct search *search, DIR *directory, long *ret_number)
 {
-	for (const struct dirent *entry; (entry = readdir(directory));) {
+	for (;;) {
+		errno = 0;
+		const struct dirent *entry = readdir(directory);
+		if (!entry)
+			return note_failure(search, errno);
 		char *end;
-		long number = strtol(entry->d_name, &end, 10);
+		*ret_number = strtol(entry->d_name, &end, 10);
 		if (*end == '\0')
-			return number;
+			return 1;
 	}
-	return -1;
 }
 
 static int inspect_process(struct search *search, pid_t pid)
@@ -62,7 +65,7 @@ static int inspect_process(struct search *search, pid_t pid)
 	if (!descriptors)
 		return note_failure(search, errno);
 	int r = 0;
-	for (long fd; r == 0 && (fd = next_number(descriptors)) >= 0;)
+	for (long fd = 0; r == 0 && (r = next_number(search, descriptors, &fd)) > 0;)
 		r = inspect_descriptor(search, pid, fd);
 	closedir(descriptors);
 	return r;
@@ -83,9 +86,8 @@ int open_files_search(dev_t device, open_file_visitor *visit, void *context)
 	if (!processes)
 		return -errno;
 	int r = 0;
-	for (long pid; r == 0 && (pid = next_number(processes)) >= 0;)
-		if (pid != self)
-			r = inspect_process(&search, (pid_t)pid);
+	for (long pid = 0; r == 0 && (r = next_number(&search, processes, &pid)) > 0;)
+		r = pid == self ? 0 : inspect_process(&search, (pid_t)pid);
 	closedir(processes);
 	return r == 0 && search.was_refused ? -EACCES : r;
 }
