@@ -162,19 +162,22 @@ static off_t provoke_reads(struct sweeper *sweeper, struct page_run piece)
 	return r < 0 ? r : own_mount_cached_size(sweeper->probe);
 }
 
-/* Needs no mutex. Returns as provoke_reads does, or 0 with no probe. */
-static off_t call_kernel(struct sweeper *sweeper, struct page_run piece, bool probes)
+/* Needs no mutex. Returns as provoke_reads does. */
+static off_t probe(struct sweeper *sweeper, struct page_run piece)
 {
-	struct recall *recall = sweeper->recall;
-	off_t r = kernel_invalidate_range(recall->cache, recall->node, piece.first * page_bytes(), length_of(piece));
-	if (r < 0 || !probes)
-		return r;
-	r = kernel_enter(recall->cache);
+	struct cache *cache = sweeper->recall->cache;
+	off_t r = kernel_enter(cache);
 	if (r < 0)
 		return r;
 	r = provoke_reads(sweeper, piece);
-	kernel_leave(recall->cache);
+	kernel_leave(cache);
 	return r;
+}
+
+/* Needs no mutex. */
+static int invalidate(const struct recall *recall, struct page_run piece)
+{
+	return kernel_invalidate_range(recall->cache, recall->node, piece.first * page_bytes(), length_of(piece));
 }
 
 /* It lets go of the mutex meanwhile. The kernel reads no page that it has, even an empty one, so a proof may take
@@ -191,11 +194,14 @@ static void sweep_piece(struct sweeper *sweeper, struct page_run piece)
 	do {
 		bool is_overdue = clock_now_ms() >= deadline_ms;
 		pthread_mutex_unlock(&recall->mutex);
-		off_t size = is_overdue ? -ETIMEDOUT : call_kernel(sweeper, piece, probes);
+		int r = is_overdue ? 0 : invalidate(recall, piece);
+		off_t size = r;
+		if (r == 0 && probes)
+			size = is_overdue ? -ETIMEDOUT : probe(sweeper, piece);
 		pthread_mutex_lock(&recall->mutex);
 		if (recall->sweeper != sweeper)
 			return;
-		if (probes && !needs_proof(recall))
+		if (r == 0 && probes && !needs_proof(recall))
 			break; /* the file has been closed meanwhile, and may be out of reach */
 		if (size < 0) {
 			recall->error = first_error(recall->error, (int)size);
