@@ -20,8 +20,9 @@ cluster that the mount knows. With no _PATH_ and no *--server*, *status*, *locks
 *sessions* and *evict* use the first of these that exists:
 
 . This host's latchfs mounts. Those that are dead or do not answer in 5 seconds
-  are skipped with a warning, except by *status*. Other users' private mounts
-  are left out.
+  are skipped with a warning by *locks* and *sessions*, and make *evict* ask for
+  a _PATH_ or *--server*. Only root's mounts and the caller's own are used; name
+  another user's by its _PATH_.
 . This host's server, as *LATCHD_OPTIONS* in /etc/default/latchd sets it up. With
   TLS, its certificate must name the host in *--advertise*, or else the one in
   *--listen*, or else this host.

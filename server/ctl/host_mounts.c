@@ -9,6 +9,7 @@
 #include <mntent.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define MOUNTINFO_PATH "/proc/self/mountinfo"
 
@@ -40,6 +41,14 @@ static bool is_listed(const struct host_mounts *mounts, const char *mountpoint)
 	return false;
 }
 
+/* A mount names the servers to ask and the key file to read, so another user's must not be taken at its word. */
+static bool is_another_users(const struct mount_entry *entry)
+{
+	char own[sizeof "user_id=4294967295"];
+	snprintf(own, sizeof own, "user_id=%u", geteuid());
+	return !mount_options_have(entry->options, "user_id=0") && !mount_options_have(entry->options, own);
+}
+
 /* Of several latchfs mounts on one directory, only the last can be reached. */
 static int note_entry(struct host_mounts *mounts, const struct mount_entry *entry)
 {
@@ -50,7 +59,11 @@ static int note_entry(struct host_mounts *mounts, const struct mount_entry *entr
 	if (!mount)
 		return -ENOMEM;
 	mount->device = entry->device;
-	return 0;
+	if (!is_another_users(entry))
+		return 0;
+	mount->condition = MOUNT_DENIED;
+	mount->code = -EACCES;
+	return explain(mount->error, 0, "%s is another user's mount", entry->mountpoint);
 }
 
 static int add_mounted(struct host_mounts *mounts)
@@ -110,6 +123,7 @@ static int add_missing(struct host_mounts *mounts, int64_t timeout_ms)
 	return r;
 }
 
+/* Whoever names a mount has chosen to trust it. */
 static void keep_mount_of(struct host_mounts *mounts, const char *path, int64_t timeout_ms)
 {
 	char place[PATH_MAX];
@@ -121,6 +135,8 @@ static void keep_mount_of(struct host_mounts *mounts, const char *path, int64_t 
 	for (size_t i = mounts->count; i-- > 0;)
 		if (r < 0 || strcmp(mounts->each[i].mountpoint, place) != 0)
 			remove_mount(mounts, &mounts->each[i]);
+		else if (mounts->each[i].condition == MOUNT_DENIED)
+			mounts->each[i].condition = MOUNT_UNASKED;
 }
 
 /* Returns false if another file system hides the mount, or it has just gone. */
@@ -138,21 +154,6 @@ static bool note_answer(struct host_mount *mount, struct probe *probe)
 	return mount->code != -ENODATA && mount->code != -ENOENT;
 }
 
-static int ask_all(struct host_mounts *mounts, int64_t timeout_ms)
-{
-	struct probe *probes = calloc(mounts->count + 1, sizeof *probes);
-	if (!probes)
-		return -ENOMEM;
-	for (size_t i = 0; i < mounts->count; i++)
-		if (mounts->each[i].condition != MOUNT_MISSING)
-			mount_start_status(&probes[i], mounts->each[i].mountpoint, timeout_ms);
-	for (size_t i = mounts->count; i-- > 0;)
-		if (mounts->each[i].condition != MOUNT_MISSING && !note_answer(&mounts->each[i], &probes[i]))
-			remove_mount(mounts, &mounts->each[i]);
-	free(probes);
-	return 0;
-}
-
 /* A bind mount has the device of the mount that it was made from, and normally comes after it. */
 static bool is_bind_mount(const struct host_mounts *mounts, const struct host_mount *mount)
 {
@@ -164,12 +165,56 @@ static bool is_bind_mount(const struct host_mounts *mounts, const struct host_mo
 	return false;
 }
 
-/* A host with many containers may have hundreds, and each would cost a process to ask. */
+static bool is_to_be_asked(const struct host_mounts *mounts, const struct host_mount *mount)
+{
+	return mount->condition == MOUNT_UNASKED && !is_bind_mount(mounts, mount);
+}
+
+/* A host with many containers may have hundreds of bind mounts, and each would cost a process to ask. So one is asked
+ * only once those before it have turned out to be hidden. */
+static int ask_all(struct host_mounts *mounts, int64_t timeout_ms)
+{
+	struct probe *probes = calloc(mounts->count + 1, sizeof *probes);
+	if (!probes)
+		return -ENOMEM;
+	size_t count_before;
+	do {
+		count_before = mounts->count;
+		for (size_t i = 0; i < mounts->count; i++)
+			if (is_to_be_asked(mounts, &mounts->each[i]))
+				mount_start_status(&probes[i], mounts->each[i].mountpoint, timeout_ms);
+		for (size_t i = mounts->count; i-- > 0;)
+			if (is_to_be_asked(mounts, &mounts->each[i]) && !note_answer(&mounts->each[i], &probes[i]))
+				remove_mount(mounts, &mounts->each[i]);
+	} while (mounts->count < count_before);
+	free(probes);
+	return 0;
+}
+
 static void remove_bind_mounts(struct host_mounts *mounts)
 {
 	for (size_t i = mounts->count; i-- > 0;)
 		if (is_bind_mount(mounts, &mounts->each[i]))
 			remove_mount(mounts, &mounts->each[i]);
+}
+
+/* A mount that another file system hides counts as missing, so fstab is read after the answers. */
+static int survey_all(struct host_mounts *mounts, int64_t timeout_ms)
+{
+	int r = ask_all(mounts, timeout_ms);
+	if (r == 0)
+		r = add_missing(mounts, timeout_ms);
+	remove_bind_mounts(mounts);
+	return r;
+}
+
+static int survey_one(struct host_mounts *mounts, const char *path, int64_t timeout_ms)
+{
+	int r = add_missing(mounts, timeout_ms);
+	if (r < 0)
+		return r;
+	keep_mount_of(mounts, path, timeout_ms);
+	return ask_all(mounts, timeout_ms);
 }
 
 enum exit_status host_mounts_find(const struct ctl_options *options, const char *path, struct host_mounts *ret_mounts)
@@ -179,12 +224,8 @@ enum exit_status host_mounts_find(const struct ctl_options *options, const char 
 	int r = add_mounted(ret_mounts);
 	if (r < 0)
 		return complain(EXIT_FAILED, "cannot read " MOUNTINFO_PATH ": %s", strerror(-r));
-	if (add_missing(ret_mounts, timeout_ms) < 0)
-		return complain(EXIT_FAILED, "out of memory");
-	if (path)
-		keep_mount_of(ret_mounts, path, timeout_ms);
-	remove_bind_mounts(ret_mounts);
-	if (ask_all(ret_mounts, timeout_ms) < 0)
+	r = path ? survey_one(ret_mounts, path, timeout_ms) : survey_all(ret_mounts, timeout_ms);
+	if (r < 0)
 		return complain(EXIT_FAILED, "out of memory");
 	if (path && ret_mounts->count == 0)
 		return complain(EXIT_FAILED, "%s is not in a latchfs mount", path);

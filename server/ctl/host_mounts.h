@@ -8,11 +8,12 @@
 #include <sys/types.h>
 
 enum mount_condition {
+	MOUNT_UNASKED, /* only while the list is made */
 	MOUNT_ANSWERS,
 	MOUNT_DEAD, /* or it fails in another way */
 	MOUNT_HUNG,
 	MOUNT_MISSING, /* in fstab, and not mounted */
-	MOUNT_DENIED,  /* another user's, with no allow_other */
+	MOUNT_DENIED,  /* another user's */
 };
 
 struct host_mount {

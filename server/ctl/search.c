@@ -29,11 +29,16 @@ static void add_service_of(struct services *services, const struct ctl_options *
 	services->each[services->count++] = (struct service){ .options = options, .mount = json_incref(mount) };
 }
 
+static bool has_unknown_service(const struct host_mount *mount)
+{
+	return mount->condition == MOUNT_DEAD || mount->condition == MOUNT_HUNG;
+}
+
 static void add_services(struct services *services, const struct ctl_options *options, const struct host_mounts *mounts)
 {
 	for (size_t i = 0; i < mounts->count; i++) {
 		const struct host_mount *mount = &mounts->each[i];
-		if (mount->condition == MOUNT_DEAD || mount->condition == MOUNT_HUNG)
+		if (has_unknown_service(mount))
 			log_warning("%s; going on without it", mount->error);
 		if (mount->condition == MOUNT_ANSWERS && !mount_is_local(mount->status))
 			add_service_of(services, options, mount->status);
@@ -59,6 +64,10 @@ static void try_admin_key(struct service *service, const struct host_server *ser
 static enum exit_status choose(struct services *services, const struct ctl_options *options,
 			       const struct host_mounts *mounts, enum search search)
 {
+	for (size_t i = 0; search != SEARCH_ALL && i < mounts->count; i++)
+		if (has_unknown_service(&mounts->each[i]))
+			return complain(EXIT_USAGE, "%s; name the lock service by a PATH or --server",
+					mounts->each[i].error);
 	add_services(services, options, mounts);
 	if (services->count > 0 && search == SEARCH_ALL)
 		return EXIT_OK;

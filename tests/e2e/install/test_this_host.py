@@ -42,6 +42,10 @@ def ask(machine, arguments):
     return json.loads(machine.run(f"latchctl --json {arguments}", check=False).stdout)
 
 
+def states_in(metrics):
+    return dict(re.findall(r'^latchfs_mount_state{mountpoint="(.*)",state="(\w+)"} 1$', metrics, re.M))
+
+
 def test_the_server_is_found_as_systemd_reads_its_file(machine):
     assert "127.0.0.1:7390" in machine.run("latchctl sessions", check=False).stderr
     serve(machine, 7400, KEYS)
@@ -88,10 +92,30 @@ def test_mounts_of_several_volumes_and_services_are_found(world, machine):
     machine.run(f"kill -STOP {daemon}")
     sessions = machine.run("latchctl --timeout 0.5 sessions")
     assert "/mnt/a" in sessions.stdout and "/mnt/c does not answer" in sessions.stderr
+    assert machine.run("latchctl --timeout 0.5 evict a", check=False).returncode == USAGE
     machine.run(f"kill -KILL {daemon}")
     status = machine.run("latchctl status", check=False)
     assert status.returncode == FAILED and status.stdout.startswith("Not healthy: the mount at /mnt/c is dead")
     assert "\n/mnt/a\n  Healthy" in status.stdout and status.stdout.count("\nService ") == 1
+
+
+def test_root_takes_no_servers_or_key_file_from_a_users_mount(machine):
+    serve(machine, 7400)
+    user = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+    machine.run("echo user_allow_other > /etc/fuse.conf; install -d -o 65534 /srv/b /srv/m")
+    machine.run(f"{user} latchfs /srv/b /srv/m -o server=127.0.0.1:7400,allow_other")
+    assert "127.0.0.1:7390" in machine.run("latchctl sessions", check=False).stderr
+    assert '{mountpoint="/srv/m",state="denied"} 1' in machine.run("latchctl metrics").stdout
+    assert "/srv/m" in machine.run("latchctl sessions /srv/m").stdout
+    assert "/srv/m" in machine.run(f"{user} latchctl sessions").stdout
+
+
+def test_a_covered_mount_is_missing_and_is_found_by_its_bind_mount(machine):
+    mount(machine, "a", "local")
+    (machine / "etc/fstab").write_text("/srv/a /mnt/a latchfs local 0 0\n")
+    machine.run("mkdir /mnt/bound; mount --make-private /mnt/a; mount --bind /mnt/a /mnt/bound")
+    machine.run("mount -t tmpfs cover /mnt/a")
+    assert states_in(machine.run("latchctl metrics").stdout) == {"/mnt/a": "missing", "/mnt/bound": "live"}
 
 
 def test_the_metrics_service_reports_mounts_in_every_state(world, machine):
@@ -109,7 +133,7 @@ def test_the_metrics_service_reports_mounts_in_every_state(world, machine):
     text = written.read_text()
     world.run("promtool", "check", "metrics", input=text, check=True)
     assert written.name == "latchfs.prom"
-    assert dict(re.findall(r'^latchfs_mount_state{mountpoint="(.*)",state="(\w+)"} 1$', text, re.M)) == {
+    assert states_in(text) == {
         r'/mnt/a \"b\\x5c\\x0a': "live", "/mnt/dead": "dead", "/mnt/hung": "hung", "/mnt/missing": "missing"}
     for name in ("dead", "missing"):
         alone = machine.run(f"latchctl metrics /mnt/{name}").stdout
