@@ -105,8 +105,10 @@ static int check_not_orphan(struct locks *locks, fuse_req_t request, struct node
 	bool is_covered = false;
 	struct holder *holder;
 	pthread_mutex_lock(&locks->mutex);
-	LIST_FOREACH(holder, &node_locks_of(node)->holders, node_entry)
-		is_covered |= !handle_locks_of(holder->handle)->lost && holder_covers(holder, &lineage);
+	LIST_FOREACH(holder, &node_locks_of(node)->holders, node_entry) {
+		const struct handle_locks *own = handle_locks_of(holder->handle);
+		is_covered |= own->was_granted && !own->lost && holder_covers(holder, &lineage);
+	}
 	pthread_mutex_unlock(&locks->mutex);
 	return is_covered ? 0 : -EIO;
 }

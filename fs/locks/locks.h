@@ -52,7 +52,8 @@ struct locked_handle {
 		struct wal_commits commits;	    /* with SHARING_WAL_LOG */
 		_Atomic enum first_byte first_byte; /* this and the next: see onehost.c */
 		atomic_bool has_checked_header;
-		atomic_bool has_opener; /* set after that */
+		atomic_bool has_opener;	 /* set after that */
+		atomic_bool was_granted; /* a lock has been, at some time */
 		atomic_bool lost;
 		atomic_bool publishing_for_doubt;
 		struct holder *_Atomic holder; /* NULL until the first lock call */

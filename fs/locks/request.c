@@ -124,6 +124,8 @@ static void finish(struct lock_request *request, int result)
 	result = first_error(request->error, result);
 	if (call->action != CALL_FLUSH && handle_locks_of(request->handle)->lost)
 		result = -EIO;
+	if (call->action == CALL_LOCK && result == 0 && !request->awaiter)
+		handle_locks_of(request->handle)->was_granted = true;
 	call_log_lock(request->locks, request->handle->node, call, request->publisher.thread, result,
 		      clock_now_ms() - request->began_ms);
 	if (request->awaiter)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from actors import EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, opened
+from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, opened
 from harness import wait_until
 from harness.cluster import Cluster
 from harness.release import released
@@ -122,6 +122,15 @@ def test_an_orphan_of_a_lost_holder_does_not_get_the_next_holders(world):
     neighbour, n = opened(mount / "f")
     assert neighbour.flock(n, EXCLUSIVE, wait=True) == OK
     assert (isinstance(token_of(neighbour, n), int), token_of(orphan, f)) == (True, "EIO")
+    again = orphan.open(mount / "f")
+    assert (orphan.flock(again, EXCLUSIVE), token_of(orphan, again)) == (BUSY, "EIO")
+
+
+def test_a_reader_beside_a_writer_leaves_its_token_alone(pair):
+    (p, f), (reader, r) = opened(pair[0] / "f"), opened(pair[0] / "f")
+    assert p.flock(f, EXCLUSIVE) == OK
+    token = token_of(p, f)
+    assert (reader.lock(r, READ), token_of(p, f)) == (OK, token)
 
 
 def test_a_new_reader_gets_one_above_the_last_writers_of_its_range(pair):
