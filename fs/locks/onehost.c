@@ -97,9 +97,11 @@ static int claim_if_tdb(struct locks *locks, fuse_req_t request, struct handle *
 static int before_first_byte_write(struct locks *locks, fuse_req_t request, struct handle *handle,
 				   const struct lock_call *call)
 {
+	if (call->blocking)
+		return 0;
 	struct handle_locks *own = handle_locks_of(handle);
 	own->first_byte = FIRST_BYTE_OUT_OF_REACH; /* until the call itself has a result */
-	return own->sharing == SHARING_LMDB && !call->blocking ? claim(locks, request, handle, CLAIM_WAIT) : 0;
+	return own->sharing == SHARING_LMDB ? claim(locks, request, handle, CLAIM_WAIT) : 0;
 }
 
 /* Under any other, only the second call shows that it is LMDB. That may join users on this host, and otherwise fails.

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from actors import OK, READ, SHARED, Actor, opened
+from actors import OK, READ, UNLOCK, WRITE, SHARED, Actor, opened
 from harness import SLACK, cannot_run
 from harness.shared_memory import counter
 
@@ -210,6 +210,16 @@ def test_other_lock_files_are_shared_as_ever(pair):
         (pair[0] / name).write_text(content)
         (p, f), (q, g) = (opened(mount / name) for mount in pair)
         assert [p.lock(f, READ, 0, 1), q.lock(g, READ, 0, 1), p.flock(f, SHARED), q.flock(g, SHARED)] == [OK] * 4
+
+
+def test_an_interrupted_wait_for_the_first_byte_is_not_taken_for_lmdb(pair):
+    (p, f), (q, g) = (opened(mount / "yarn-lock") for mount in pair)
+    assert p.lock(f, WRITE, 0, 1) == OK
+    q.begin("lock", g, WRITE, 0, 1, wait=True)
+    assert q.blocked()
+    q.interrupt()
+    assert (q.result(), p.lock(f, UNLOCK)) == ("EINTR", OK)
+    assert (q.lock(g, READ, 0, 1, wait=True), p.lock(f, READ, 0, 1)) == (OK, OK)
 
 
 def fill_tdb(directory, letter, count):
