@@ -65,7 +65,7 @@ prints nothing.
 
 	Any user who can open a file can list its locks, with no key: the mount asks
 	the server. All other forms need the key, and so do *--server*, *--key-file*,
-	*--no-recall* and a mount of release 0.1.0.
+	*--ca-file*, *--no-recall* and a mount of release 0.1.0.
 
 	WAITS-FOR names one holder in a waiter's way, as host:pid(command). If the
 	process that took a lock has exited, the row shows the oldest one that
@@ -88,7 +88,8 @@ prints nothing.
 	Print the state and counters of this host's mounts, or of _PATH_'s, in
 	Prometheus's text format. A latchfs line of /etc/fstab that is not mounted
 	shows as missing. It needs no key and no server, and exits with 0 even if
-	mounts are in trouble. latchfs-metrics.timer runs it for node_exporter.
+	mounts are in trouble. latchfs-metrics.timer runs it for node_exporter. It
+	takes neither *--json* nor *--server*.
 
 *evict* _HOST_ [_PATH_]
 	End each session of _HOST_, or the one session with that id. Its holders lose

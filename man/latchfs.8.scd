@@ -289,9 +289,8 @@ To leave the line out, add *--options-source mtab*.
 ## Who may remount
 
 Root may, and so may the user who mounted. Root in a container may not, if it has
-fewer capabilities than the daemon. A user's mount without *allow_other* lets in
-nobody else, not even root. A dead mount cannot be remounted, nor can one that
-release 0.1.0 started.
+fewer capabilities than the daemon. A dead mount cannot be remounted, nor can one
+that release 0.1.0 started.
 
 The daemon opens the key file and *cafile* itself, so they must exist in its mount
 namespace. A relative path starts at the caller's directory.
