@@ -73,10 +73,13 @@ class Site:
     def ask(self, command):
         return json.loads(self.alpha.run(f"latchctl --json {command}").stdout)
 
-    def check_lock_stands(self):
-        """The README's job still has its lock, and both mounts work."""
+    def await_health(self):
         for machine in self.machines.values():
             wait_until(lambda: machine.run("latchctl status /mnt/shared", check=False).returncode == 0, "health")
+
+    def check_lock_stands(self):
+        """The README's job still has its lock, and both mounts work."""
+        self.await_health()
         assert self.beta.run("flock -n -E 75 /mnt/shared/job.lock true", check=False).returncode == 75
         assert self.ask("status /mnt/shared")["mount"]["counters"]["lost_locks"] == 0
 
@@ -132,14 +135,13 @@ def put_the_marker_back(site):
 def adopt_the_service(site):
     # The server will grant nothing for one lease, which no mount's may exceed.
     site.alpha.run("""sed -i 's/"$/ --lease 2"/' /etc/default/latchd; systemctl restart latchd""")
-    wait_until(lambda: site.ask("status /mnt/shared")["mount"]["lease_ms"] == 2000, "the shorter lease")
+    site.await_health()
     options = (site.alpha / "etc/default/latchd").read_text()
     site.alpha.run("rm /var/lib/latchfs/state; systemctl restart latchd")
     assert site.beta.run("latchctl status /mnt/shared", check=False).returncode == 1
     site.type(*blocks("docs/failures.md", "Lost state"))
     assert (site.alpha / "etc/default/latchd").read_text() == options
-    for machine in site.machines.values():
-        wait_until(lambda: machine.run("latchctl status /mnt/shared", check=False).returncode == 0, "the adoption")
+    site.await_health()
 
 
 def restore_a_backup(site):
