@@ -65,9 +65,9 @@ def failover(world: World, runs: int) -> Report:
     assert victim.host
     host = victim.host
     events: dict[str, Callable[[], object]] = {
-        "its owner is killed": victim.kill,
-        "its owner is paused": victim.pause,
-        "its owner is cut off": lambda: site.network.isolate(host),
+        "its member is killed": victim.kill,
+        "its member is paused": victim.pause,
+        "its member is cut off": lambda: site.network.isolate(host),
         "`latchctl drain`": lambda: world.latchctl("drain", server=victim, host=host, check=True),
         "SIGTERM": victim.stop,
     }
@@ -82,7 +82,7 @@ def failover(world: World, runs: int) -> Report:
             progress(f"{run}/{runs} {name}: {own:.0f} ms, others {others:.0f} ms, join {joins[-1]:.0f} ms")
         rows.append(_pause_row(name, samples))
     return Report([*rows, _pause_row("it moves to a new member", joins),
-                   _pause_row("any of the first five befalls another owner", bystanders)])
+                   _pause_row("another member fails, drains or stops", bystanders)])
 
 
 def _requests(members: list[Server]) -> list[float]:
@@ -116,7 +116,7 @@ def owners(world: World, runs: int) -> Report:
     """These are counts, so one run will do."""
     cluster = Cluster(world, etcd=Etcd(world, quick=False), members=1, ttl=None)
     mount = world.mount(cluster.members, "nodelegate")
-    rows = [["Owners", "Requests", "etcd requests per s, busy", "idle", "per lock call"]]
+    rows = [["Members", "Requests", "etcd requests per s, busy", "idle", "per lock call"]]
     for count in (1, 2, 4):
         while len(cluster.members) < count:
             cluster.member().launch()

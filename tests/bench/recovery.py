@@ -102,7 +102,7 @@ CASES: dict[str, Callable[[World], float]] = {
         functools.partial(restart, 100_000, "nodelegate"),
     "latchd restarts while a holder's host is dead, to the first grant": functools.partial(dead_mount, True),
     "A holder's mount dies, to the waiter's grant": functools.partial(dead_mount, False),
-    "A try with no server, to ENOLCK": absent_server,
+    "A non-blocking call with no server, to ENOLCK": absent_server,
     "A link returns, to the end of a waiting write; lock kept": functools.partial(end_of_partition, False),
     "A link returns, to EIO for a waiting write; lock lost": functools.partial(end_of_partition, True),
 }
