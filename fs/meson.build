@@ -136,7 +136,14 @@ filesystem_sources = files(
 
 # The parser alone, for its unit test and the fuzzer.
 mount_options = declare_dependency(
-  link_with: static_library('mount_options', 'cli/option_table.c', 'cli/options.c', dependencies: support),
+  link_with: static_library(
+    'mount_options',
+    'cli/option_table.c',
+    'cli/options.c',
+    'cli/options_change.c',
+    'cli/options_kernel.c',
+    dependencies: support,
+  ),
   dependencies: support,
 )
 

@@ -170,7 +170,7 @@ static char *next_option(char **text)
 	return quoted ? NULL : option;
 }
 
-static int check_together(const struct options *options, char *error)
+int options_check_together(const struct options *options, char *error)
 {
 	if (options->local && options->server_count)
 		return explain(error, -EINVAL, "options 'local' and 'server' exclude each other; remove one");
@@ -185,7 +185,7 @@ static int check_together(const struct options *options, char *error)
 	return 0;
 }
 
-static int apply_options(char *text, bool sloppy, struct options *options, char *error)
+int options_apply(char *text, bool sloppy, struct options *options, char *error)
 {
 	struct parser parser = { .options = options, .sloppy = sloppy };
 	while (text) {
@@ -204,149 +204,8 @@ static int apply_options(char *text, bool sloppy, struct options *options, char 
 int options_parse(char *text, bool sloppy, struct options *ret_options, char error[ERROR_BYTES])
 {
 	*ret_options = defaults;
-	int r = apply_options(text, sloppy, ret_options, error);
+	int r = options_apply(text, sloppy, ret_options, error);
 	if (r < 0 || ret_options->remount)
 		return r;
-	return check_together(ret_options, error);
-}
-
-static bool is_same_text(const char *a, const char *b)
-{
-	return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
-static bool is_same_value(const struct option_rule *rule, const struct options *one, const struct options *other)
-{
-	const void *a = (const char *)one + rule->field;
-	const void *b = (const char *)other + rule->field;
-	switch (rule->kind) {
-	case SET:
-	case CLEAR:
-		return *(const bool *)a == *(const bool *)b;
-	case CHOICE:
-		return *(const unsigned *)a == *(const unsigned *)b;
-	case SECONDS:
-	case MILLISECONDS:
-	case COUNT:
-		return *(const int64_t *)a == *(const int64_t *)b;
-	default:
-		return is_same_text(*(const char *const *)a, *(const char *const *)b);
-	}
-}
-
-/* Of a pair such as delegate and nodelegate, only one can have been typed last. */
-static bool asks_for_change(const struct option_rule *rule, const struct options *old, const struct options *new)
-{
-	if (is_same_value(rule, old, new))
-		return false;
-	if (rule->value)
-		return true;
-	bool is_set = *(const bool *)((const char *)new + rule->field);
-	return is_set == (rule->kind == SET);
-}
-
-static int check_fixed(const struct options *old, const struct options *new, char *error)
-{
-	char names[ERROR_BYTES / 2] = "";
-	size_t count = 0;
-	for (const struct option_rule *rule = option_rules; rule->name; rule++) {
-		bool is_fixed = rule->on_remount == FIXED;
-		bool is_refused = rule->kind == SERVER ? old->local && new->server_count
-						       : is_fixed &&asks_for_change(rule, old, new);
-		if (!is_refused)
-			continue;
-		size_t length = strlen(names);
-		snprintf(names + length, sizeof names - length, "%s'%s'", count ? ", " : "", rule->name);
-		count++;
-	}
-	if (!count)
-		return 0;
-	return explain(error, -EINVAL, "%s %s cannot change while mounted; for that, unmount it and mount it again",
-		       count == 1 ? "option" : "options", names);
-}
-
-int options_change(const struct options *present, char *shown, char *text, bool sloppy, struct options *ret_options,
-		   char error[ERROR_BYTES])
-{
-	struct options old = *present;
-	int r = apply_options(shown, true, &old, error);
-	if (r < 0)
-		return r;
-	struct options new = old;
-	new.remount = true;
-	new.server_count = 0;
-	r = apply_options(text, sloppy, &new, error);
-	if (r < 0)
-		return r;
-	if (new.keys == KEYS_AUTO)
-		new.keys = old.keys;
-	r = check_fixed(&old, &new, error);
-	if (r < 0)
-		return r;
-
-	/* The kernel's flags may differ from one bind mount to the next, so they are not kept. */
-	*ret_options = *present;
-	if (new.server_count) {
-		memcpy(ret_options->servers, new.servers, sizeof new.servers);
-		ret_options->server_count = new.server_count;
-	}
-	ret_options->key_file = new.key_file;
-	ret_options->ca_file = new.ca_file;
-	ret_options->timeout_ms = new.timeout_ms;
-	ret_options->maxwait_ms = new.maxwait_ms;
-	ret_options->backoff_min_ms = new.backoff_min_ms;
-	ret_options->backoff_max_ms = new.backoff_max_ms;
-	ret_options->write_delay_ms = new.write_delay_ms;
-	ret_options->log_level = new.log_level;
-	return check_together(ret_options, error);
-}
-
-static void print_escaped(FILE *out, const char *value)
-{
-	for (; *value; value++) {
-		if (*value == ',' || *value == '\\')
-			fputc('\\', out);
-		fputc(*value, out);
-	}
-}
-
-/* libfuse takes the backslashes away, and the kernel the quotes. */
-static void print_contexts(FILE *out, const struct options *options)
-{
-	static const char *const names[SELINUX_OPTIONS] = { "context", "fscontext", "defcontext", "rootcontext" };
-	for (size_t i = 0; i < SELINUX_OPTIONS; i++) {
-		if (!options->contexts[i])
-			continue;
-		fprintf(out, ",%s=\"", names[i]);
-		print_escaped(out, options->contexts[i]);
-		fputc('"', out);
-	}
-}
-
-char *options_for_kernel(const struct options *options, const char *source)
-{
-	char *text = NULL;
-	size_t length;
-	FILE *out = open_memstream(&text, &length);
-	if (!out)
-		return NULL;
-	fputs("subtype=latchfs,fsname=", out);
-	print_escaped(out, source);
-	fputs(options->read_only ? ",ro" : ",rw", out);
-	fputs(options->suid ? ",suid" : ",nosuid", out);
-	fputs(options->dev ? ",dev" : ",nodev", out);
-	fputs(options->noexec ? ",noexec" : "", out);
-	fputs(options->noatime ? ",noatime" : "", out);
-	fputs(options->sync ? ",sync" : "", out);
-	fputs(options->dirsync ? ",dirsync" : "", out);
-	fputs(options->allow_other ? ",allow_other" : "", out);
-	fputs(options->default_permissions ? ",default_permissions" : "", out);
-	if (!options->skips_contexts)
-		print_contexts(out, options);
-	bool failed = ferror(out);
-	if (fclose(out) != 0 || failed) {
-		free(text);
-		return NULL;
-	}
-	return text;
+	return options_check_together(ret_options, error);
 }

@@ -36,6 +36,10 @@ struct options {
  * With `remount` each option is checked alone, as the rest is up to the running mount. */
 int options_parse(char *text, bool sloppy, struct options *ret_options, char error[ERROR_BYTES]);
 
+/* Its two steps: to put `text` on top of `options`, and to check that they fit together. */
+int options_apply(char *text, bool sloppy, struct options *options, char *error);
+int options_check_together(const struct options *options, char *error);
+
 /* The options after a remount with `text`, as far as the daemon can change them. `shown` has those in the kernel's
  * table of mounts, which count as present too. It is overwritten too, but not pointed into. Otherwise as options_parse;
  * the error names each option that cannot change. */
