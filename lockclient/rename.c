@@ -20,15 +20,15 @@ static void guard_call_done(struct lock_call *call)
 static int call_guard(struct lock_client *client, const struct key_rename *rename, enum call_action action,
 		      const char *key)
 {
-	struct guard_call guard = { .call = {
-					    .action = action,
-					    .key = key,
-					    .lock = { rename->guard_owner, WHOLE_FILE,
-						      rename->directory ? CLASS_TREE : CLASS_NAME, MODE_WRITE, false,
-						      0 },
-					    .handle = GUARD_HANDLE,
-					    .done = guard_call_done,
-				    } };
+	struct lock lock = {
+		.owner = rename->guard_owner,
+		.range = WHOLE_FILE,
+		.class = rename->directory ? CLASS_TREE : CLASS_NAME,
+		.mode = MODE_WRITE,
+	};
+	struct guard_call guard = {
+		.call = { .action = action, .key = key, .lock = lock, .handle = GUARD_HANDLE, .done = guard_call_done },
+	};
 	if (sem_init(&guard.finished, 0, 0) < 0)
 		return -ENOLCK;
 	int result = lock_client_submit(client, &guard.call);
