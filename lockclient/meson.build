@@ -26,6 +26,10 @@ session_sources = files(
   'session/trouble.c',
   'session/write_back.c',
 )
+session = declare_dependency(
+  link_with: static_library('session', session_sources, dependencies: core),
+  dependencies: core,
+)
 transport_sources = files(
   'http/address.c',
   'http/destination.c',
@@ -47,6 +51,6 @@ transport = declare_dependency(
   dependencies: [support, curl],
 )
 lockclient = declare_dependency(
-  link_with: static_library('lockclient', session_sources, client_sources, dependencies: transport),
-  dependencies: transport,
+  link_with: static_library('lockclient', client_sources, dependencies: [session, transport]),
+  dependencies: [session, transport],
 )

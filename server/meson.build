@@ -21,6 +21,10 @@ authority_sources = files(
   'authority/waiters.c',
   'authority/write_backs.c',
 )
+authority = declare_dependency(
+  link_with: static_library('authority', authority_sources, dependencies: core),
+  dependencies: core,
+)
 
 # The state file and directory, which the cluster imports and the fuzzer parses.
 state_file = declare_dependency(
@@ -58,9 +62,8 @@ latchd_sources = files(
 )
 latchd = executable(
   'latchd',
-  authority_sources,
   latchd_sources,
-  dependencies: [cluster, dependency('gnutls'), microhttpd, state_file, support],
+  dependencies: [authority, cluster, dependency('gnutls'), microhttpd, state_file, support],
   install: true,
 )
 

@@ -1,7 +1,7 @@
 # Each line builds fuzz_NAME.c: 'NAME': [whether its input is JSON, extra sources, dependencies].
 # With -Dfuzz=true they link with libFuzzer, for scripts/fuzz. Otherwise they replay corpus/NAME, as tests.
 fuzz_targets = {
-  'authority': [true, authority_sources, [core]],
+  'authority': [true, [], [authority]],
   'etcd': [true, [], [cluster]],
   'keyfile': [false, [], [support]],
   'marker': [true, [], [support]],
@@ -11,7 +11,7 @@ fuzz_targets = {
   'request': [true, [], [core]],
   'seal': [false, [], [support]],
   'server_options': [false, files('../../server/options.c'), [support]],
-  'session': [true, session_sources, [core]],
+  'session': [true, [], [session]],
   'state': [true, [], [state_file]],
 }
 
