@@ -77,7 +77,7 @@ def _build(cache: Path) -> None:
     steps: list[list[str | Path]] = [
         ["git", "-C", SOURCE, "archive", "--prefix", "source/", "--output", cache / "source.tar", COMMIT],
         ["tar", "--extract", "--file", "source.tar"],
-        ["meson", "setup", "build", "source", "-Dtests=false", "-Dwerror=false"],
+        ["meson", "setup", "build", "source", "-Dtests=false", "-Dwerror=false", "-Doptimization=0"],
         ["ninja", "-C", "build", *_PROGRAMS.values()],
     ]
     for step in steps:
