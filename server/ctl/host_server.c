@@ -16,11 +16,11 @@ enum flag { LISTEN, ADVERTISE, KEY_FILE, ADMIN_KEY_FILE, CERTIFICATE, FLAG_COUNT
 static void pick_flags(struct defaults *defaults, const char *values[FLAG_COUNT])
 {
 	static const struct option flags[] = {
-		[LISTEN] = { "listen", required_argument },
-		[ADVERTISE] = { "advertise", required_argument },
-		[KEY_FILE] = { "key-file", required_argument },
-		[ADMIN_KEY_FILE] = { "admin-key-file", required_argument },
-		[CERTIFICATE] = { "tls-cert", required_argument },
+		[LISTEN] = { "listen", required_argument, NULL, 0 },
+		[ADVERTISE] = { "advertise", required_argument, NULL, 0 },
+		[KEY_FILE] = { "key-file", required_argument, NULL, 0 },
+		[ADMIN_KEY_FILE] = { "admin-key-file", required_argument, NULL, 0 },
+		[CERTIFICATE] = { "tls-cert", required_argument, NULL, 0 },
 		[FLAG_COUNT] = { 0 },
 	};
 	optind = 0;
