@@ -35,6 +35,12 @@ enum lock_class {
 	CLASS_TOKEN, /* the right to have a coherent file's pages: always MODE_WRITE on WHOLE_FILE, and coherent */
 };
 
+/* Whether programs take such locks, and not the mount itself. */
+static inline bool class_is_programs(enum lock_class class)
+{
+	return class == CLASS_FCNTL || class == CLASS_FLOCK;
+}
+
 static inline bool class_is_guard(enum lock_class class)
 {
 	return class == CLASS_NAME || class == CLASS_TREE;

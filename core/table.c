@@ -163,8 +163,7 @@ static bool free_if_empty(struct lock_holding *holding)
 static struct interval **file_tree(const struct lock_span *span)
 {
 	enum lock_class class = span->holding->owner->name.class;
-	bool is_indexed = class == CLASS_FCNTL || class == CLASS_FLOCK;
-	return is_indexed ? &span->holding->file->spans[class][span->mode == MODE_WRITE] : NULL;
+	return class_is_programs(class) ? &span->holding->file->spans[class][span->mode == MODE_WRITE] : NULL;
 }
 
 static void add_span(struct lock_table *table, struct lock_holding *holding, struct range range, enum lock_mode mode,

@@ -27,11 +27,6 @@ void descriptions_on_question(struct session *session, struct link *link, const 
 	session->hooks.start_describing(session->hooks.context);
 }
 
-static bool is_programs(enum lock_class class)
-{
-	return class == CLASS_FCNTL || class == CLASS_FLOCK;
-}
-
 /* Returns whether to go on. */
 static bool visit_key(const struct key_state *key, lock_user_visitor *visit, void *context)
 {
@@ -43,13 +38,13 @@ static bool visit_key(const struct key_state *key, lock_user_visitor *visit, voi
 			.handle = lock_holding_first(holding)->tag,
 			.pid = holding->pid,
 		};
-		if (is_programs(user.lock.class) && !visit(context, &user))
+		if (class_is_programs(user.lock.class) && !visit(context, &user))
 			return false;
 	}
 	for (const struct lock_wait *wait = key->queue.waits; wait; wait = wait->next) {
 		const struct lock_call *call = call_of(wait);
 		struct lock_user user = { key->name, call->lock, call->handle, call->pid };
-		if (call->action == CALL_LOCK && is_programs(user.lock.class) && !visit(context, &user))
+		if (call->action == CALL_LOCK && class_is_programs(user.lock.class) && !visit(context, &user))
 			return false;
 	}
 	return true;

@@ -4,15 +4,22 @@
 
 #include <errno.h>
 
-static bool is_locked_by_a_program(const struct key_state *key, enum lock_mode least_mode)
+static bool is_locked_by_a_program(const struct key_state *key)
 {
 	const struct lock_holding *holding;
-	LIST_FOREACH(holding, &key->file.holdings, by_file) {
-		enum lock_class class = holding->owner->name.class;
-		if ((class == CLASS_FCNTL || class == CLASS_FLOCK) &&
-		    lock_holding_span(holding, WHOLE_FILE, least_mode))
+	LIST_FOREACH(holding, &key->file.holdings, by_file)
+		if (class_is_programs(holding->owner->name.class))
 			return true;
-	}
+	return false;
+}
+
+static bool has_writer_of_whole_file(const struct key_state *key)
+{
+	const struct lock_holding *holding;
+	LIST_FOREACH(holding, &key->file.holdings, by_file)
+		if (class_is_programs(holding->owner->name.class) &&
+		    lock_holding_covers(holding, WHOLE_FILE, MODE_WRITE))
+			return true;
 	return false;
 }
 
@@ -23,10 +30,10 @@ void fencing_token_forget(struct session *session, struct key_state *key)
 
 void fencing_token_note_grant(struct session *session, const struct lock_call *call)
 {
-	if (is_for_token(call) || class_is_guard(call->lock.class) || grant_is_covered(session, call))
+	if (!class_is_programs(call->lock.class) || grant_is_covered(session, call))
 		return;
 	/* Anyone who can read the file can take read locks, and must not keep a writer from its token. */
-	if (call->lock.mode == MODE_WRITE || !is_locked_by_a_program(call->state.key, MODE_WRITE))
+	if (call->lock.mode == MODE_WRITE || !has_writer_of_whole_file(call->state.key))
 		fencing_token_forget(session, call->state.key);
 }
 
@@ -34,7 +41,7 @@ int session_fencing_token(struct session *session, const char *name, int64_t now
 {
 	session_enter(session, now);
 	struct key_state *key = mirror_find(session, name);
-	if (!key || !is_locked_by_a_program(key, MODE_READ))
+	if (!key || !is_locked_by_a_program(key))
 		return -ENODATA;
 	if (is_in_doubt(session, key->slot))
 		return -EAGAIN;

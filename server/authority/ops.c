@@ -20,8 +20,7 @@ static int lower(struct authority *authority, struct peer *peer, const struct op
 	enum lock_mode mode = op->kind == OP_UNLOCK ? MODE_NONE : MODE_READ;
 	if (lock_table_lower(&authority->table, holding, op->lock.range, mode) < 0)
 		return -ENOMEM;
-	bool is_programs = op->lock.class == CLASS_FCNTL || op->lock.class == CLASS_FLOCK;
-	if (is_programs && !lock_holding_find(&key->file, &peer->party, &op->lock))
+	if (class_is_programs(op->lock.class) && !lock_holding_find(&key->file, &peer->party, &op->lock))
 		histogram_add(&authority->counters.hold, authority->now - since_ms);
 	key_released(authority, key, peer);
 	return 0;
