@@ -94,12 +94,8 @@ static int check_caller(struct locks *locks, fuse_req_t request)
 	}
 }
 
-/* The fence does not trace a child that has been reparented. So while a lost lock's file is open, only a process that
- * is known to belong to a later holder gets a token. */
-static int check_not_orphan(struct locks *locks, fuse_req_t request, struct node *node)
+bool inquiry_is_from_holder(struct locks *locks, fuse_req_t request, struct node *node)
 {
-	if (node_locks_of(node)->lost_marks == 0)
-		return 0;
 	struct lineage lineage;
 	lineage_read(NULL, fuse_req_ctx(request)->pid, &lineage);
 	bool is_covered = false;
@@ -110,7 +106,14 @@ static int check_not_orphan(struct locks *locks, fuse_req_t request, struct node
 		is_covered |= own->was_granted && !own->lost && holder_covers(holder, &lineage);
 	}
 	pthread_mutex_unlock(&locks->mutex);
-	return is_covered ? 0 : -EIO;
+	return is_covered;
+}
+
+/* The fence does not trace a child that has been reparented. So while a lost lock's file is open, only a process that
+ * is known to belong to a later holder gets a token. */
+static int check_not_orphan(struct locks *locks, fuse_req_t request, struct node *node)
+{
+	return node_locks_of(node)->lost_marks == 0 || inquiry_is_from_holder(locks, request, node) ? 0 : -EIO;
 }
 
 static int fetch_fencing_token(struct locks *locks, struct node *node, uint64_t *ret_value)

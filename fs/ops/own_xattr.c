@@ -67,13 +67,17 @@ static ssize_t list_locks(fuse_req_t request, struct node *node, size_t size)
 			 : inquiry_list_locks(filesystem_of(request)->locks, node, request_scratch(), size);
 }
 
+/* A service may lock its file as root, and then become a user who could not open it. Callers with no pid cannot be told
+ * from such a holder. */
 static ssize_t read_fencing_token(fuse_req_t request, struct node *node, size_t size)
 {
+	struct locks *locks = filesystem_of(request)->locks;
 	int r = S_ISREG(node->type) && node_locks_of(node)->has_key ? check_may_open(request, node) : -ENODATA;
+	if (r == -EACCES && fuse_req_ctx(request)->pid != 0 && inquiry_is_from_holder(locks, request, node))
+		r = 0;
 	if (r < 0)
 		return r;
-	return inquiry_fencing_token(filesystem_of(request)->locks, request, node, request_scratch(),
-				     size ? size : XATTR_SIZE_MAX);
+	return inquiry_fencing_token(locks, request, node, request_scratch(), size ? size : XATTR_SIZE_MAX);
 }
 
 bool own_xattr_serve(fuse_req_t request, struct node *node, const char *name, size_t size)

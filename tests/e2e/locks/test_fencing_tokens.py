@@ -4,11 +4,13 @@ import os
 
 import pytest
 
-from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, opened
-from harness import wait_until
+from actors import BUSY, EXCLUSIVE, OK, READ, RELEASE, SHARED, UNLOCK, WRITE, Actor, opened
+from harness import need_root, wait_until
 from harness.cluster import Cluster
 from harness.release import released
 from harness.rivals import Rivals
+
+NOBODY = 65534
 
 
 def token_of(actor, fd):
@@ -133,12 +135,22 @@ def test_a_reader_beside_a_writer_leaves_its_token_alone(pair):
     assert (reader.lock(r, READ), token_of(p, f)) == (OK, token)
 
 
-def test_a_new_reader_gets_one_above_the_last_writers_of_its_range(pair):
+@pytest.mark.parametrize("mode", [READ, WRITE], ids=["read", "write"])
+def test_a_new_reader_gets_one_above_the_last_writers_of_its_range(pair, mode):
     (p, f), (q, g), (reader, r) = (opened(mount / "f") for mount in (*pair, pair[0]))
-    assert (p.lock(f, READ, 0, 1), q.lock(g, WRITE, 5, 1)) == (OK, OK)
+    assert (p.lock(f, mode, 0, 1), q.lock(g, WRITE, 5, 1)) == (OK, OK)
     tokens = [token_of(p, f), token_of(q, g)]
     assert (q.lock(g, UNLOCK), reader.lock(r, READ, 5, 1)) == (OK, OK)
     assert_rising([*tokens, token_of(reader, r)])
+
+
+def test_a_holder_that_has_dropped_root_gets_one_and_no_other_user_does(world, server):
+    need_root()
+    path = world.mount(server, "allow_other") / "f"
+    (p, f), stranger = opened(path), Actor()
+    path.chmod(0o600)
+    assert (p.flock(f, EXCLUSIVE), p.call(os.setuid, NOBODY), stranger.call(os.setuid, NOBODY)) == (OK, OK, OK)
+    assert (isinstance(token_of(p, f), int), token_of(stranger, path)) == (True, "EACCES")
 
 
 def test_an_older_server_and_a_local_mount_have_none(world):
