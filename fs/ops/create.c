@@ -69,6 +69,20 @@ static int create_on_loan(fuse_req_t request, int directory_fd, const struct fin
 	return fd == -EACCES ? -ESTALE : fd;
 }
 
+/* Another host may have made the file since the lookup, and truncating a coherent one takes its token. A create cannot
+ * wait for that, as it has the directory locked. Returns 1, 0 or -ENOMEM. */
+static int must_not_truncate(struct filesystem *filesystem, const struct finding *place, int flags)
+{
+	if ((flags & (O_TRUNC | O_EXCL)) != O_TRUNC)
+		return 0;
+	char *path = node_child_volume_path(&filesystem->tree, place->parent, place->name);
+	if (!path)
+		return -ENOMEM;
+	bool is_coherent = sharing_is_coherent(sharing_of_path(filesystem->config, path));
+	free(path);
+	return is_coherent;
+}
+
 /* After a failure too, the caller drops the handle that it got, if any. */
 static int create_handle(fuse_req_t request, struct finding *finding, int flags, mode_t mode,
 			 struct handle **ret_handle)
@@ -82,13 +96,16 @@ static int create_handle(fuse_req_t request, struct finding *finding, int flags,
 	r = entry_resolve_parent(request, finding->parent, finding->name, &directory);
 	if (r < 0)
 		return r;
+	int skips_truncation = must_not_truncate(filesystem, finding, flags);
+	if (skips_truncation < 0)
+		return skips_truncation;
 	r = handle_reserve(&filesystem->tree, fuse_req_ctx(request)->uid, ret_handle);
 	if (r < 0)
 		return r;
 
 	struct handle *handle = *ret_handle;
 	handle->flags = policy_open_flags(&filesystem->policy, flags);
-	int creation_flags = handle->flags | O_CREAT | (flags & (O_EXCL | O_TRUNC));
+	int creation_flags = handle->flags | O_CREAT | (flags & (skips_truncation ? 0 : O_EXCL | O_TRUNC));
 	if (caller_relies_on_loans(request))
 		handle->fd = create_on_loan(request, directory.fd, finding, creation_flags, mode & ALLPERMS);
 	else
@@ -101,7 +118,9 @@ static int create_handle(fuse_req_t request, struct finding *finding, int flags,
 	r = policy_identify(&filesystem->policy, handle->fd, &finding->attributes);
 	if (r < 0)
 		return r;
-	return S_ISREG(finding->attributes.stat.st_mode) ? 0 : -ESTALE;
+	/* ESTALE makes the kernel look the name up again, and open what it finds. */
+	bool needs_truncation = skips_truncation && finding->attributes.stat.st_size > 0;
+	return S_ISREG(finding->attributes.stat.st_mode) && !needs_truncation ? 0 : -ESTALE;
 }
 
 static void reply_created(fuse_req_t request, struct handle *handle, const struct fuse_entry_param *entry,

@@ -58,6 +58,19 @@ def test_a_truncation_is_not_undone_by_another_hosts_dirty_pages(any_pair):
     assert (q.ftruncate(g, 2 * PAGE), p.load(4), p.load(4, PAGE)) == (OK, b"kept", bytes(4))
 
 
+def test_a_create_that_loses_its_race_truncates_with_the_token(world, server):
+    backing = world.faultfs()
+    a, b = world.mount(server, backing=backing), world.mount(server, backing=world.faultfs())
+    hang, late = backing.hang("create", "f-shm"), Actor()
+    late.begin("open", a / "f-shm", os.O_RDWR | os.O_CREAT | os.O_TRUNC)
+    hang.wait()
+    early = Mapper(b / "f-shm")
+    assert early.store(b"gone") == OK
+    hang.lift()
+    fd = late.result()
+    assert (late.ftruncate(fd, PAGE), early.load(4), late.pread(fd, 4, 0)) == (OK, bytes(4), bytes(4))
+
+
 def append_lines(fd, letter, count):
     for number in range(count):
         os.write(fd, b"%s%d\n" % (letter, number))
