@@ -1,9 +1,7 @@
 #include "fs/ops/filesystem.h"
 #include "support/clock.h"
-#include "support/syscall.h"
 
 #include <assert.h>
-#include <errno.h>
 #include <fcntl.h>
 
 enum { RETRY_PATIENCE_MS = 1000, MOST_KEPT_FOR_ANONYMOUS = 64 };
@@ -77,6 +75,12 @@ void retries_sweep(struct filesystem *filesystem, bool all)
 	}
 }
 
+/* Readers can share a kept file, but each writer takes one. */
+static bool serves_both(const struct handle *newer, const struct handle *older)
+{
+	return newer->node == older->node && newer->flags == older->flags && (newer->flags & O_ACCMODE) == O_RDONLY;
+}
+
 /* Needs the mutex. Anonymous callers' entries only lapse, so this keeps them few. */
 static struct retry *find_superseded(fuse_req_t request, const struct retry *newer)
 {
@@ -90,8 +94,7 @@ static struct retry *find_superseded(fuse_req_t request, const struct retry *new
 		if (!newer->kept || !retry->kept)
 			continue;
 		kept++;
-		bool serves_both = retry->kept->node == newer->kept->node && retry->kept->flags == newer->kept->flags;
-		if (serves_both || kept == MOST_KEPT_FOR_ANONYMOUS)
+		if (serves_both(newer->kept, retry->kept) || kept == MOST_KEPT_FOR_ANONYMOUS)
 			break;
 	}
 	return retry;
@@ -228,7 +231,7 @@ bool retry_take(fuse_req_t request, struct node *node, int flags, struct handle 
 	return is_retry;
 }
 
-int retry_copy_kept(fuse_req_t request, struct node *node, int flags)
+struct handle *retry_find_kept(fuse_req_t request, struct node *node, int flags, bool takes_it)
 {
 	struct filesystem *filesystem = filesystem_of(request);
 	assert(is_anonymous(request));
@@ -240,7 +243,11 @@ int retry_copy_kept(fuse_req_t request, struct node *node, int flags)
 		if (fits && is_callers(retry, request))
 			break;
 	}
-	int fd = retry ? or_errno(fcntl(retry->kept->fd, F_DUPFD_CLOEXEC, 0)) : -ESTALE;
+	struct handle *kept = retry ? retry->kept : NULL;
+	if (kept && takes_it)
+		retry->kept = NULL;
+	else if (kept)
+		handle_ref(kept);
 	pthread_mutex_unlock(&filesystem->retries.mutex);
-	return fd;
+	return kept;
 }

@@ -5,7 +5,7 @@
  * Callers outside the daemon's pid namespace all have pid 0, so their tries cannot be matched up. For a while after one
  * was told ESTALE, each of a user's lookups of that name keeps the file open, and the kernel does not cache the name.
  * An open that finds the name changed since its lookup then opens the kept file again. sshfs can open a file only by
- * its name, so there such an open gets a copy of the kept descriptor. */
+ * its name, so there such an open gets the kept descriptor, or a copy of it. */
 #pragma once
 
 #include "fs/tree/handle.h"
@@ -33,6 +33,6 @@ bool retry_is_expected(fuse_req_t request, const char *name, int *ret_flags);
 void retry_keep(fuse_req_t request, struct handle *handle);
 /* Ends the caller's retry. Returns whether this open is one, and the handle that was kept for it, if any. */
 bool retry_take(fuse_req_t request, struct node *node, int flags, struct handle **ret_handle);
-/* For an open with pid 0 that has found its name changed. Returns a copy of the descriptor that was kept for the same
- * user and flags, -ESTALE if there is none, or -errno. */
-int retry_copy_kept(fuse_req_t request, struct node *node, int flags);
+/* For an open with pid 0 that has found its name changed. Returns a reference to the handle that was kept for the same
+ * user and flags, or NULL. With `takes_it`, no later open finds that handle. */
+struct handle *retry_find_kept(fuse_req_t request, struct node *node, int flags, bool takes_it);

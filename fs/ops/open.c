@@ -148,18 +148,37 @@ static int identify_kept(struct filesystem *filesystem, struct handle *handle, s
 }
 
 /* `handle` is one whose open has failed, or has led to another file. */
-static bool attach_copy_of_kept(fuse_req_t request, struct node *node, int flags, struct handle *handle)
+static bool attach_as_copy(struct tree *tree, struct handle *handle, const struct handle *original)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	int fd = retry_copy_kept(request, node, flags);
-	if (fd < 0)
+	descriptor_done(&handle->fd);
+	handle->fd = fcntl(original->fd, F_DUPFD_CLOEXEC, 0);
+	if (handle->fd < 0)
 		return false;
-	if (handle->fd >= 0)
-		close(handle->fd);
-	handle->fd = fd;
-	handle->flags = policy_open_flags(&filesystem->policy, flags);
-	handle_attach(&filesystem->tree, handle, node);
+	handle->flags = original->flags;
+	handle->epoch = original->epoch;
+	handle->opened_ms = original->opened_ms;
+	handle->trust = original->trust;
+	handle_attach(tree, handle, original->node);
 	return true;
+}
+
+/* Readers share the kept file. A writer takes it, as sshfs tells of a failed write only at the next close of any copy.
+ * Returns whether `*handle` is attached now. */
+static bool fall_back_on_kept(fuse_req_t request, struct node *node, int flags, struct handle **handle)
+{
+	struct tree *tree = &filesystem_of(request)->tree;
+	bool may_write = (flags & O_ACCMODE) != O_RDONLY;
+	struct handle *kept = retry_find_kept(request, node, flags, may_write);
+	if (!kept)
+		return false;
+	if (may_write) {
+		handle_unref(tree, *handle);
+		*handle = kept;
+		return true;
+	}
+	bool is_attached = attach_as_copy(tree, *handle, kept);
+	handle_unref(tree, kept);
+	return is_attached;
 }
 
 /* Gives an attached handle. After a failure too, the caller drops the handle that it got, if any. */
@@ -179,7 +198,7 @@ static int obtain_handle(fuse_req_t request, struct node *node, int flags, struc
 	if (!name_has_changed(r) || is_surely_retry)
 		return r;
 	retry_expect(request, node, flags);
-	if (is_retry && attach_copy_of_kept(request, node, flags, *ret_handle))
+	if (is_retry && fall_back_on_kept(request, node, flags, ret_handle))
 		return identify_kept(filesystem, *ret_handle, ret_attributes);
 	return -ESTALE;
 }
