@@ -26,7 +26,7 @@ struct trial {
 	struct link_address links[LIMIT_MEMBERS];
 	size_t link_count;
 	bool is_settled[LIMIT_MEMBERS]; /* asking at that link's address would tell nothing more */
-	char silence[ERROR_BYTES];	/* why the last server that did not answer did not */
+	char silence[ERROR_BYTES];	/* why a server did not answer; a named one, if none did */
 };
 
 static void read_answer(const struct reply *reply, struct answer *ret_answer)
@@ -115,7 +115,8 @@ static int try_link(struct trial *trial, const char *address, bool named_are_sil
 	int r = ask(change->transport, address, &answer, error);
 	if (r == -ETIMEDOUT) {
 		change->has_timed_out = true;
-		memcpy(trial->silence, error, ERROR_BYTES);
+		if (!named_are_silent)
+			memcpy(trial->silence, error, ERROR_BYTES);
 		return 0;
 	}
 	if (r < 0)

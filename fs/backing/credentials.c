@@ -135,8 +135,9 @@ static bool has_daemons_capabilities(pid_t pid)
 	uint64_t wanted = own.capabilities.effective & OVER_FILES;
 	if (get_capabilities(pid, &sets) < 0 || (sets.effective & wanted) != wanted)
 		return false;
-	/* A daemon that lacks CAP_SYS_PTRACE may not see the namespace, and then has only the kernel's own check. */
-	ino_t user_namespace = rights_namespace(pid);
+	/* A daemon that lacks CAP_SYS_PTRACE, or has another pid namespace's /proc, may not see the namespace. It then
+	 * has only the kernel's own check. */
+	ino_t user_namespace = own.reads_rights ? rights_namespace(pid) : 0;
 	return user_namespace == own.user_namespace || user_namespace == 0;
 }
 

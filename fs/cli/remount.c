@@ -44,7 +44,7 @@ static const char *why_unreachable(int r)
 	case -ENOSYS:
 		return "it is served by latchfs 0.1.0, which cannot change its options; unmount it and mount it again";
 	case -EPERM:
-		return "only root or the user who mounted it may do that";
+		return "only root or the user who mounted it may do that, and only in latchfs's pid namespace";
 	case -EACCES:
 		return "it does not let this user in; only root or the user who mounted it may remount it";
 	default:

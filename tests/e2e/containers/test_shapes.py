@@ -117,6 +117,16 @@ def errors_in_opening(path, seconds):
     return errors
 
 
+def test_a_sidecar_with_the_hosts_proc_is_remounted_from_inside_only(world, server):
+    daemon = sidecar(world, server, shared_directory(world), start=False)
+    daemon.argv.remove("--mount-proc")
+    daemon.start()
+    remount = [program("latchfs"), daemon.backing, daemon.path, "-o", "remount,timeout=7"]
+    assert "in latchfs's pid namespace" in world.run(*remount).stderr
+    world.run("nsenter", f"--pid=/proc/{daemon.pid}/ns/pid_for_children", *remount, check=True)
+    assert daemon.status()["timeout_ms"] == 7000
+
+
 @pytest.mark.plain_only
 def test_a_sidecar_over_sshfs_opens_a_file_that_is_being_replaced(world, server):
     backing = world.sshfs("dir_cache=no,attr_timeout=0,entry_timeout=0")
