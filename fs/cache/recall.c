@@ -194,7 +194,7 @@ static void sweep_piece(struct sweeper *sweeper, struct page_run piece)
 	do {
 		bool is_overdue = clock_now_ms() >= deadline_ms;
 		pthread_mutex_unlock(&recall->mutex);
-		int r = is_overdue ? 0 : invalidate(recall, piece);
+		int r = invalidate(recall, piece);
 		off_t size = r;
 		if (r == 0 && probes)
 			size = is_overdue ? -ETIMEDOUT : probe(sweeper, piece);
