@@ -1,12 +1,7 @@
 #include "fs/locks/heir.h"
 
+#include "fs/cache/open_files.h"
 #include "fs/locks/internal.h"
-
-#include <dirent.h>
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/sysmacros.h>
-#include <unistd.h>
 
 enum { MOST_STRANGERS = 256 };
 
@@ -14,7 +9,6 @@ enum { MOST_STRANGERS = 256 };
 enum kinship { OPENED_ANOTHER, DESCENDS_FROM_ANOTHER, UNRELATED, OPENED_THIS };
 
 struct search {
-	dev_t device;
 	ino_t inode;
 	struct process_id opener;
 	struct process_id strangers[MOST_STRANGERS]; /* those that opened the file's other handles, as waiters have */
@@ -51,25 +45,6 @@ static void list_openers(struct tree *tree, struct handle *handle, struct search
 	search->opener.pid = process_of_thread(search->opener.pid);
 }
 
-/* It asks no file system for anything, as some other one may hang. */
-static bool has_file_open(int32_t pid, const struct search *search)
-{
-	char path[sizeof "/proc/2147483647/fd"];
-	snprintf(path, sizeof path, "/proc/%d/fd", pid);
-	DIR *descriptors = opendir(path);
-	if (!descriptors)
-		return false;
-	bool found = false;
-	for (struct dirent *entry; !found && (entry = readdir(descriptors));) {
-		struct statx file;
-		found = statx(dirfd(descriptors), entry->d_name, AT_STATX_DONT_SYNC, STATX_INO, &file) == 0 &&
-			makedev(file.stx_dev_major, file.stx_dev_minor) == search->device &&
-			file.stx_ino == search->inode;
-	}
-	closedir(descriptors);
-	return found;
-}
-
 static bool is_stranger(const struct search *search, struct ancestor process)
 {
 	for (size_t i = 0; i < search->stranger_count; i++)
@@ -102,20 +77,21 @@ static void consider(struct search *search, int32_t pid)
 	}
 }
 
+static bool consider_if_same_file(void *context, const struct open_file *file)
+{
+	struct search *search = context;
+	if (file->inode == search->inode)
+		consider(search, file->pid);
+	return false;
+}
+
 int32_t heir_find(struct locks *locks, struct handle *handle)
 {
 	struct stat shown;
 	node_recall(locks->tree, handle->node, &shown);
-	struct search search = { .device = locks->cache->kernel.device, .inode = shown.st_ino };
+	struct search search = { .inode = shown.st_ino };
 	list_openers(locks->tree, handle, &search);
-	DIR *processes = opendir("/proc");
-	if (!processes)
-		return 0;
-	for (struct dirent *entry; (entry = readdir(processes));) {
-		int32_t pid = (int32_t)strtol(entry->d_name, NULL, 10);
-		if (pid > 0 && pid != getpid() && has_file_open(pid, &search))
-			consider(&search, pid);
-	}
-	closedir(processes);
+	/* If some processes cannot be inspected, the best of the others will do. */
+	(void)open_files_search(locks->cache->kernel.device, consider_if_same_file, &search);
 	return search.best.pid;
 }
