@@ -120,10 +120,12 @@ int process_is_dying(int32_t thread)
 	return (pending & ~survived) != 0;
 }
 
+/* It reads the first thread's file, as /proc/PID/stat would add up the times of all threads. */
 static int read_ancestor(int32_t pid, struct ancestor *ret_ancestor, int32_t *ret_parent)
 {
-	char stat[1024];
-	int result = read_proc(pid, "stat", stat, sizeof stat);
+	char path[PROC_PATH_BYTES], stat[1024];
+	snprintf(path, sizeof path, "/proc/%d/task/%d/stat", pid, pid);
+	int result = read_text(path, stat, sizeof stat);
 	if (result < 0)
 		return result;
 	/* The second field is the command, which may hold spaces and parentheses. */

@@ -5,6 +5,7 @@ import errno
 import os
 import resource
 import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +20,7 @@ from harness.rivals import Rivals
 plain_only = pytest.mark.plain_only
 libc = ctypes.CDLL(None, use_errno=True)
 MOST_WORKERS = 5120
+CROWD_PATIENCE = 90  # thousands of threads take seconds of CPU time, which other tests share
 
 
 def holder_of(path):
@@ -194,6 +196,7 @@ def open_many(directory, count):
 
 
 def write_to_all_at_once():
+    sys.setswitchinterval(60)  # or each thread that awaits the GIL wakes every 5 ms, and starves the proxy
     with ThreadPoolExecutor(len(descriptors)) as threads:
         return set(threads.map(lambda fd: os.write(fd, bytes(SIZE)), descriptors))
 
@@ -203,7 +206,7 @@ def crowd_in_doubt(hosts, count):
     assert p.call(open_many, hosts.a.path, count) == OK
     hosts.doubt()
     p.begin(write_to_all_at_once)
-    wait_until(lambda: threads_asleep_in(p.pid, None, None, SIZE) == count, "every write to wait")
+    wait_until(lambda: threads_asleep_in(p.pid, None, None, SIZE) == count, "every write to wait", CROWD_PATIENCE)
     return p
 
 
@@ -217,6 +220,7 @@ def test_hundreds_of_waiting_writers_do_not_stall_the_mount(world):
 
 
 @plain_only
+@pytest.mark.timeout(3 * CROWD_PATIENCE)
 def test_more_waiting_writers_than_workers_all_finish_and_so_does_a_refresh(world):
     hosts = Rivals(world)
     (p, f), (q, g) = opened(hosts.a / "other"), opened(hosts.b / "other")
@@ -226,7 +230,7 @@ def test_more_waiting_writers_than_workers_all_finish_and_so_does_a_refresh(worl
     assert p.blocked()
     assert len(os.listdir(f"/proc/{hosts.a.pid}/task")) < MOST_WORKERS + 50
     hosts.link.heal()
-    assert (crowd.result(), p.result(), p.pread(f, 9, 0)) == ({SIZE}, OK, b"new")
+    assert (crowd.result(CROWD_PATIENCE), p.result(), p.pread(f, 9, 0)) == ({SIZE}, OK, b"new")
 
 
 def write_often(fd, count):
