@@ -146,7 +146,7 @@ prints nothing.
 	The certificate authority of an https server.
 
 *--timeout* _SECONDS_
-	How long to wait for each reply; 10 by default.
+	How long to wait for each reply; 10 by default. It may end in *s* or *ms*.
 
 *--no-recall*
 	Make *locks* leave delegations alone, and list them instead of the locks

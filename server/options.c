@@ -97,9 +97,8 @@ static const char **text_option(struct server_options *options, int code)
 
 static int parse_seconds(const char *name, const char *text, int64_t *ret_ms, char error[ERROR_BYTES])
 {
-	char *end;
-	double ms = strtod(text, &end) * 1000 + 0.5;
-	if (*end || !(ms >= LIMIT_LEASE_MIN_MS && ms < LIMIT_LEASE_MAX_MS + 1))
+	double ms = parse_duration_ms(text) + 0.5;
+	if (!(ms >= LIMIT_LEASE_MIN_MS && ms < LIMIT_LEASE_MAX_MS + 1))
 		return explain(error, -EINVAL, "--%s takes seconds from %g to %d, not '%s'", name,
 			       LIMIT_LEASE_MIN_MS / 1000.0, LIMIT_LEASE_MAX_MS / 1000, text);
 	*ret_ms = (int64_t)ms;

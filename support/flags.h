@@ -7,3 +7,6 @@
 
 /* After getopt_long has returned '?': names the option, and returns -EINVAL. */
 int explain_unknown_option(char error[ERROR_BYTES], const char *program, char **arguments);
+
+/* Reads a number of seconds, or one that ends in s or ms. Returns milliseconds, or NAN for other text. */
+double parse_duration_ms(const char *text);

@@ -67,12 +67,11 @@ static const struct option long_options[] = {
 
 static int set_timeout(struct ctl_options *options, const char *text, char error[ERROR_BYTES])
 {
-	char *end;
-	double seconds = strtod(text, &end);
-	if (*end || !(seconds >= 0.001 && seconds <= MAX_TIMEOUT_SECONDS))
+	double ms = parse_duration_ms(text);
+	if (!(ms >= 1 && ms <= MAX_TIMEOUT_SECONDS * 1000))
 		return explain(error, -EINVAL, "--timeout takes seconds from 0.001 to %d, not '%s'",
 			       MAX_TIMEOUT_SECONDS, text);
-	options->timeout_ms = (int64_t)(seconds * 1000);
+	options->timeout_ms = (int64_t)ms;
 	options->search_timeout_ms = options->timeout_ms;
 	return 0;
 }

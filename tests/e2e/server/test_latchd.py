@@ -13,7 +13,8 @@ from speaker import EXCHANGE, Speaker, lock_op, post
 
 @pytest.mark.parametrize("flags, status, message", [
     ("--lease 0.1", 2, "--lease takes seconds from 0.5 to 3600, not '0.1'"),
-    ("--lease 10s", 2, "not '10s'"),
+    ("--lease 10m", 2, "not '10m'"),
+    ("--lease 499ms", 2, "not '499ms'"),
     ("--lease nan", 2, "not 'nan'"),
     ("--lease", 2, "--lease needs a value"),
     ("--state-dir=", 2, "--state-dir needs a value"),
@@ -40,6 +41,13 @@ def test_a_bad_option_gets_one_line_and_touches_no_state(world, flags, status, m
     assert (result.returncode, len(result.stderr.splitlines())) == (status, 1)
     assert message in result.stderr
     assert not state.exists()
+
+
+@pytest.mark.parametrize("lease", ["2.5", "2.5s", "2500ms"])
+def test_a_duration_may_name_its_unit(world, lease):
+    server = world.server(lease=lease)
+    status = world.latchctl("--json", "--timeout", "30000ms", "--server", server.address, "status", check=True)
+    assert json.loads(status.stdout)["members"][0]["lease_ms"] == 2500
 
 
 def test_a_port_in_use_is_named(world, server):
