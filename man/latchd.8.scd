@@ -41,7 +41,7 @@ mount that can reach the server.
 *--lease* _SECONDS_
 	How long a silent mount keeps its locks, from 0.5 to 3600; 10 by default.
 	A shorter lease frees a dead host's locks sooner. It also lets a shorter
-	pause cost a live host its locks.
+	pause cost a live host its locks. This and *--etcd-ttl* may end in *s* or *ms*.
 
 *--adopt* _SERVICE_ID_
 	Continue a service whose state is gone. The id is in each volume's .latchfs
@@ -91,7 +91,8 @@ mount that can reach the server.
 
 	With no other option, it tests the systemd service's options in
 	/etc/default/latchd and, if run by root, does so as the user latchd. With
-	other options, it tests those, as the caller.
+	other options, it tests those, as the caller. It refuses a file in which
+	*export* or a byte order mark hides *LATCHD_OPTIONS* from systemd.
 
 *-h*, *--help*
 	Show the options.

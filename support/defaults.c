@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define VARIABLE "LATCHD_OPTIONS"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define BLANKS " \t"
 #define LINE_ENDS "\r\n"
 
@@ -87,10 +88,16 @@ static char *take_value(char *value)
 	return next;
 }
 
-/* The last assignment counts. Returns NULL if there is none. */
-static char *find_value(char *text)
+static bool name_is(const char *name, size_t length, const char *wanted)
+{
+	return length == strlen(wanted) && memcmp(name, wanted, length) == 0;
+}
+
+/* The last assignment counts. Returns NULL if there is none; `*ret_obstacle` then says what has spoilt one, if any. */
+static char *find_value(char *text, const char **ret_obstacle)
 {
 	char *found = NULL;
+	*ret_obstacle = NULL;
 	while (*(text += strspn(text, BLANKS LINE_ENDS))) {
 		char *end = text + strcspn(text, "=" LINE_ENDS);
 		if (is_one_of(*text, "#;") || *end != '=') {
@@ -100,8 +107,12 @@ static char *find_value(char *text)
 		size_t name_length = end - text;
 		while (name_length > 0 && is_one_of(text[name_length - 1], BLANKS))
 			name_length--;
-		if (name_length == strlen(VARIABLE) && memcmp(text, VARIABLE, name_length) == 0)
+		if (name_is(text, name_length, VARIABLE))
 			found = end + 1;
+		else if (name_is(text, name_length, BYTE_ORDER_MARK VARIABLE))
+			*ret_obstacle = "a byte order mark";
+		else if (name_is(text, name_length, "export " VARIABLE))
+			*ret_obstacle = "the word export";
 		text = take_value(end + 1);
 	}
 	return found;
@@ -139,8 +150,13 @@ int defaults_read(const char *path, struct defaults *ret_defaults, char error[ER
 	if (r < 0)
 		return explain(error, r, "cannot read %s: %s", path, strerror(-r));
 
+	const char *obstacle;
+	char *rest = find_value(ret_defaults->text, &obstacle);
+	if (!rest && obstacle)
+		return explain(error, -EBADMSG,
+			       "systemd ignores " VARIABLE " in %s, as %s comes before it; remove that", path,
+			       obstacle);
 	int count = 1;
-	char *rest = find_value(ret_defaults->text);
 	while (rest && *(rest += strspn(rest, BLANKS LINE_ENDS))) {
 		if (count == DEFAULTS_MAX_WORDS)
 			return explain(error, -E2BIG, VARIABLE " in %s has too many words", path);
