@@ -41,7 +41,6 @@ static bool is_listed(const struct host_mounts *mounts, const char *mountpoint)
 	return false;
 }
 
-/* A mount names the servers to ask and the key file to read, so another user's must not be taken at its word. */
 static bool is_another_users(const struct mount_entry *entry)
 {
 	char own[sizeof "user_id=4294967295"];
@@ -50,7 +49,7 @@ static bool is_another_users(const struct mount_entry *entry)
 }
 
 /* Of several latchfs mounts on one directory, only the last can be reached. */
-static int note_entry(struct host_mounts *mounts, const struct mount_entry *entry)
+static int note_entry(struct host_mounts *mounts, const struct mount_entry *entry, enum whose_mounts whose)
 {
 	for (size_t i = mounts->count; i-- > 0;)
 		if (strcmp(mounts->each[i].mountpoint, entry->mountpoint) == 0)
@@ -59,29 +58,34 @@ static int note_entry(struct host_mounts *mounts, const struct mount_entry *entr
 	if (!mount)
 		return -ENOMEM;
 	mount->device = entry->device;
-	if (!is_another_users(entry))
+	bool is_shared = whose == SHARED_MOUNTS_TOO && mount_options_have(entry->options, "allow_other");
+	if (is_shared || !is_another_users(entry))
 		return 0;
 	mount->condition = MOUNT_DENIED;
 	mount->code = -EACCES;
 	return explain(mount->error, 0, "%s is another user's mount", entry->mountpoint);
 }
 
-static int add_mounted(struct host_mounts *mounts)
+struct reading {
+	struct host_mounts *mounts;
+	enum whose_mounts whose;
+	int result;
+};
+
+static void note_if_latchfs(void *context, const struct mount_entry *entry)
 {
-	FILE *file = fopen(MOUNTINFO_PATH, "re");
-	if (!file)
-		return errno == ENOENT ? 0 : -errno; /* a chroot may have no /proc */
-	char *line = NULL;
-	size_t size = 0;
-	int r = 0;
-	for (struct mount_entry entry; r == 0 && getline(&line, &size, file) > 0;)
-		if (mountinfo_parse(line, &entry) == 0 && mount_is_latchfs(&entry))
-			r = note_entry(mounts, &entry);
-	if (r == 0 && !feof(file))
-		r = -EIO;
-	free(line);
-	fclose(file);
-	return r;
+	struct reading *reading = context;
+	if (reading->result == 0 && mount_is_latchfs(entry))
+		reading->result = note_entry(reading->mounts, entry, reading->whose);
+}
+
+static int add_mounted(struct host_mounts *mounts, enum whose_mounts whose)
+{
+	struct reading reading = { .mounts = mounts, .whose = whose };
+	int r = mountinfo_each(note_if_latchfs, &reading);
+	if (r == -ENOENT)
+		return 0; /* a chroot may have no /proc */
+	return r < 0 ? r : reading.result;
 }
 
 static bool should_be_mounted(const struct mntent *entry)
@@ -182,7 +186,8 @@ static int ask_all(struct host_mounts *mounts, int64_t timeout_ms)
 		count_before = mounts->count;
 		for (size_t i = 0; i < mounts->count; i++)
 			if (is_to_be_asked(mounts, &mounts->each[i]))
-				mount_start_status(&probes[i], mounts->each[i].mountpoint, timeout_ms);
+				mount_start_status(&probes[i], mounts->each[i].mountpoint, mounts->each[i].device,
+						   timeout_ms);
 		for (size_t i = mounts->count; i-- > 0;)
 			if (is_to_be_asked(mounts, &mounts->each[i]) && !note_answer(&mounts->each[i], &probes[i]))
 				remove_mount(mounts, &mounts->each[i]);
@@ -217,11 +222,12 @@ static int survey_one(struct host_mounts *mounts, const char *path, int64_t time
 	return ask_all(mounts, timeout_ms);
 }
 
-enum exit_status host_mounts_find(const struct ctl_options *options, const char *path, struct host_mounts *ret_mounts)
+enum exit_status host_mounts_find(const struct ctl_options *options, const char *path, enum whose_mounts whose,
+				  struct host_mounts *ret_mounts)
 {
 	int64_t timeout_ms = options->search_timeout_ms;
 	*ret_mounts = (struct host_mounts){ 0 };
-	int r = add_mounted(ret_mounts);
+	int r = add_mounted(ret_mounts, whose);
 	if (r < 0)
 		return complain(EXIT_FAILED, "cannot read " MOUNTINFO_PATH ": %s", strerror(-r));
 	r = path ? survey_one(ret_mounts, path, timeout_ms) : survey_all(ret_mounts, timeout_ms);

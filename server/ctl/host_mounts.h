@@ -30,7 +30,12 @@ struct host_mounts {
 	size_t count;
 };
 
+/* A mount names the servers to ask and the key file to read. A command that uses those must not take another user's
+ * mount at its word. Other commands may ask one that has allow_other. */
+enum whose_mounts { TRUSTED_MOUNTS, SHARED_MOUNTS_TOO };
+
 /* Asks all mounts at once, or only the one that `path` is in unless that is NULL. A file system with several mount
  * points is listed once. A failure is logged. Free the list in either case. */
-enum exit_status host_mounts_find(const struct ctl_options *options, const char *path, struct host_mounts *ret_mounts);
+enum exit_status host_mounts_find(const struct ctl_options *options, const char *path, enum whose_mounts whose,
+				  struct host_mounts *ret_mounts);
 void host_mounts_free(struct host_mounts *mounts);

@@ -184,7 +184,7 @@ enum exit_status command_metrics(const struct ctl_options *options)
 	if (options->server_count > 0)
 		return complain(EXIT_USAGE, "metrics is about this host's mounts; a server has its own at /metrics");
 	struct host_mounts mounts;
-	enum exit_status status = host_mounts_find(options, options->words[1], &mounts);
+	enum exit_status status = host_mounts_find(options, options->words[1], SHARED_MOUNTS_TOO, &mounts);
 	if (status == EXIT_OK)
 		status = print_metrics(&mounts, options->search_timeout_ms);
 	host_mounts_free(&mounts);

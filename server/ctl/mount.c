@@ -56,9 +56,32 @@ static int probe_status(const void *path, void *result)
 	return read_attribute(path, "system.latchfs.status", result);
 }
 
-void mount_start_status(struct probe *probe, const char *path, int64_t timeout_ms)
+struct place {
+	const char *mountpoint;
+	dev_t device;
+};
+
+/* A mount that covers it would answer in its stead. */
+static int probe_status_of_device(const void *argument, void *result)
 {
-	probe_start(probe, probe_status, path, sizeof(struct attribute), timeout_ms + BACKING_CHECK_MS);
+	const struct place *place = argument;
+	int fd = open(place->mountpoint, O_PATH | O_CLOEXEC);
+	if (fd < 0)
+		return -errno;
+	char path[sizeof "/proc/self/fd/2147483647"];
+	snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+	struct mount_entry entry;
+	int r = mountinfo_of_fd(fd, &entry);
+	if (r == 0)
+		r = entry.device == place->device ? probe_status(path, result) : -ENODATA;
+	close(fd);
+	return r;
+}
+
+void mount_start_status(struct probe *probe, const char *mountpoint, dev_t device, int64_t timeout_ms)
+{
+	struct place place = { mountpoint, device };
+	probe_start(probe, probe_status_of_device, &place, sizeof(struct attribute), timeout_ms + BACKING_CHECK_MS);
 }
 
 int mount_finish_status(struct probe *probe, const char *path, json_t **ret_status, char error[ERROR_BYTES])
@@ -83,7 +106,7 @@ int mount_finish_status(struct probe *probe, const char *path, json_t **ret_stat
 int mount_read_status(const char *path, int64_t timeout_ms, json_t **ret_status, char error[ERROR_BYTES])
 {
 	struct probe probe;
-	mount_start_status(&probe, path, timeout_ms);
+	probe_start(&probe, probe_status, path, sizeof(struct attribute), timeout_ms + BACKING_CHECK_MS);
 	return mount_finish_status(&probe, path, ret_status, error);
 }
 

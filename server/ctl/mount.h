@@ -12,8 +12,8 @@
 /* Reads the status of the mount that `path` is in. Returns 0, or -errno: -ENODATA if it is in none, and -ETIMEDOUT. */
 int mount_read_status(const char *path, int64_t timeout_ms, json_t **ret_status, char error[ERROR_BYTES]);
 
-/* Its two halves, for asking several mounts at once. */
-void mount_start_status(struct probe *probe, const char *path, int64_t timeout_ms);
+/* The same in two halves, for asking several mounts at once. A covered mount gives -ENODATA. */
+void mount_start_status(struct probe *probe, const char *mountpoint, dev_t device, int64_t timeout_ms);
 int mount_finish_status(struct probe *probe, const char *path, json_t **ret_status, char error[ERROR_BYTES]);
 
 /* Reads the file's system.latchfs.locks. Returns 0 or -errno: -ENODATA if the mount has no such attribute. */

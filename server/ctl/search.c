@@ -99,7 +99,8 @@ static enum exit_status allocate(struct services *services, size_t count)
 static enum exit_status search_host(struct services *services, const struct ctl_options *options, enum search search)
 {
 	struct host_mounts mounts = { 0 };
-	enum exit_status status = search == SEARCH_OWN_SERVER ? EXIT_OK : host_mounts_find(options, NULL, &mounts);
+	enum exit_status status =
+		search == SEARCH_OWN_SERVER ? EXIT_OK : host_mounts_find(options, NULL, TRUSTED_MOUNTS, &mounts);
 	if (status == EXIT_OK)
 		status = allocate(services, mounts.count + 1);
 	if (status == EXIT_OK)

@@ -63,7 +63,7 @@ enum exit_status command_status(const struct ctl_options *options)
 		return report(&health, 1, false);
 	}
 	struct host_mounts mounts;
-	enum exit_status status = host_mounts_find(options, NULL, &mounts);
+	enum exit_status status = host_mounts_find(options, NULL, TRUSTED_MOUNTS, &mounts);
 	if (status == EXIT_OK)
 		status = report_on_host(options, &mounts);
 	host_mounts_free(&mounts);

@@ -12,6 +12,7 @@ from harness.machine import Machine
 pytestmark = pytest.mark.plain_only
 FAILED, USAGE, UNREACHABLE = 1, 2, 3
 KEYS = "--key-file /etc/key --admin-key-file /etc/admin"
+AS_USER = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 
 
 @pytest.fixture
@@ -101,13 +102,25 @@ def test_mounts_of_several_volumes_and_services_are_found(world, machine):
 
 def test_root_takes_no_servers_or_key_file_from_a_users_mount(machine):
     serve(machine, 7400)
-    user = "setpriv --reuid=65534 --regid=65534 --clear-groups"
     machine.run("echo user_allow_other > /etc/fuse.conf; install -d -o 65534 /srv/b /srv/m")
-    machine.run(f"{user} latchfs /srv/b /srv/m -o server=127.0.0.1:7400,allow_other")
+    machine.run(f"{AS_USER} latchfs /srv/b /srv/m -o server=127.0.0.1:7400,allow_other")
     assert "127.0.0.1:7390" in machine.run("latchctl sessions", check=False).stderr
-    assert '{mountpoint="/srv/m",state="denied"} 1' in machine.run("latchctl metrics").stdout
     assert "/srv/m" in machine.run("latchctl sessions /srv/m").stdout
-    assert "/srv/m" in machine.run(f"{user} latchctl sessions").stdout
+    assert "/srv/m" in machine.run(f"{AS_USER} latchctl sessions").stdout
+
+
+def test_a_users_mount_is_watched_if_it_lets_root_in(machine):
+    machine.run("echo user_allow_other > /etc/fuse.conf; install -d -o 65534 /srv/b /srv/open /srv/closed")
+    machine.run(f"{AS_USER} latchfs /srv/b /srv/open -o local,allow_other")
+    machine.run(f"install -d -o 65534 /srv/c; {AS_USER} latchfs /srv/c /srv/closed -o local")
+    assert states_in(machine.run("latchctl metrics").stdout) == {"/srv/open": "live", "/srv/closed": "denied"}
+
+
+def test_a_mount_above_does_not_answer_for_the_one_that_it_covers(machine):
+    machine.run("mkdir -p /srv/below /mnt/above/below; latchfs /srv/below /mnt/above/below -o local")
+    (machine / "etc/fstab").write_text("/srv/below /mnt/above/below latchfs local 0 0\n")
+    machine.run("mkdir -p /srv/cover/below; latchfs /srv/cover /mnt/above -o local")
+    assert states_in(machine.run("latchctl metrics").stdout) == {"/mnt/above": "live", "/mnt/above/below": "missing"}
 
 
 def test_a_covered_mount_is_missing_and_is_found_by_its_bind_mount(machine):
@@ -150,3 +163,10 @@ def test_check_alone_tests_the_service_as_its_user(machine):
     assert "as the user latchd" in machine.run("chown latchd /etc/key; latchd --check").stdout
     (machine / "etc/default/latchd").write_text("LATCHD_OPTIONS=--lisen")
     assert machine.run("latchd --check", check=False).returncode == USAGE
+
+
+@pytest.mark.parametrize("prefix, cause", [("\ufeff", "byte order mark"), ("export ", "export")])
+def test_check_names_an_assignment_that_systemd_would_ignore(machine, prefix, cause):
+    (machine / "etc/default/latchd").write_bytes(f'{prefix}LATCHD_OPTIONS="--lease 5"\n'.encode())
+    checked = machine.run("latchd --check", check=False)
+    assert checked.returncode == FAILED and cause in checked.stderr
