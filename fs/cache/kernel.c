@@ -6,6 +6,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -123,6 +124,12 @@ void kernel_drain(struct cache *cache)
 	assert(*cache->setup.phase >= MOUNT_RELEASING);
 	while (cache->kernel.calls > 0)
 		usleep(DRAIN_POLL_US);
+}
+
+bool kernel_is_connected(const struct cache *cache)
+{
+	struct pollfd device = { .fd = fuse_session_fd(cache->kernel.session) };
+	return poll(&device, 1, 0) == 0;
 }
 
 static int invalidate(struct cache *cache, struct node *node, off_t offset, off_t length)

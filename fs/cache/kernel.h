@@ -32,6 +32,10 @@ void kernel_leave(struct cache *cache);
 /* Once the mount is releasing: waits for the calls in progress. Workers must still run. */
 void kernel_drain(struct cache *cache);
 
+/* False once the connection has been aborted, as by `umount -f`. From then on the kernel drops what it should write
+ * back, and invalidations still succeed. Never blocks. */
+bool kernel_is_connected(const struct cache *cache);
+
 /* Makes the kernel ask for the attributes again. Never blocks. */
 void kernel_drop_attributes(struct cache *cache, struct node *node);
 /* Drops the pages below `end`, or all with 0, offering dirty ones for write-back. Returns 0 or -errno. Kernel. */

@@ -232,11 +232,16 @@ static void publish(struct token *token)
 	r = first_error(atomic_exchange(&coherence_of(token->node)->late_error, 0), r);
 	if (r < 0)
 		token_note_lost_stores(token, r);
-	/* After a failed write to any file, the index may name frames that the log lacks. Unless the checksum is
-	 * restored, SQLite rebuilds the index. */
-	bool is_published =
+	/* Unless the checksum is restored, SQLite rebuilds the index. It must after a failed write to any file, as the
+	 * index may name frames that the log lacks. And it must if the index lacks commits:
+	 *
+	 *   SQLite      commits, which leaves the index's page dirty
+	 *   umount -f   aborts the connection
+	 *   recall      invalidates the page, and no WRITE comes
+	 */
+	bool has_no_failure =
 		node_locks_of(token->node)->lost_marks == 0 && locks->cache->late_errors.recorded == token->late_errors;
-	(void)wal_guard_end(&token->wal_guard, is_published);
+	(void)wal_guard_end(&token->wal_guard, has_no_failure && kernel_is_connected(locks->cache));
 }
 
 static void give_back(struct token *token)
