@@ -201,10 +201,23 @@ int fence_peek_change(struct locks *locks, const struct fence_caller *caller)
 	return counted(locks, errno_of(verdict_for(locks, &subject).kind));
 }
 
+/* SQLite reads its log under a lock on the index, and others put new frames in old places once that lock has gone. */
+static bool is_guarded_by_other_locks(struct handle *handle)
+{
+	return handle_locks_of(handle)->sharing == SHARING_WAL_LOG;
+}
+
+bool fence_covers_reads(struct handle *handle)
+{
+	return handle_locks_of(handle)->holder || is_guarded_by_other_locks(handle);
+}
+
 int fence_check_read(struct locks *locks, fuse_req_t request, struct handle *handle)
 {
-	if (!handle_locks_of(handle)->holder || verdict_all_is_well(locks))
+	if (!fence_covers_reads(handle) || verdict_all_is_well(locks))
 		return 0;
+	if (is_guarded_by_other_locks(handle))
+		return counted(locks, await_change(locks, request, handle));
 	return counted(locks, await_request(locks, request, &(struct fence_subject){ .handle = handle }));
 }
 

@@ -20,7 +20,9 @@ int fence_check_coherent_change(struct locks *locks, fuse_req_t request, struct 
 /* Before a WRITE that has `writepage` set, in place of the above. It waits no longer than `timeout`. */
 int fence_check_writeback(struct locks *locks, struct node *node);
 
-/* Before a read, and for the source of copy_file_range. */
+/* Whether the next can refuse a read through this handle. */
+bool fence_covers_reads(struct handle *handle);
+/* Before a read and again after it, and for the source of copy_file_range. */
 int fence_check_read(struct locks *locks, fuse_req_t request, struct handle *handle);
 
 /* A check for a change, in two steps, for a request that cannot wait where it makes the change. */

@@ -44,6 +44,8 @@ struct token_use {
  * waited `timeout` behind another host's onehost lock, which may stay for days. */
 int token_use_begin(struct token_use *use, struct token *token, fuse_req_t request, enum token_purpose purpose,
 		    off_t offset, size_t size);
+/* After a read: false if the token has come into doubt or been lost meanwhile. Another use would wait, or fail. */
+bool token_use_is_sound(const struct token_use *use);
 /* Once the backing has been used, and before any call to the kernel that has no deadline. It may be repeated. */
 void token_use_end(struct token_use *use);
 /* Declares one that ends with its scope at the latest. */

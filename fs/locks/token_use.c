@@ -194,6 +194,11 @@ static enum verdict_kind judge(struct token *token, const struct token_use *use)
 	return verdict_for(locks, &(struct fence_subject){ .mapped = token->node }).kind;
 }
 
+bool token_use_is_sound(const struct token_use *use)
+{
+	return !use->token || judge(use->token, use) == VERDICT_PASS;
+}
+
 int token_use_begin(struct token_use *use, struct token *token, fuse_req_t request, enum token_purpose purpose,
 		    off_t offset, size_t size)
 {

@@ -1,6 +1,7 @@
 /* READ. */
 #include "fs/cache/pages.h"
 #include "fs/cache/uncached.h"
+#include "fs/locks/fence.h"
 #include "fs/locks/token.h"
 #include "fs/ops/io.h"
 #include "fs/ops/operations.h"
@@ -37,38 +38,88 @@ static ssize_t read_backing(fuse_req_t request, struct handle *handle, size_t si
 	return count;
 }
 
-static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
+static int prepare(fuse_req_t request, struct handle *handle, size_t size, off_t offset)
 {
-	struct filesystem *filesystem = filesystem_of(request);
-	struct handle *handle = handle_of(info);
-	if (!handle) {
-		token_note_probe(filesystem->locks, request_node(request, ino), offset, size);
-		reply_status(request, -EIO);
-		return;
-	}
-	struct token_use use = { 0 };
-	enum token_purpose purpose = info->lock_owner ? USE_LOOK : USE_FILL_PAGES; /* only direct I/O has an owner */
-	int r = size > LARGEST_TRANSFER ? -EINVAL
-					: token_use_begin(&use, token_of(handle), request, purpose, offset, size);
-	if (r == 0)
-		r = io_prepare_read(request, handle);
-	if (r < 0) {
-		token_use_end(&use);
-		reply_status(request, r);
-		return;
-	}
-	pages_note_read(&filesystem->cache, handle, size);
+	int r = io_prepare_read(request, handle);
+	if (r < 0)
+		return r;
+	pages_note_read(&filesystem_of(request)->cache, handle, size);
 	uncached_note_pages(handle->node, end_of(offset, size));
-	if (size >= SMALLEST_SPLICE && !filesystem->policy.is_remote && !token_of(handle)) {
-		reply_spliced(request, handle, size, offset);
-		return;
+	return 0;
+}
+
+/* A slow read can bring the next holder's data:
+ *
+ *   READ     passes the fence, and the daemon or the backing stalls
+ *   other    gets the lock after one lease, and writes
+ *   READ     gets those bytes, which do not fit what its caller has read before
+ *
+ * Unlike a write it can be called back, so it is checked again. */
+static ssize_t read_fenced(fuse_req_t request, struct handle *handle, size_t size, off_t offset)
+{
+	int r = prepare(request, handle, size, offset);
+	ssize_t count = r < 0 ? r : read_backing(request, handle, size, offset);
+	if (count < 0)
+		return count;
+	r = fence_check_read(filesystem_of(request)->locks, request, handle);
+	return r < 0 ? r : count;
+}
+
+/* Likewise. The token goes back in doubt, so the read is made again once it has returned. */
+static ssize_t read_coherent(fuse_req_t request, struct handle *handle, enum token_purpose purpose, size_t size,
+			     off_t offset)
+{
+	for (;;) {
+		AUTO_TOKEN_USE(use);
+		int r = token_use_begin(&use, token_of(handle), request, purpose, offset, size);
+		if (r == 0)
+			r = prepare(request, handle, size, offset);
+		ssize_t count = r < 0 ? r : read_backing(request, handle, size, offset);
+		if (count < 0 || token_use_is_sound(&use))
+			return count;
 	}
-	ssize_t count = read_backing(request, handle, size, offset);
-	token_use_end(&use);
+}
+
+static void reply_read(fuse_req_t request, ssize_t count)
+{
 	if (count < 0)
 		reply_status(request, (int)count);
 	else
 		fuse_reply_buf(request, request_scratch(), count);
+}
+
+/* A splice replies as it reads, which leaves no moment for a second check. */
+static bool may_splice(const struct filesystem *filesystem, struct handle *handle, size_t size)
+{
+	return size >= SMALLEST_SPLICE && !filesystem->policy.is_remote && !fence_covers_reads(handle);
+}
+
+static void serve_spliced(fuse_req_t request, struct handle *handle, size_t size, off_t offset)
+{
+	int r = prepare(request, handle, size, offset);
+	if (r < 0)
+		reply_status(request, r);
+	else
+		reply_spliced(request, handle, size, offset);
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset, struct fuse_file_info *info)
+{
+	struct filesystem *filesystem = filesystem_of(request);
+	struct handle *handle = handle_of(info);
+	enum token_purpose purpose = info->lock_owner ? USE_LOOK : USE_FILL_PAGES; /* only direct I/O has an owner */
+	if (!handle) {
+		token_note_probe(filesystem->locks, request_node(request, ino), offset, size);
+		reply_status(request, -EIO);
+	} else if (size > LARGEST_TRANSFER) {
+		reply_status(request, -EINVAL);
+	} else if (token_of(handle)) {
+		reply_read(request, read_coherent(request, handle, purpose, size, offset));
+	} else if (may_splice(filesystem, handle, size)) {
+		serve_spliced(request, handle, size, offset);
+	} else {
+		reply_read(request, read_fenced(request, handle, size, offset));
+	}
 }
 
 void read_operations(struct fuse_lowlevel_ops *operations)

@@ -16,6 +16,7 @@ from history import OK, Fault
 from wal_bank import ACCOUNTS, CHECKPOINT, COMMIT, FAILURE, SNAPSHOT, Books, Step, Transfer, fingerprint
 
 DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_CONSTRAINT")
+REFUSED_READ = "SQLITE_CORRUPT"  # what a statement makes of EIO from a read
 AFTERMATH = 2  # seconds after a fault in which its host may still give errors, such as while a backing is found again
 
 
@@ -64,13 +65,15 @@ def check_snapshots(steps: list[Step], states: list[str]) -> Iterator[str]:
 
 
 def check_failures(steps: list[Step], faults: list[Fault]) -> Iterator[str]:
-    """A host that kept its session, and was no fault's target, may see nothing but SQLITE_BUSY. None may see damage."""
+    """A host that kept its session, and was no fault's target, may see nothing but SQLITE_BUSY. None may see damage,
+    but on a host that lost its session, the fence's EIO has the same name."""
     for step in steps:
         if step.kind != FAILURE:
             continue
         struck = any(fault.target == f"host{step.host}" and fault.ordered < step.ended
                      and step.began < fault.ended + AFTERMATH for fault in faults)
-        if step.result.startswith(DAMAGE):
+        may_be_fenced = step.result == REFUSED_READ and not step.kept_session
+        if step.result.startswith(DAMAGE) and not may_be_fenced:
             yield f"a program found damage: {step}"
         elif step.kept_session and not struck:
             yield f"a survivor got an error: {step}"

@@ -189,7 +189,9 @@ def test_the_wal_checker_lets_a_commit_with_no_answer_land_but_not_one_that_was_
     ("SIGBUS", False, "latchd0", True),
     ("SQLITE_IOERR_READ", True, "host0", True),
     ("SQLITE_IOERR_READ", True, "host1", False),
-    ("SQLITE_CORRUPT", False, "host0", False),
+    ("SQLITE_CORRUPT", True, "host0", False),
+    ("SQLITE_CORRUPT", False, "host0", True),
+    ("SQLITE_NOTADB", False, "host0", False),
 ])
 def test_the_wal_checker_allows_errors_only_on_a_troubled_host(error, kept_session, target, allowed):
     failure = wal_bank.Step(0, wal_bank.FAILURE, "a", 1, 3, error, kept_session=kept_session)

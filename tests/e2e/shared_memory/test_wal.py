@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from actors import OK
+from actors import OK, READ, opened
 from harness import SLACK, wait_until
 from harness.rivals import Rivals
 from harness.shared_memory import Database, counter
@@ -124,3 +124,26 @@ def test_sigterm_after_a_writer_has_left_a_reader_behind(world):
     writer.insert(*COMMITS)
     assert (writer.disconnect(), a.stop()) == (OK, 0)
     assert_goes_on(survivor, COMMITS)
+
+
+@pytest.mark.parametrize("flags", ["-f", "-fl"])
+def test_commits_outlive_a_forced_unmount(world, flags):
+    """The kernel drops the index's dirty pages, and the daemon lives to give the token back."""
+    a, b = world.pair(server=world.server(lease=600))
+    writer, survivor = connected(a, b)
+    writer.insert(*COMMITS)
+    world.run("umount", "--no-canonicalize", flags, a)
+    writer.kill()
+    assert_goes_on(survivor, COMMITS)
+
+
+def test_a_reader_that_has_lost_its_locks_gets_no_more_of_the_log(world):
+    """SQLite reads the log under a lock on the index. Once that is lost, others may put new frames in old places."""
+    hosts = Rivals(world)
+    (reader, index), (bystander, theirs) = opened(hosts.a / "f"), opened(hosts.a / "db-wal")
+    log = reader.open(hosts.a / "db-wal")
+    assert reader.lock(index, READ) == OK
+    hosts.lose()
+    (hosts.b / "db-wal").write_bytes(b"newer")
+    wait_until(lambda: reader.fstat(log).st_size == 5, "the log to grow")
+    assert (reader.pread(log, 5, 0), bystander.pread(theirs, 5, 0)) == ("EIO", b"newer")
