@@ -45,6 +45,7 @@ layer_sources = files(
   'cache/listing.c',
   'cache/misplaced.c',
   'cache/open_files.c',
+  'cache/overtaken.c',
   'cache/overwrite.c',
   'cache/notices.c',
   'cache/own_mount.c',

@@ -24,6 +24,7 @@ void cache_init(struct cache *cache, const struct cache_setup *setup)
 		.gather.sent = PTHREAD_COND_INITIALIZER,
 		.aliases.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.overwrites.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.overtakes = { .mutex = PTHREAD_MUTEX_INITIALIZER, .dropped = PTHREAD_COND_INITIALIZER },
 		.late_errors.mutex = PTHREAD_MUTEX_INITIALIZER,
 	};
 	dentries_init(cache);

@@ -161,6 +161,14 @@ struct cache {
 		LIST_HEAD(, overwrite) list; /* mutex */
 	} overwrites;
 
+	/* See overtaken.h. */
+	struct cache_overtakes {
+		pthread_mutex_t mutex; /* guards the rest, and each node's `reads` */
+		pthread_cond_t dropped;
+		atomic_uint running;	   /* drops; also read without the mutex */
+		uint64_t begun, suspected; /* drops ever; and how many of them a suspicion stands for */
+	} overtakes;
+
 	struct cache_late_errors {
 		atomic_ullong recorded; /* ever */
 		atomic_size_t count;	/* changed under the mutex */
@@ -188,6 +196,13 @@ struct cached_node {
 		atomic_int late_error; /* that a write to it has had since the token came; not under that mutex */
 		int own_fd_plus_1;     /* see own_mount_keep; the aliases' mutex */
 	} coherence;
+
+	/* Since the last WRITE. All change under the overtakes' mutex. */
+	struct node_reads {
+		atomic_bool has_any;
+		pid_t only_thread; /* or 0 */
+		off_t offset, end; /* around them all */
+	} reads;
 
 	struct node_attributes {
 		uint64_t revocations; /* it has an entry while their count stays this; both: the dentries' mutex */

@@ -2,6 +2,7 @@
 #include "core/container_of.h"
 #include "core/timing.h"
 #include "fs/cache/late_error.h"
+#include "fs/cache/overtaken.h"
 #include "fs/locks/holders.h"
 #include "fs/locks/keys.h"
 #include "fs/locks/loss.h"
@@ -191,6 +192,7 @@ static bool submit_release(struct locks *locks, struct node *node, struct holder
 		.handle = holder->id,
 		.done = on_released,
 	};
+	overtaken_await_drops(locks->cache);
 	publish_assess(locks, node, call);
 	for (;;) {
 		if (begin_release(locks, node, holder) < 0)

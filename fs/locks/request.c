@@ -3,6 +3,7 @@
 #include "core/container_of.h"
 #include "core/timing.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/overtaken.h"
 #include "fs/cache/refresh.h"
 #include "fs/locks/call_log.h"
 #include "fs/locks/census.h"
@@ -359,6 +360,7 @@ static bool start(struct locks *locks, fuse_req_t fuse, struct handle *handle, c
 	struct lock_request *request = malloc(sizeof *request);
 	if (!request)
 		return false;
+	overtaken_await_drops(locks->cache);
 	*request = (struct lock_request){
 		.call = *call,
 		.references = 1,

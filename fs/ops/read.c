@@ -1,4 +1,5 @@
 /* READ. */
+#include "fs/cache/overtaken.h"
 #include "fs/cache/pages.h"
 #include "fs/cache/uncached.h"
 #include "fs/locks/fence.h"
@@ -40,6 +41,8 @@ static ssize_t read_backing(fuse_req_t request, struct handle *handle, size_t si
 
 static int prepare(fuse_req_t request, struct handle *handle, size_t size, off_t offset)
 {
+	pid_t thread = fuse_req_ctx(request)->pid;
+	overtaken_note_read(&filesystem_of(request)->cache, handle->node, thread, offset, end_of(offset, size));
 	int r = io_prepare_read(request, handle);
 	if (r < 0)
 		return r;

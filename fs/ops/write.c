@@ -3,6 +3,7 @@
 #include "fs/cache/coherent.h"
 #include "fs/cache/late_error.h"
 #include "fs/cache/misplaced.h"
+#include "fs/cache/overtaken.h"
 #include "fs/cache/overwrite.h"
 #include "fs/cache/pages.h"
 #include "fs/cache/uncached.h"
@@ -179,6 +180,8 @@ static void write_cached(fuse_req_t request, const struct write *write, int flag
 	uncached_note_pages(node, end_of(write->offset, write->size));
 	off_t landed = write->offset;
 	ssize_t r = flags & O_APPEND ? append(request, write, &landed) : write_or_gather(request, write, flags);
+	overtaken_check_write(&filesystem_of(request)->cache, node, fuse_req_ctx(request)->pid, write->offset,
+			      end_of(write->offset, write->size));
 	token_use_end(write->use);
 	if (landed == write->offset && r == (ssize_t)write->size)
 		fuse_reply_write(request, write->size);
