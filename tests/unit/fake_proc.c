@@ -63,7 +63,9 @@ int __wrap_open64(const char *path, int flags, ...)
 	long pid = strncmp(path, "/proc/", strlen("/proc/")) == 0 ? strtol(path + strlen("/proc/"), &file, 10) : 0;
 	if (pid < FAKE_PID)
 		return __real_open64(path, flags);
-	bool is_stat = strcmp(file, "/stat") == 0;
+	char stat_file[sizeof "/task/-9223372036854775808/stat"];
+	(void)snprintf(stat_file, sizeof stat_file, "/task/%ld/stat", pid);
+	bool is_stat = strcmp(file, stat_file) == 0;
 	fake_proc_reads += is_stat;
 	if (is_stat && process_of(pid)->exists)
 		return open_stat(pid, process_of(pid));
