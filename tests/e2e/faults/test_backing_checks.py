@@ -49,7 +49,8 @@ def test_the_status_follows_the_marker(world, server, sshfs, below):
     assert health(mount) == ("ok", "gone")
     marker.write_text(own.replace(mount.status()["volume"], "0" * 32))
     assert health(mount) == ("ok", "changed")
-    marker.write_text(own)
+    with marker.open("r+") as file:  # a check could see it empty, and this sshfs would keep that size
+        file.write(own)
     assert health(mount) == ("ok", "ok")
 
 
