@@ -137,6 +137,17 @@ void token_reopen(struct token *token)
 	pthread_mutex_unlock(&token->locks->tokens.mutex);
 }
 
+struct token *token_reopen_of(struct locks *locks, struct node *node)
+{
+	pthread_mutex_lock(&locks->tokens.mutex);
+	struct token *token = node_locks_of(node)->token;
+	bool is_open = token && token->opens > 0;
+	if (is_open)
+		token->opens++;
+	pthread_mutex_unlock(&locks->tokens.mutex);
+	return is_open ? token : NULL;
+}
+
 void token_close(struct locks *locks, struct node *node, struct token *token)
 {
 	pthread_mutex_lock(&locks->tokens.mutex);

@@ -16,6 +16,9 @@ struct token;
 int token_open(struct locks *locks, struct node *node, int fd, enum sharing *ret_sharing, struct token **ret_token);
 /* One more such open, of a token that is open. It does not block. */
 void token_reopen(struct token *token);
+/* The same for the node's token, if the file is open on this host. Otherwise it gives NULL, which is not to be closed.
+ */
+struct token *token_reopen_of(struct locks *locks, struct node *node);
 void token_close(struct locks *locks, struct node *node, struct token *token);
 
 enum token_purpose {

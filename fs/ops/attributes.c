@@ -7,6 +7,7 @@
 #include "fs/cache/dentries.h"
 #include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/own_mount.h"
 #include "fs/cache/size.h"
 #include "fs/locks/token.h"
 #include "fs/ops/change.h"
@@ -97,16 +98,41 @@ static int present_attributes(fuse_req_t request, struct node *node, enum occasi
 	return 0;
 }
 
+static int present_with_token(fuse_req_t request, struct node *node, enum occasion occasion, struct token *token,
+			      struct stat *ret_attributes, double *ret_timeout)
+{
+	AUTO_TOKEN_USE(use);
+	int r = token_use_begin(&use, token, request, USE_LOOK, 0, 0);
+	return r < 0 ? r : present_attributes(request, node, occasion, ret_attributes, ret_timeout);
+}
+
+/* The kernel cannot take a coherent file's new size while another request waits for the token:
+ *
+ *   write    would extend the file, and waits, as another host has just done so
+ *   fstat    returns the new size, and leaves i_size as it is
+ *   load     is past i_size, and gives SIGBUS
+ *
+ * So then the stat waits too. If the token is out of reach, no page can be touched anyway. */
+static int present_for_stat(fuse_req_t request, struct node *node, struct stat *ret_attributes, double *ret_timeout)
+{
+	struct locks *locks = filesystem_of(request)->locks;
+	int r = present_attributes(request, node, FOR_STAT, ret_attributes, ret_timeout);
+	bool outgrows_kernel = r == 0 && is_coherent(node) && ret_attributes->st_size > node->kernel_size;
+	struct token *token = outgrows_kernel && !own_mount_is_caller(request) ? token_reopen_of(locks, node) : NULL;
+	if (!token)
+		return r;
+	r = present_with_token(request, node, FOR_STAT, token, ret_attributes, ret_timeout);
+	token_close(locks, node, token);
+	return r < 0 ? present_attributes(request, node, FOR_STAT, ret_attributes, ret_timeout) : 0;
+}
+
 /* `token` is that of a read or a seek, which must come after another host's last write. */
 static void reply_attributes(fuse_req_t request, struct node *node, enum occasion occasion, struct token *token)
 {
 	struct stat attributes;
-	double timeout;
-	struct token_use use = { 0 };
-	int r = token_use_begin(&use, token, request, USE_LOOK, 0, 0);
-	if (r >= 0)
-		r = present_attributes(request, node, occasion, &attributes, &timeout);
-	token_use_end(&use);
+	double timeout = 0;
+	int r = occasion == FOR_STAT ? present_for_stat(request, node, &attributes, &timeout)
+				     : present_with_token(request, node, occasion, token, &attributes, &timeout);
 	if (r < 0)
 		reply_status(request, r);
 	else
@@ -139,7 +165,7 @@ static void reply_with_birth(fuse_req_t request, struct node *node)
 	uint64_t birth = find_birth(request, node);
 	struct stat attributes;
 	double timeout;
-	int r = present_attributes(request, node, FOR_STAT, &attributes, &timeout);
+	int r = present_for_stat(request, node, &attributes, &timeout);
 	if (r < 0) {
 		reply_status(request, r);
 		return;

@@ -1,5 +1,6 @@
 """A token obeys leases, doubt, fencing, restarts, failover and evict, as a lock does."""
 
+import mmap
 import os
 import signal
 import stat
@@ -225,15 +226,33 @@ def test_stat_does_not_wait_behind_a_fault(world):
     """On seeing that a file has changed, the kernel may want to drop the page that the fault has locked."""
     a, b = world.pair("attr_timeout=0", server=world.server(lease=600))
     p, q = Mapper(a / "f-shm"), Mapper(b / "f-shm")
-    assert (p.store(b"held"), p.ftruncate(p.fd, 3 * PAGE), p.sync()) == (OK, OK, OK)
+    assert (p.store(b"held"), p.sync()) == (OK, OK)
     a.pause()
     q.begin_load(4)
     assert q.blocked(0.05)
     os.utime(world.backing / "f-shm", (1, 1))
-    os.truncate(world.backing / "f-shm", 4 * PAGE)
     assert stat.S_ISREG(Actor().stat(b / "f-shm").st_mode)
     a.resume()
     assert q.result() == b"held"
+
+
+def read_last_byte_through_a_mapping(fd):
+    return mmap.mmap(fd, os.fstat(fd).st_size)[-1]
+
+
+@pytest.mark.parametrize("call", [("pread", 1, 0), ("pwrite", b"x", 2 * PAGE)], ids=["read", "growth"])
+def test_a_size_that_stat_has_shown_can_be_touched_while_another_call_waits(world, call):
+    """The kernel's own size decides on SIGBUS, and it cannot take a new one meanwhile."""
+    a, b = world.pair(server=world.server(lease=600))
+    q, newcomer, p = Mapper(b / "f-shm"), Mapper(b / "f-shm"), Mapper(a / "f-shm")
+    assert (p.ftruncate(p.fd, 4 * PAGE), p.store(b"held")) == (OK, OK)
+    a.pause()
+    q.begin(call[0], q.fd, *call[1:])
+    assert q.blocked(0.05)
+    newcomer.begin(read_last_byte_through_a_mapping, newcomer.fd)
+    assert newcomer.blocked(0.2)
+    a.resume()
+    assert (newcomer.result(), q.result()) == (0, b"h" if call[0] == "pread" else 1)
 
 
 def test_other_files_can_be_locked_while_a_fault_waits(world):
