@@ -52,6 +52,8 @@ struct policy {
 	bool hides_holes;
 	/* It reports a name that exists as EPERM. */
 	bool hides_eexist;
+	/* A publish does not wait for writes that an fsync is waiting for. */
+	bool fsync_hides_writes;
 	/* A removed file keeps its name, with no links, until its last close on any host. */
 	bool keeps_removed_names;
 	/* O_CREAT without O_EXCL must not meet a file that another host has just made. */

@@ -82,6 +82,7 @@ struct policy sshfs_policy(const struct backing *backing)
 	policy.refresh_name = backing_has_option(backing, "entry_timeout=0") ? refresh_no_name : refresh_cached_name;
 	policy.refresh_file = refresh_size;
 	policy.publish = close_duplicate;
+	policy.fsync_hides_writes = true;
 	policy.read = read_once;
 	policy.copy = NULL;
 	if (!backing_has_option(backing, "dir_cache=no")) {

@@ -5,6 +5,7 @@
 #include "support/syscall.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 /* Needs the mutex. */
 static void set_listed(struct cache_dirty *dirty, struct cached_handle *cached, bool listed)
@@ -80,6 +81,30 @@ int dirty_publish(struct cache *cache, struct handle *handle)
 	writes->published = done;
 	cache->dirty.publishes++;
 	unlist_if_clean(&cache->dirty, cached_handle_of(handle));
+	pthread_mutex_unlock(&writes->publishing);
+	return r;
+}
+
+static int sync_descriptor(int fd, bool data_only)
+{
+	return or_errno(data_only ? fdatasync(fd) : fsync(fd));
+}
+
+/* Where it would hide writes, no publish may run beside it:
+ *
+ *   fsync     takes sshfs's list of writes in flight, and waits for them
+ *   publish   finds the list empty, and the lock or the token goes
+ *   writes    land after the next holder has read
+ *
+ * It publishes first, so that a slow fsync holds up releases only if the file is written meanwhile. */
+int dirty_sync(struct cache *cache, struct handle *handle, bool data_only)
+{
+	if (!cache->setup.policy->fsync_hides_writes)
+		return sync_descriptor(handle->fd, data_only);
+	struct handle_writes *writes = &cached_handle_of(handle)->writes;
+	(void)dirty_publish(cache, handle); /* the handle keeps a failure */
+	pthread_mutex_lock(&writes->publishing);
+	int r = sync_descriptor(handle->fd, data_only);
 	pthread_mutex_unlock(&writes->publishing);
 	return r;
 }

@@ -5,8 +5,6 @@
 #include "fs/cache/late_error.h"
 #include "fs/ops/change.h"
 
-#include <unistd.h>
-
 /* A token has its own check for doubt and loss. */
 int io_prepare_read(fuse_req_t request, struct handle *handle)
 {
@@ -56,7 +54,7 @@ int io_sync(fuse_req_t request, struct handle *handle, bool data_only)
 {
 	struct cache *cache = &filesystem_of(request)->cache;
 	change_send_gathered(request, handle);
-	int synced = or_errno(data_only ? fdatasync(handle->fd) : fsync(handle->fd));
+	int synced = dirty_sync(cache, handle, data_only);
 	if (dirty_publish_and_report(cache, handle) == 0)
 		return synced;
 	const struct fuse_ctx *caller = fuse_req_ctx(request);
