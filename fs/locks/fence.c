@@ -202,21 +202,27 @@ int fence_peek_change(struct locks *locks, const struct fence_caller *caller)
 }
 
 /* SQLite reads its log under a lock on the index, and others put new frames in old places once that lock has gone. */
-static bool is_guarded_by_other_locks(struct handle *handle)
+static bool is_wal_log(struct handle *handle)
 {
 	return handle_locks_of(handle)->sharing == SHARING_WAL_LOG;
 }
 
-bool fence_covers_reads(struct handle *handle)
+static bool has_lock_in_trouble(struct locks *locks, struct node *node)
 {
-	return handle_locks_of(handle)->holder || is_guarded_by_other_locks(handle);
+	return verdict_for(locks, &(struct fence_subject){ .mapped = node }).kind != VERDICT_PASS;
 }
 
+bool fence_covers_reads(struct handle *handle)
+{
+	return handle_locks_of(handle)->holder || node_locks_of(handle->node)->has_key || is_wal_log(handle);
+}
+
+/* A process may lock a file through one descriptor and read it through another, as its SQLite connections do. */
 int fence_check_read(struct locks *locks, fuse_req_t request, struct handle *handle)
 {
 	if (!fence_covers_reads(handle) || verdict_all_is_well(locks))
 		return 0;
-	if (is_guarded_by_other_locks(handle))
+	if (is_wal_log(handle) || has_lock_in_trouble(locks, handle->node))
 		return counted(locks, await_change(locks, request, handle));
 	return counted(locks, await_request(locks, request, &(struct fence_subject){ .handle = handle }));
 }

@@ -240,6 +240,12 @@ def test_many_writers_in_doubt_do_not_stall_the_mount_or_its_end(world):
     assert {(world.backing / f"f{number}").read_bytes() for number in range(20)} == {b""}
 
 
+def fill_cache(path, size):
+    """A bystander does it, as the holder's own page fault would wait in the fence."""
+    bystander, fd = opened(path, os.O_RDONLY)
+    assert len(bystander.pread(fd, size, 0)) == size
+
+
 def test_mapped_stores_are_published_on_doubt_and_fenced_after_it(world):
     write_file(world.backing / "f", bytes(4096))
     hosts = Rivals(world, "nodelegate", lease=LEASE_TO_PUBLISH_IN)
@@ -249,6 +255,7 @@ def test_mapped_stores_are_published_on_doubt_and_fenced_after_it(world):
     hosts.link.refuse()
     hosts.take()
     assert hosts.rival.pread(hosts.fd, 3, 0) == b"one"
+    fill_cache(hosts.a / "f", 4096)
     assert (p.store(b"old"), hosts.rival.pwrite(hosts.fd, b"two", 0)) == (OK, 3)
     hosts.link.heal()
     hosts.a.wait_for_log("lost the lock")
@@ -284,6 +291,7 @@ def test_a_close_with_dirty_pages_in_doubt_fails_and_does_not_hang(world):
     assert (p.lock(f, WRITE, wait=True), p.map(p.open(hosts.a / "f"), size)) == (OK, OK)
     hosts.link.refuse()
     hosts.take()  # so the time for publishing is over
+    fill_cache(hosts.a / "f", size)
     assert (p.store(b"x" * size), p.close(f)) == (OK, "EIO")
     assert not any((world.backing / "f").read_bytes())
 

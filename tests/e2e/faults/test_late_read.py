@@ -3,6 +3,7 @@
 import pytest
 
 from actors import OK, READ, WRITE, opened
+from harness import wait_until
 from harness.rivals import Rivals
 
 
@@ -46,3 +47,15 @@ def test_it_succeeds_if_the_lock_was_only_in_doubt(hosts, backing, name):
     assert reader.blocked()
     hosts.link.heal()
     assert reader.result() == b"old"
+
+
+def test_a_lost_holder_cannot_read_through_another_descriptor(world):
+    """Only the first of a process's SQLite connections takes the lock that they all rely on."""
+    hosts = Rivals(world)
+    (holder, locked), (bystander, theirs) = opened(hosts.a / "f"), opened(hosts.a / "f")
+    other = holder.open(hosts.a / "f")
+    assert holder.lock(locked, READ) == OK
+    hosts.lose()
+    assert (hosts.rival.pwrite(hosts.fd, b"new", 0), hosts.rival.close(hosts.fd)) == (3, OK)
+    wait_until(lambda: holder.fstat(other).st_size == 3, "the file to grow")
+    assert (holder.pread(other, 3, 0), bystander.pread(theirs, 3, 0)) == ("EIO", b"new")
