@@ -105,6 +105,8 @@ int dirty_sync(struct cache *cache, struct handle *handle, bool data_only)
 	(void)dirty_publish(cache, handle); /* the handle keeps a failure */
 	pthread_mutex_lock(&writes->publishing);
 	int r = sync_descriptor(handle->fd, data_only);
+	if (r < 0 && writes->done > 0)
+		late_error_record(cache, handle, r); /* it may be that of a write, which a release must hear of */
 	pthread_mutex_unlock(&writes->publishing);
 	return r;
 }

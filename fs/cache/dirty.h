@@ -23,6 +23,5 @@ int dirty_publish_all(struct cache *cache, struct node *node);
 /* For close and fsync: it also returns an earlier failure that the handle still keeps. */
 int dirty_publish_and_report(struct cache *cache, struct handle *handle);
 
-/* fsync(2) or fdatasync(2) of the backing's file. Returns 0 or -errno. A write's failure may go to the handle instead.
- */
+/* fsync(2) or fdatasync(2) of the backing's file. A write's failure may go to the handle instead. */
 int dirty_sync(struct cache *cache, struct handle *handle, bool data_only);
