@@ -165,8 +165,8 @@ struct cache {
 	struct cache_overtakes {
 		pthread_mutex_t mutex; /* guards the rest, and each node's `reads` */
 		pthread_cond_t dropped;
-		atomic_uint running;	   /* drops; also read without the mutex */
-		uint64_t begun, suspected; /* drops ever; and how many of them a suspicion stands for */
+		atomic_uint awaited; /* running drops that no suspicion stands for; also read without the mutex */
+		uint64_t round;	     /* rises as a suspicion takes the place of those */
 	} overtakes;
 
 	struct cache_late_errors {

@@ -14,6 +14,7 @@ struct drop {
 	struct cache *cache;
 	struct node *node; /* a reference */
 	off_t offset, end;
+	uint64_t round; /* in which it began */
 };
 
 void overtaken_note_read(struct cache *cache, struct node *node, pid_t thread, off_t offset, off_t end)
@@ -35,7 +36,7 @@ static void run_drop(struct job *job)
 	if (kernel_invalidate_range(cache, drop->node, drop->offset, drop->end - drop->offset) < 0)
 		cache->suspicions++;
 	pthread_mutex_lock(&cache->overtakes.mutex);
-	cache->overtakes.running--;
+	cache->overtakes.awaited -= drop->round == cache->overtakes.round;
 	pthread_cond_broadcast(&cache->overtakes.dropped);
 	pthread_mutex_unlock(&cache->overtakes.mutex);
 	node_unref(cache->setup.tree, drop->node);
@@ -53,8 +54,8 @@ static void start_drop(struct cache *cache, struct node *node, off_t offset, off
 	*drop = (struct drop){ .job.run = run_drop, .cache = cache, .node = node, .offset = offset, .end = end };
 	node_ref(cache->setup.tree, node);
 	pthread_mutex_lock(&cache->overtakes.mutex);
-	cache->overtakes.running++;
-	cache->overtakes.begun++;
+	cache->overtakes.awaited++;
+	drop->round = cache->overtakes.round;
 	pthread_mutex_unlock(&cache->overtakes.mutex);
 	pool_add(cache->setup.pool, &drop->job);
 }
@@ -78,16 +79,17 @@ void overtaken_check_write(struct cache *cache, struct node *node, pid_t thread,
 void overtaken_await_drops(struct cache *cache)
 {
 	struct cache_overtakes *overtakes = &cache->overtakes;
-	if (overtakes->running == 0)
+	if (overtakes->awaited == 0)
 		return;
 	cache->setup.expect_wait(cache->setup.context);
 	struct timespec deadline = clock_deadline(CLOCK_MONOTONIC, DROP_PATIENCE_MS);
 	pthread_mutex_lock(&overtakes->mutex);
-	while (overtakes->running > 0 && overtakes->suspected < overtakes->begun) {
+	while (overtakes->awaited > 0) {
 		if (pthread_cond_clockwait(&overtakes->dropped, &overtakes->mutex, CLOCK_MONOTONIC, &deadline) == 0)
 			continue;
 		cache->suspicions++;
-		overtakes->suspected = overtakes->begun;
+		overtakes->round++;
+		overtakes->awaited = 0;
 	}
 	pthread_mutex_unlock(&overtakes->mutex);
 }

@@ -17,5 +17,6 @@ void overtaken_note_read(struct cache *cache, struct node *node, pid_t thread, o
 /* Once a WRITE through the cache has landed or been gathered, and before its reply. */
 void overtaken_check_write(struct cache *cache, struct node *node, pid_t thread, off_t offset, off_t end);
 
-/* Before a lock call notes the cache's suspicions. It waits a moment for such drops, and then raises those instead. */
+/* Before a lock call notes the cache's suspicions, and before the GETATTR that starts the first read after a write. It
+ * waits a moment for such drops, and then raises the suspicions instead. */
 void overtaken_await_drops(struct cache *cache);

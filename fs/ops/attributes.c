@@ -7,6 +7,7 @@
 #include "fs/cache/dentries.h"
 #include "fs/cache/gather.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/overtaken.h"
 #include "fs/cache/own_mount.h"
 #include "fs/cache/size.h"
 #include "fs/locks/token.h"
@@ -131,6 +132,8 @@ static void reply_attributes(fuse_req_t request, struct node *node, enum occasio
 {
 	struct stat attributes;
 	double timeout = 0;
+	if (occasion == FOR_IO)
+		overtaken_await_drops(&filesystem_of(request)->cache);
 	int r = occasion == FOR_STAT ? present_for_stat(request, node, &attributes, &timeout)
 				     : present_with_token(request, node, occasion, token, &attributes, &timeout);
 	if (r < 0)
