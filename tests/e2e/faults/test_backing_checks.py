@@ -57,7 +57,7 @@ def test_the_status_follows_the_marker(world, server, sshfs, below):
 def test_the_status_answers_while_the_backing_hangs_or_fails(world, server):
     backing = world.faultfs()
     mount = world.mount(server, backing=backing)
-    hang = backing.hang()
+    hang = backing.hang("!(release*)")  # the kernel sends that of an earlier check late, and it would be counted
     assert [health(mount) for _ in range(3)] == [("hung", "unknown")] * 3
     assert hang.met() == 1
     hang.lift()
