@@ -168,8 +168,9 @@ They belong on the backing's own mount.
 *onlost*=*holder*|*mount*|*kill*
 	What fails with EIO after a lock is lost, until its descriptors are closed.
 	With *holder*, the default: those descriptors, and all changes by the
-	processes that opened or locked them and by their descendants. With *mount*:
-	every change through the mount. *kill* is *holder*, and sends the holders
+	processes that opened or locked them and by their descendants. So do their
+	reads of the locked file, and of files named \*-wal. With *mount*: also every
+	other change through the mount. *kill* is *holder*, and sends the holders
 	SIGKILL too.
 
 *coherent*=_GLOB_[:_GLOB_...]

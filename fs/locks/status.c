@@ -91,7 +91,7 @@ static int add_session(json_t *status, struct locks *locks)
 		{ "locks", report.locks },
 		{ "waiters", report.waiters },
 		{ "delegations", report.delegations },
-		{ "fenced", locks->lost_holders },
+		{ "fenced", locks->lost_holders + tokens_count_fenced(locks) },
 		{ "tokens", tokens_count(locks) },
 		{ NULL, 0 },
 	};

@@ -78,3 +78,5 @@ void token_describe(struct locks *locks, uint64_t handle, struct label_buffer *l
 void tokens_on_doubt(struct locks *locks);
 /* How many this mount holds. */
 size_t tokens_count(struct locks *locks);
+/* How many files are fenced by the loss of their token alone, with no lost lock that would show it. */
+size_t tokens_count_fenced(struct locks *locks);

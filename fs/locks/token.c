@@ -322,6 +322,16 @@ size_t tokens_count(struct locks *locks)
 	return count;
 }
 
+size_t tokens_count_fenced(struct locks *locks)
+{
+	size_t count = 0;
+	pthread_mutex_lock(&locks->tokens.mutex);
+	for (const struct token *token = locks->tokens.by_id; token; token = token->hh.next)
+		count += token->is_broken && node_locks_of(token->node)->lost_marks == 1;
+	pthread_mutex_unlock(&locks->tokens.mutex);
+	return count;
+}
+
 void tokens_publish(struct locks *locks)
 {
 	assert(*locks->phase >= MOUNT_PUBLISHING);

@@ -18,7 +18,7 @@ static const struct gauge {
 	{ "waiters", "waiters", "Lock calls that wait." },
 	{ "delegations", "delegations", "Files that it locks without asking the server." },
 	{ "memory_tokens", "tokens", "Memory tokens that it holds." },
-	{ "fenced_files", "fenced", "Open files whose lock was lost." },
+	{ "fenced_files", "fenced", "Open files whose lock or memory token was lost." },
 	{ "cached_files", "cached_files", "Files and directories that the kernel remembers." },
 };
 

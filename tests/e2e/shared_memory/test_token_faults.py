@@ -110,8 +110,11 @@ def test_a_rename_by_another_host_fences_a_file_with_a_path_key(world):
     assert (p.store(b"before"), Actor().rename(b / "old-shm", b / "new-shm")) == (OK, OK)
     q = Mapper(b / "new-shm")
     assert (q.load(6), q.store(b"theirs")) == (b"before", OK)
-    assert (p.pwrite(p.fd, b"stale", 0), p.store(b"stale")) == ("EIO", "SIGBUS")
+    assert p.pwrite(p.fd, b"stale", 0) == "EIO"
+    assert [mount.status()["fenced"] for mount in (a, b)] == [1, 0]
+    assert p.store(b"stale") == "SIGBUS"
     a.wait_for_log("lost the shared memory of")
+    wait_until(lambda: a.status()["fenced"] == 0, "the fence to lift")
     assert (q.sync(), (world.backing / "new-shm").read_bytes()[:6]) == (OK, b"theirs")
 
 
