@@ -49,13 +49,26 @@ def test_it_succeeds_if_the_lock_was_only_in_doubt(hosts, backing, name):
     assert reader.result() == b"old"
 
 
-def test_a_lost_holder_cannot_read_through_another_descriptor(world):
-    """Only the first of a process's SQLite connections takes the lock that they all rely on."""
+def assert_refused_to_the_lost_holder_alone(world, name, write):
+    """The holder loses its lock on "f". Then `write` puts b"new" into the file `name` from the other host."""
     hosts = Rivals(world)
-    (holder, locked), (bystander, theirs) = opened(hosts.a / "f"), opened(hosts.a / "f")
-    other = holder.open(hosts.a / "f")
+    (holder, locked), (bystander, theirs) = opened(hosts.a / "f"), opened(hosts.a / name)
+    other = holder.open(hosts.a / name)
     assert holder.lock(locked, READ) == OK
     hosts.lose()
-    assert (hosts.rival.pwrite(hosts.fd, b"new", 0), hosts.rival.close(hosts.fd)) == (3, OK)
+    write(hosts)
     wait_until(lambda: holder.fstat(other).st_size == 3, "the file to grow")
     assert (holder.pread(other, 3, 0), bystander.pread(theirs, 3, 0)) == ("EIO", b"new")
+
+
+def test_a_lost_holder_cannot_read_through_another_descriptor(world):
+    """Only the first of a process's SQLite connections takes the lock that they all rely on."""
+    def write(hosts):
+        assert (hosts.rival.pwrite(hosts.fd, b"new", 0), hosts.rival.close(hosts.fd)) == (3, OK)
+
+    assert_refused_to_the_lost_holder_alone(world, "f", write)
+
+
+def test_a_reader_that_has_lost_its_locks_gets_no_more_of_the_log(world):
+    """SQLite reads the log under a lock on the index. Once that is lost, others may put new frames in old places."""
+    assert_refused_to_the_lost_holder_alone(world, "db-wal", lambda hosts: (hosts.b / "db-wal").write_bytes(b"new"))

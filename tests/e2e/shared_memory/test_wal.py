@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from actors import OK, READ, opened
+from actors import OK
 from harness import SLACK, wait_until
 from harness.rivals import Rivals
 from harness.shared_memory import Database, counter
@@ -135,15 +135,3 @@ def test_commits_outlive_a_forced_unmount(world, flags):
     world.run("umount", "--no-canonicalize", flags, a)
     writer.kill()
     assert_goes_on(survivor, COMMITS)
-
-
-def test_a_reader_that_has_lost_its_locks_gets_no_more_of_the_log(world):
-    """SQLite reads the log under a lock on the index. Once that is lost, others may put new frames in old places."""
-    hosts = Rivals(world)
-    (reader, index), (bystander, theirs) = opened(hosts.a / "f"), opened(hosts.a / "db-wal")
-    log = reader.open(hosts.a / "db-wal")
-    assert reader.lock(index, READ) == OK
-    hosts.lose()
-    (hosts.b / "db-wal").write_bytes(b"newer")
-    wait_until(lambda: reader.fstat(log).st_size == 5, "the log to grow")
-    assert (reader.pread(log, 5, 0), bystander.pread(theirs, 5, 0)) == ("EIO", b"newer")
