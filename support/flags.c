@@ -14,11 +14,19 @@ int explain_unknown_option(char error[ERROR_BYTES], const char *program, char **
 	return explain(error, -EINVAL, "unknown option '-%c'; see %s --help", optopt, program);
 }
 
+double duration_unit_ms(const char *suffix, double usual)
+{
+	if (strcmp(suffix, "s") == 0)
+		return 1000;
+	if (strcmp(suffix, "ms") == 0)
+		return 1;
+	return *suffix ? 0 : usual;
+}
+
 double parse_duration_ms(const char *text)
 {
-	char *unit;
-	double number = strtod(text, &unit);
-	if (strcmp(unit, "ms") == 0)
-		return number;
-	return !*unit || strcmp(unit, "s") == 0 ? number * 1000 : NAN;
+	char *suffix;
+	double number = strtod(text, &suffix);
+	double unit = duration_unit_ms(suffix, 1000);
+	return unit > 0 ? number * unit : NAN;
 }

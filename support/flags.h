@@ -8,5 +8,7 @@
 /* After getopt_long has returned '?': names the option, and returns -EINVAL. */
 int explain_unknown_option(char error[ERROR_BYTES], const char *program, char **arguments);
 
+/* The milliseconds in the unit s or ms. It gives `usual` for an empty suffix, and 0 for any other. */
+double duration_unit_ms(const char *suffix, double usual);
 /* Reads a number of seconds, or one that ends in s or ms. Returns milliseconds, or NAN for other text. */
 double parse_duration_ms(const char *text);

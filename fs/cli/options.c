@@ -1,6 +1,7 @@
 #include "fs/cli/options.h"
 
 #include "fs/cli/option_table.h"
+#include "support/flags.h"
 #include "support/marker.h"
 
 #include <ctype.h>
@@ -38,21 +39,11 @@ static int set_choice(const struct option_rule *rule, const char *value, unsigne
 		       rule->value);
 }
 
-/* In milliseconds; 0 if the suffix is no unit. */
-static double unit_of(const char *suffix, double usual)
-{
-	if (strcmp(suffix, "s") == 0)
-		return 1000;
-	if (strcmp(suffix, "ms") == 0)
-		return 1;
-	return *suffix ? 0 : usual;
-}
-
 static int set_duration(const struct option_rule *rule, const char *value, int64_t *field, char *error)
 {
 	double usual_unit = rule->kind == SECONDS ? 1000 : 1;
 	const char *suffix = value + strspn(value, "0123456789.");
-	double unit = unit_of(suffix, usual_unit);
+	double unit = duration_unit_ms(suffix, usual_unit);
 	char *end;
 	double ms = strtod(value, &end) * unit;
 	bool is_duration = end != value && end == suffix && unit > 0;
