@@ -8,11 +8,12 @@ int truncation_begin(struct truncation *truncation, fuse_req_t request, struct n
 	if (!sets_size && !is_coherent(node))
 		return 0;
 	enum sharing sharing;
-	struct locks *locks = filesystem_of(request)->locks;
-	int r = token_open(locks, node, fd, &sharing, &truncation->token);
+	struct filesystem *filesystem = filesystem_of(request);
+	int r = token_open(filesystem->locks, node, fd, &sharing, &truncation->token);
 	if (r < 0)
 		return r;
-	truncation->locks = locks;
+	node_ref(&filesystem->tree, node);
+	truncation->filesystem = filesystem;
 	truncation->node = node;
 	return token_use_begin(&truncation->use, truncation->token, request, USE_TRUNCATE, 0, 0);
 }
@@ -28,6 +29,8 @@ void truncation_note_size(struct truncation *truncation, off_t size)
 void truncation_end(struct truncation *truncation)
 {
 	token_use_end(&truncation->use);
-	if (truncation->locks)
-		token_close(truncation->locks, truncation->node, truncation->token);
+	if (!truncation->filesystem)
+		return;
+	token_close(truncation->filesystem->locks, truncation->node, truncation->token);
+	node_unref(&truncation->filesystem->tree, truncation->node);
 }

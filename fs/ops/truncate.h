@@ -4,8 +4,16 @@
 
 #include "fs/locks/token.h"
 
+struct filesystem;
+
+/* It may end after the reply, so it has a reference to the node:
+ *
+ *   SETATTR   is answered, and its thread is preempted
+ *   unlink    removes the file, and the kernel sends FORGET
+ *   SETATTR   ends the truncation
+ */
 struct truncation {
-	struct locks *locks; /* NULL if there is nothing to end */
+	struct filesystem *filesystem; /* NULL if there is nothing to end */
 	struct node *node;
 	struct token *token;
 	struct token_use use;
