@@ -57,7 +57,37 @@ bool wal_guard_is_due(const struct wal_guard *guard)
 	return guard->epoch >= 0 && guard->has_token && !guard->is_armed;
 }
 
-/* This and the next two need the mutex. */
+/* The functions down to wal_guard_arm need the mutex. */
+
+/* Returns a count or -errno. */
+static ssize_t read_checksum(struct wal_guard *guard, bool refreshes, char ret_bytes[WAL_CHECKSUM_BYTES])
+{
+	const struct policy *policy = guard->locks->cache->setup.policy;
+	AUTO_TURN(turn);
+	successor_take_turn(guard->locks->tree, &turn, guard->node, guard->node);
+	int r = refreshes ? policy->refresh_file(policy, guard->fd) : 0;
+	return r < 0 ? r : policy->read(guard->fd, ret_bytes, WAL_CHECKSUM_BYTES, WAL_CHECKSUM_START);
+}
+
+/* The descriptor is a copy of a program's, so on sshfs a publish could return too soon:
+ *
+ *   guard     writes the checksum, which sshfs sends in the background
+ *   fsync     takes sshfs's list of writes in flight, and waits for them
+ *   publish   finds the list empty, and the token goes
+ *
+ * A read queues behind the write instead, and shows whether it has failed. */
+static int read_back(struct wal_guard *guard, const char *bytes, size_t first, size_t end)
+{
+	char found[WAL_CHECKSUM_BYTES];
+	ssize_t count = read_checksum(guard, false, found);
+	if (count < 0)
+		return (int)count;
+	for (size_t i = first; i < end && i < (size_t)count; i++)
+		if (found[i] != bytes[i])
+			return -EIO;
+	return 0;
+}
+
 static int write_and_publish(struct wal_guard *guard, const char *bytes, size_t first, size_t end)
 {
 	const struct policy *policy = guard->locks->cache->setup.policy;
@@ -69,20 +99,16 @@ static int write_and_publish(struct wal_guard *guard, const char *bytes, size_t 
 	ssize_t count = pwrite(guard->fd, bytes + first, end - first, WAL_CHECKSUM_START + (off_t)first);
 	if (count != (ssize_t)(end - first))
 		return count < 0 ? -errno : -EIO;
+	if (policy->fsync_hides_writes)
+		return read_back(guard, bytes, first, end);
 	return policy->publish ? policy->publish(guard->fd) : 0;
 }
 
 /* A file that is too short to have a header needs nothing until one is written. */
 static int hide(struct wal_guard *guard)
 {
-	const struct policy *policy = guard->locks->cache->setup.policy;
 	char found[WAL_CHECKSUM_BYTES];
-	struct turn turn = { 0 };
-	successor_take_turn(guard->locks->tree, &turn, guard->node, guard->node);
-	ssize_t count = policy->refresh_file(policy, guard->fd);
-	if (count == 0)
-		count = policy->read(guard->fd, found, sizeof found, WAL_CHECKSUM_START);
-	turn_end(&turn);
+	ssize_t count = read_checksum(guard, true, found);
 	if (count < 0)
 		return (int)count;
 	/* A write that failed on an earlier try may have landed all the same. */

@@ -1,7 +1,9 @@
-/* For LD_PRELOAD in a FUSE daemon: each thread sleeps just after its reply to the kernel, as if it were preempted.
+/* For LD_PRELOAD in a FUSE daemon: each thread sleeps, as if it were preempted, where that lets others overtake it.
  *
- * The reply frees the caller. It may then close and remove the file, and the kernel sends RELEASE and FORGET to other
- * threads. So a sanitizer sees whatever a handler uses after its reply without a reference. */
+ * - After a reply to the kernel. The caller may then close and remove the file, and the kernel sends RELEASE and FORGET
+ *   to other threads. So a sanitizer sees whatever a handler uses after its reply without a reference.
+ * - After a write to the backing, which may still be on its way to the file server.
+ */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/fuse.h>
@@ -13,6 +15,7 @@
 
 enum { FUSE_DEVICE_MINOR = 229, LINGER_US = 50000 };
 
+typedef ssize_t pwrite_function(int, const void *, size_t, off64_t);
 typedef ssize_t writev_function(int, const struct iovec *, int);
 typedef ssize_t splice_function(int, off64_t *, int, off64_t *, size_t, unsigned);
 
@@ -53,4 +56,16 @@ ssize_t splice(int from, off64_t *from_offset, int to, off64_t *to_offset, size_
 	if (moved > 0 && is_fuse_device(to))
 		usleep(LINGER_US);
 	return moved;
+}
+
+ssize_t pwrite64(int fd, const void *data, size_t size, off64_t offset)
+{
+	union {
+		void *symbol;
+		pwrite_function *function;
+	} next = { dlsym(RTLD_NEXT, "pwrite64") };
+	ssize_t written = next.function(fd, data, size, offset);
+	if (written > 0)
+		usleep(LINGER_US);
+	return written;
 }

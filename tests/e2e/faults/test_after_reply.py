@@ -8,11 +8,11 @@ import errno
 import fcntl
 import mmap
 import os
-from pathlib import Path
 
 import pytest
 
-from harness import program, wait_until
+from harness import wait_until
+from harness.linger import lingering_mount
 
 LARGE = 256 * 1024  # a read of it is spliced
 
@@ -76,13 +76,8 @@ CALLS = {
 @pytest.fixture(params=["local", "sshfs"])
 def mount(request, world, server):
     """It caches no names, as those would keep their files in memory."""
-    library = program("tests/tools/liblinger.so")
-    environment = os.environ | {"LD_PRELOAD": str(library)}
-    environment["ASAN_OPTIONS"] += ":verify_asan_link_order=0"
     backing = world.sshfs() if request.param == "sshfs" else None
-    mount = world.mount(server, "attr_timeout=0", backing=backing, env=environment)
-    assert str(library) in Path(f"/proc/{mount.pid}/maps").read_text()
-    return mount
+    return lingering_mount(world, server, "attr_timeout=0", backing=backing)
 
 
 @contextlib.contextmanager

@@ -18,6 +18,7 @@ from .daemons import Mount
 from .world import World
 
 PAGE = mmap.PAGESIZE
+WAL_WRITE_LOCK, CHECKSUM = 120, slice(40, 48)  # in SQLite's -shm file
 TOKEN_OFF = "coherent=,onehost="
 # Each kind of litmus, with all the noise that it allows.
 LITMUS = {"add": "spgok", "mp": "spgok", "sb": "spgok", "file": "spgok", "size": "spok"}

@@ -8,10 +8,9 @@ import pytest
 
 from actors import BUSY, OK, READ, UNLOCK, WRITE, Actor, opened
 from harness import wait_until
-from harness.shared_memory import PAGE, TOKEN_OFF, Database, Mapper, assert_coherent, counter
+from harness.shared_memory import CHECKSUM, PAGE, WAL_WRITE_LOCK, TOKEN_OFF, Database, Mapper, assert_coherent, counter
 
 APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-WAL_WRITE_LOCK, CHECKSUM = 120, slice(40, 48)  # in SQLite's -shm file
 
 
 @pytest.fixture
