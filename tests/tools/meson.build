@@ -1,3 +1,9 @@
 # These are not under test, and a sanitizer would only slow them down.
-executable('litmus', 'litmus.c', c_args: '-fno-sanitize=all', link_args: '-fno-sanitize=all')
-shared_library('linger', 'linger.c', c_args: '-fno-sanitize=all', link_args: '-fno-sanitize=all')
+unsanitized = {'c_args': '-fno-sanitize=all', 'link_args': '-fno-sanitize=all'}
+executable(
+  'litmus',
+  files('litmus/checked.c', 'litmus/children.c', 'litmus/kinds.c', 'litmus/main.c', 'litmus/noises.c'),
+  include_directories: top,
+  kwargs: unsanitized,
+)
+shared_library('linger', 'linger.c', kwargs: unsanitized)
