@@ -204,6 +204,12 @@ struct cached_node {
 		off_t offset, end; /* around them all */
 	} reads;
 
+	/* Of pages that a READ may have overtaken. Both change under the overtakes' mutex. */
+	struct node_drops {
+		atomic_uint running;
+		int64_t latest_ms; /* when the last one began */
+	} drops;
+
 	struct node_attributes {
 		uint64_t revocations; /* it has an entry while their count stays this; both: the dentries' mutex */
 		int64_t until_ms;

@@ -4,6 +4,7 @@
 #include "core/timing.h"
 #include "fs/cache/coherent.h"
 #include "fs/cache/kernel.h"
+#include "fs/cache/overtaken.h"
 #include "fs/cache/recheck.h"
 #include "support/clock.h"
 #include "support/syscall.h"
@@ -252,7 +253,7 @@ double dentries_allow_name(struct cache *cache, const struct finding *finding, s
 
 double dentries_allow_attributes(struct cache *cache, struct node *node, uint64_t generation)
 {
-	if (coherent_lacks_token(node))
+	if (coherent_lacks_token(node) || overtaken_is_dropping(node))
 		return 0;
 	pthread_mutex_lock(&cache->dentries.mutex);
 	double seconds = allow_attributes(cache, node, generation);

@@ -7,7 +7,8 @@
 
 #include <stdlib.h>
 
-enum { DROP_PATIENCE_MS = 20 };
+/* A lock call has the suspicions to fall back on, and a read has nothing. */
+enum { LOCK_PATIENCE_MS = 20, READ_PATIENCE_MS = 1000 };
 
 struct drop {
 	struct job job;
@@ -37,6 +38,7 @@ static void run_drop(struct job *job)
 		cache->suspicions++;
 	pthread_mutex_lock(&cache->overtakes.mutex);
 	cache->overtakes.awaited -= drop->round == cache->overtakes.round;
+	cached_node_of(drop->node)->drops.running--;
 	pthread_cond_broadcast(&cache->overtakes.dropped);
 	pthread_mutex_unlock(&cache->overtakes.mutex);
 	node_unref(cache->setup.tree, drop->node);
@@ -56,6 +58,8 @@ static void start_drop(struct cache *cache, struct node *node, off_t offset, off
 	pthread_mutex_lock(&cache->overtakes.mutex);
 	cache->overtakes.awaited++;
 	drop->round = cache->overtakes.round;
+	cached_node_of(node)->drops.running++;
+	cached_node_of(node)->drops.latest_ms = clock_awake_ms();
 	pthread_mutex_unlock(&cache->overtakes.mutex);
 	pool_add(cache->setup.pool, &drop->job);
 }
@@ -82,7 +86,7 @@ void overtaken_await_drops(struct cache *cache)
 	if (overtakes->awaited == 0)
 		return;
 	cache->setup.expect_wait(cache->setup.context);
-	struct timespec deadline = clock_deadline(CLOCK_MONOTONIC, DROP_PATIENCE_MS);
+	struct timespec deadline = clock_deadline(CLOCK_MONOTONIC, LOCK_PATIENCE_MS);
 	pthread_mutex_lock(&overtakes->mutex);
 	while (overtakes->awaited > 0) {
 		if (pthread_cond_clockwait(&overtakes->dropped, &overtakes->mutex, CLOCK_MONOTONIC, &deadline) == 0)
@@ -92,4 +96,24 @@ void overtaken_await_drops(struct cache *cache)
 		overtakes->awaited = 0;
 	}
 	pthread_mutex_unlock(&overtakes->mutex);
+}
+
+bool overtaken_is_dropping(struct node *node)
+{
+	return cached_node_of(node)->drops.running > 0;
+}
+
+/* The time counts from the drop's start, so one that hangs on a locked page does not delay every later read. */
+void overtaken_await_file(struct cache *cache, struct node *node)
+{
+	if (!overtaken_is_dropping(node))
+		return;
+	cache->setup.expect_wait(cache->setup.context);
+	pthread_mutex_lock(&cache->overtakes.mutex);
+	int64_t left_ms = cached_node_of(node)->drops.latest_ms + READ_PATIENCE_MS - clock_awake_ms();
+	struct timespec deadline = clock_deadline(CLOCK_MONOTONIC, later(left_ms, 0));
+	while (overtaken_is_dropping(node) && pthread_cond_clockwait(&cache->overtakes.dropped, &cache->overtakes.mutex,
+								     CLOCK_MONOTONIC, &deadline) == 0)
+		;
+	pthread_mutex_unlock(&cache->overtakes.mutex);
 }

@@ -17,6 +17,11 @@ void overtaken_note_read(struct cache *cache, struct node *node, pid_t thread, o
 /* Once a WRITE through the cache has landed or been gathered, and before its reply. */
 void overtaken_check_write(struct cache *cache, struct node *node, pid_t thread, off_t offset, off_t end);
 
-/* Before a lock call notes the cache's suspicions, and before the GETATTR that starts the first read after a write. It
- * waits a moment for such drops, and then raises the suspicions instead. */
+/* Before a lock call notes the cache's suspicions. It waits a moment for all such drops, and then raises the suspicions
+ * instead. */
 void overtaken_await_drops(struct cache *cache);
+
+/* While this holds, the kernel must not cache the file's attributes, so that each read starts with a GETATTR. */
+bool overtaken_is_dropping(struct node *node);
+/* Before the reply to that GETATTR. It gives up on a drop that has taken a second. */
+void overtaken_await_file(struct cache *cache, struct node *node);

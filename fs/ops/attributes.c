@@ -118,8 +118,8 @@ static int present_for_stat(fuse_req_t request, struct node *node, struct stat *
 {
 	struct locks *locks = filesystem_of(request)->locks;
 	int r = present_attributes(request, node, FOR_STAT, ret_attributes, ret_timeout);
-	bool outgrows_kernel = r == 0 && is_coherent(node) && ret_attributes->st_size > node->kernel_size;
-	struct token *token = outgrows_kernel && !own_mount_is_caller(request) ? token_reopen_of(locks, node) : NULL;
+	bool may_outgrow = r == 0 && is_coherent(node) && ret_attributes->st_size > node->kernel_size;
+	struct token *token = may_outgrow && !own_mount_is_caller(request) ? token_reopen_of(locks, node) : NULL;
 	if (!token)
 		return r;
 	r = present_with_token(request, node, FOR_STAT, token, ret_attributes, ret_timeout);
@@ -133,7 +133,7 @@ static void reply_attributes(fuse_req_t request, struct node *node, enum occasio
 	struct stat attributes;
 	double timeout = 0;
 	if (occasion == FOR_IO)
-		overtaken_await_drops(&filesystem_of(request)->cache);
+		overtaken_await_file(&filesystem_of(request)->cache, node);
 	int r = occasion == FOR_STAT ? present_for_stat(request, node, &attributes, &timeout)
 				     : present_with_token(request, node, occasion, token, &attributes, &timeout);
 	if (r < 0)

@@ -66,6 +66,7 @@ unit_tests = {
   'log_queue': [[], [support]],
   'marker': [[], [support]],
   'mount_options': [[], [mount_options]],
+  'overtaken': [[], [layers_rig]],
   'packed': [['authority_rig.c'], [authority, allocation_faults]],
   'page_runs': [[], [layers_rig]],
   'pages': [[], [layers_rig]],
