@@ -20,7 +20,8 @@ enum { PROBED_PAGES = 32, PROBE_PATIENCE_MS = 20, PROOF_PATIENCE_MS = 60 * 1000,
 struct sweeper {
 	struct job job;
 	struct recall *recall;
-	int probe; /* -1 until it is needed */
+	int probe;		 /* -1 until it is needed */
+	bool has_entered_kernel; /* until the probe is closed, as that sends a FLUSH before Linux 5.16 */
 };
 
 struct recall {
@@ -165,13 +166,11 @@ static off_t provoke_reads(struct sweeper *sweeper, struct page_run piece)
 /* Needs no mutex. Returns as provoke_reads does. */
 static off_t probe(struct sweeper *sweeper, struct page_run piece)
 {
-	struct cache *cache = sweeper->recall->cache;
-	off_t r = kernel_enter(cache);
+	int r = sweeper->has_entered_kernel ? 0 : kernel_enter(sweeper->recall->cache);
 	if (r < 0)
 		return r;
-	r = provoke_reads(sweeper, piece);
-	kernel_leave(cache);
-	return r;
+	sweeper->has_entered_kernel = true;
+	return provoke_reads(sweeper, piece);
 }
 
 /* Needs no mutex. */
@@ -230,6 +229,8 @@ static void sweep(struct job *job)
 	}
 	pthread_mutex_unlock(&recall->mutex);
 	descriptor_done(&sweeper->probe);
+	if (sweeper->has_entered_kernel)
+		kernel_leave(recall->cache);
 	free(sweeper);
 	recall_free(recall);
 }

@@ -168,9 +168,13 @@ static void on_refreshed(struct refresh *refresh, int result)
 	pthread_mutex_unlock(mutex_of(token));
 }
 
-/* A backing can hang, so this is done on another thread. Returns 0, its error, or -ETIMEDOUT if it is still at work. */
+/* A backing can hang, so this is done on another thread. Returns 0, its error, or -ETIMEDOUT if it is still at work.
+ *
+ * A stop does not wait for a token that is only requested, so by its grant the pool may have no other thread. */
 static int prepare(struct token *token)
 {
+	if (token->locks->tokens.is_stopping)
+		return -ENOLCK;
 	struct cache *cache = token->locks->cache;
 	struct freshness need = { token->call.refresh, cache->suspicions };
 	token->is_being_prepared = true;
