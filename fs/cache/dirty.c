@@ -4,6 +4,7 @@
 #include "fs/cache/late_error.h"
 #include "support/syscall.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -105,8 +106,8 @@ int dirty_sync(struct cache *cache, struct handle *handle, bool data_only)
 	(void)dirty_publish(cache, handle); /* the handle keeps a failure */
 	pthread_mutex_lock(&writes->publishing);
 	int r = sync_descriptor(handle->fd, data_only);
-	if (r < 0 && writes->done > 0)
-		late_error_record(cache, handle, r); /* it may be that of a write, which a release must hear of */
+	if (r < 0 && (handle->flags & O_ACCMODE) != O_RDONLY)
+		late_error_record(cache, handle, r); /* it may be a write's, which a token's release must hear of */
 	pthread_mutex_unlock(&writes->publishing);
 	return r;
 }

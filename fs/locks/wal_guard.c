@@ -29,22 +29,29 @@ bool is_wal_write_lock(const struct lock *lock)
 	       lock->range.last == WAL_WRITE_LOCK;
 }
 
-/* A backing that has been mounted again has left the earlier descriptor dead. */
+/* Needs the mutex. */
+static int replace_descriptor(struct wal_guard *guard, const struct handle *handle)
+{
+	int fd = fcntl(handle->fd, F_DUPFD_CLOEXEC, 0);
+	if (fd < 0)
+		return -errno;
+	descriptor_done(&guard->fd);
+	guard->fd = fd;
+	guard->epoch = handle->epoch;
+	return 0;
+}
+
+/* A backing that has been mounted again has left the earlier descriptor dead. A live one must not be closed, even by
+ * the loser of a race: on sshfs that would hide its handle's writes from a publish. */
 int wal_guard_note_writer(struct wal_guard *guard, struct handle *handle)
 {
 	bool can_update = (handle->flags & (O_ACCMODE | O_APPEND)) == O_RDWR;
 	if (!can_update || guard->epoch >= handle->epoch)
 		return 0;
-	int fd = fcntl(handle->fd, F_DUPFD_CLOEXEC, 0);
-	if (fd < 0)
-		return -errno;
 	pthread_mutex_lock(&guard->mutex);
-	int old = guard->fd;
-	guard->fd = fd;
-	guard->epoch = handle->epoch;
+	int r = guard->epoch >= handle->epoch ? 0 : replace_descriptor(guard, handle);
 	pthread_mutex_unlock(&guard->mutex);
-	descriptor_done(&old);
-	return 0;
+	return r;
 }
 
 void wal_guard_begin(struct wal_guard *guard)
@@ -80,6 +87,9 @@ static int read_back(struct wal_guard *guard, const char *bytes, size_t first, s
 {
 	char found[WAL_CHECKSUM_BYTES];
 	ssize_t count = read_checksum(guard, false, found);
+	bool may_have_sent_nothing = count >= 0 && (size_t)count < end; /* a read ends at the kernel's cached size */
+	if (may_have_sent_nothing)
+		count = read_checksum(guard, true, found);
 	if (count < 0)
 		return (int)count;
 	for (size_t i = first; i < end && i < (size_t)count; i++)
