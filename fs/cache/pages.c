@@ -266,12 +266,21 @@ int pages_drop_unless_proven(struct cache *cache, struct node *node, const struc
 	return keeps_them || has_none ? 0 : pages_drop(cache, node);
 }
 
-/* The invalidation reports success even if its WRITEs fail, so the write handler records their error. */
+/* The invalidation reports success even if its WRITEs fail, so the write handler records their error.
+ *
+ * After a lazy unmount, the stop can overtake the last release. The kernel has no pages left by then:
+ *
+ *   close     writes the pages back, sends RELEASE, and ends the connection
+ *   stop      sees that end, and allows no more calls to the kernel
+ *   RELEASE   publishes, and its invalidation is refused
+ */
 int pages_write_back(struct cache *cache, struct node *node)
 {
 	if (!pages_may_be_dirty(node))
 		return 0;
 	int r = pages_drop(cache, node);
+	if (r == -ENOTCONN && !kernel_is_connected(cache))
+		r = 0;
 	return first_error(atomic_exchange(&pages_of(node)->error, 0), r);
 }
 

@@ -109,6 +109,12 @@ static int notify(enum notice_kind kind, fuse_ino_t id, const char *name, size_t
 	return result;
 }
 
+/* poll(2) skips a negative descriptor, and reports one that is not open. */
+int fuse_session_fd(struct fuse_session *session)
+{
+	return rig.is_unmounted ? INT32_MAX : -1;
+}
+
 int fuse_lowlevel_notify_inval_inode(struct fuse_session *session, fuse_ino_t id, off_t offset, off_t length)
 {
 	return notify(offset < 0 ? ATTRIBUTES_DROPPED : PAGES_DROPPED, id, "", 0);

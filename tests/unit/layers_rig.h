@@ -30,6 +30,7 @@ struct rig {
 		atomic_int result;
 		atomic_bool stuck;
 	} notices[NOTICE_KINDS];
+	atomic_bool is_unmounted;
 	atomic_int stats_through_mount;
 	atomic_int replacements; /* that the tree has discovered */
 

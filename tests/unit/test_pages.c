@@ -149,6 +149,15 @@ static void only_what_can_be_mapped_for_writing_is_written_back(void **state)
 	assert_false(pages_may_be_dirty(file));
 }
 
+static void a_release_that_the_stop_has_overtaken_fails_only_if_the_kernel_has_pages(void **state)
+{
+	rig_open_with(file, &old, &(struct fuse_file_info){ .flags = O_RDWR });
+	rig.phase = MOUNT_RELEASING;
+	assert_int_equal(pages_write_back(&rig.cache, file), -ENOTCONN);
+	rig.is_unmounted = true;
+	assert_int_equal(pages_write_back(&rig.cache, file), 0);
+}
+
 static void drop(void *result)
 {
 	*(int *)result = pages_drop(&rig.cache, file);
@@ -205,6 +214,7 @@ int main(void)
 		CACHED_TEST(an_open_whose_reply_failed_drops_nothing),
 		cmocka_unit_test(a_possible_successor_is_read_past_the_cache),
 		CACHED_TEST(only_what_can_be_mapped_for_writing_is_written_back),
+		CACHED_TEST(a_release_that_the_stop_has_overtaken_fails_only_if_the_kernel_has_pages),
 		CACHED_TEST(a_page_that_is_read_during_a_drop_still_counts),
 		CACHED_TEST(a_descriptor_passes_the_backings_cache_once_in_a_generation),
 	};
