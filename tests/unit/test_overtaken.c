@@ -41,6 +41,16 @@ static void begin_lock_call(void *unused)
 	overtaken_await_drops(&rig.cache);
 }
 
+static void assert_gives_up_after(int64_t patience_ms, void (*call)(void *context), void *context)
+{
+	struct background caller;
+	background_start(&caller, call, context);
+	AWAIT(rig.awaited_ms != 0);
+	assert_int_equal(rig.awaited_ms, rig.awake_ms + patience_ms);
+	rig.awake_ms = rig.awaited_ms;
+	background_join(&caller);
+}
+
 static void only_another_threads_read_of_those_pages_counts(void **state)
 {
 	struct node *file = rig_file(rig.tree.root, "f");
@@ -83,12 +93,7 @@ static void a_read_waits_for_the_drop_of_its_own_file(void **state)
 static void a_drop_that_hangs_delays_reads_only_once(void **state)
 {
 	struct node *file = file_with_stuck_drop();
-	struct background reader;
-	background_start(&reader, begin_read, file);
-	AWAIT(rig.awaited_ms != 0);
-	assert_int_equal(rig.awaited_ms, rig.awake_ms + READ_PATIENCE_MS);
-	rig.awake_ms = rig.awaited_ms;
-	background_join(&reader);
+	assert_gives_up_after(READ_PATIENCE_MS, begin_read, file);
 	begin_read(file);
 	end_drops();
 }
@@ -96,12 +101,7 @@ static void a_drop_that_hangs_delays_reads_only_once(void **state)
 static void a_lock_call_takes_a_slow_drop_for_a_suspicion_once(void **state)
 {
 	struct node *file = file_with_stuck_drop();
-	struct background locker;
-	background_start(&locker, begin_lock_call, NULL);
-	AWAIT(rig.awaited_ms != 0);
-	assert_int_equal(rig.awaited_ms, rig.awake_ms + LOCK_PATIENCE_MS);
-	rig.awake_ms = rig.awaited_ms;
-	background_join(&locker);
+	assert_gives_up_after(LOCK_PATIENCE_MS, begin_lock_call, NULL);
 	begin_lock_call(NULL);
 	assert_int_equal(rig.cache.suspicions, 1);
 
